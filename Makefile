@@ -1,0 +1,38 @@
+# Each target makes the virtual environment that it needs. To use an interpreter as it is: make validate PYTHON=python3
+ARGS ?=
+
+ifeq ($(origin PYTHON), command line)
+READY :=
+else
+PYTHON := .venv/bin/python
+READY := .venv/ready
+endif
+
+.PHONY: validate test lint bench
+
+validate: $(READY)
+	$(PYTHON) -m validation $(ARGS)
+
+test: $(READY:ready=ready-for-tests)
+	$(PYTHON) -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY:ready=ready-for-tests)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as run; run()'
+
+bench: $(READY:ready=ready-for-tests)
+	$(PYTHON) -m benchmarks $(ARGS)
+
+# PoCL has a wheel for x86-64 Linux only. Elsewhere, OpenCL comes from the system.
+POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])
+
+.venv/ready: setup.cfg
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet --editable '.$(POCL)'
+	touch $@
+
+.venv/ready-for-tests: .venv/ready
+	$(PYTHON) -m pip install --quiet --editable '.[test]'
+	touch $@

@@ -1,0 +1,34 @@
+"""Accepts the many kinds of array that live in host memory."""
+
+from typing import Any
+
+import numpy as np
+
+from layouts.dtypes import NUMPY, Array
+from layouts.errors import ArgumentTypeError
+
+
+def host_array(value: Any, argument: str) -> Array:
+    """A NumPy view of an array, a DLPack tensor or a list. Python floats become f32."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return np.asarray(value)
+    try:
+        if hasattr(value, "__dlpack__"):
+            return _from_dlpack(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise ArgumentTypeError(f"{argument} cannot be read as an array in host memory ({error})") from None
+    if array.dtype.kind in "OUS":
+        raise ArgumentTypeError(f"{argument} must be an array or a tensor of numbers, not {type(value).__name__}")
+    is_python_data = isinstance(value, (list, tuple, float))
+    return array.astype(np.float32) if is_python_data and array.dtype == np.float64 else array
+
+
+def _from_dlpack(value: Any) -> Array:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # NumPy's DLPack reader does not know bf16
+        import torch
+
+        return np.from_dlpack(value.view(torch.int16)).view(NUMPY["bf16"])
+    return np.from_dlpack(value)

@@ -1,0 +1,207 @@
+"""The path of a call on any backend: take the operands, find the plan, allocate, run."""
+
+import pickle
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
+from layouts.arguments import PairsLike
+from layouts.dtypes import NUMPY, dtype_name
+from layouts.formats import PLAIN
+from layouts.host_arrays import host_array
+from layouts.ieee import ieee_arithmetic
+from layouts.tensor import BaseTensor
+from opspec.op import Op, Problem, describe
+from opspec.post import PostOp
+
+Post = Sequence[PostOp] | PostOp | None
+Padding = PairsLike | None
+
+PLANS_KEPT = 512
+
+
+class Plan(ABC):
+    """How a backend solves one problem. It can be run again and again, from any thread."""
+
+    problem: Problem[Any]
+    variant: str
+    declined: Mapping[str, str]  # the faster variants that were passed over, each with its reason
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Writes each output's `Layout.written` box and nothing else. The tensors must have the problem's layouts."""
+
+
+class Backend(ABC):
+    """A place where tensors live and plans run."""
+
+    name: ClassVar[str]
+    tensor_type: ClassVar[type[BaseTensor]]
+
+    def __init__(self) -> None:
+        self._plans: dict[Any, Plan] = {}
+        self._plans_lock = threading.Lock()
+
+    @abstractmethod
+    def plan(self, problem: Problem[Any]) -> Plan:
+        """Chooses and builds the kernels for a problem."""
+
+    @abstractmethod
+    def allocate(self, layout: Layout) -> BaseTensor:
+        """A tensor whose declared padding holds zeros. The rest is for an op to write."""
+
+    @abstractmethod
+    def resident(self, tensor: BaseTensor) -> BaseTensor:
+        """The tensor itself if this backend can work on it, otherwise a copy that it can."""
+
+    def tensor(self, value: Any, argument: str = "x") -> BaseTensor:
+        """Any array or tensor that a caller may pass, as a tensor. It is copied only if its strides demand that."""
+        if isinstance(value, BaseTensor):
+            return value
+        array = host_array(value, argument)
+        layout = _dense_layout(array.shape, dtype_name(array.dtype, argument))
+        return Tensor(layout, np.require(array, NUMPY[layout.dtype], ["C", "A"]))
+
+    def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = PLAIN, padding: Padding = None) -> Any:
+        """A tensor of zeros on this backend, for use as `out=`."""
+        return self.resident(Tensor.zeros(tuple(shape), dtype, format, padding))
+
+    def prepare(self, weights: Any) -> Any:
+        """A read-only copy of weights on this backend. Each op repacks it for its kernel once, not at every call."""
+        source = self.tensor(weights, "weights")
+        copy = source.raw().copy()
+        copy.flags.writeable = False
+        prepared = self.resident(Tensor(source.layout, copy))
+        prepared.packed = {}
+        return prepared
+
+    def call(
+        self,
+        op_type: type[Op],
+        parameters: tuple[Any, ...],
+        operands: Sequence[Any],
+        format: str | None = None,
+        dtype: Any = None,
+        padding: Padding = None,
+        post: Post = None,
+        out: Any = None,
+    ) -> Any:
+        """Runs `op_type(*parameters)`. Returns its one output, or a tuple of them."""
+        try:
+            names = op_type.input_names
+            inputs = [
+                operand if isinstance(operand, BaseTensor) else self.tensor(operand, names[min(i, len(names) - 1)])
+                for i, operand in enumerate(operands)
+            ]
+            target = None if out is None else self._target(out, operands, inputs)
+            plan = self._plan_for_call(op_type, parameters, inputs, format, dtype, padding, post, target)
+            return self._execute(plan, operands, inputs, out, target, format is not None or padding is not None)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"{op_type.name}: {error}") from None
+
+    def _plan_for_call(
+        self,
+        op_type: type[Op],
+        parameters: tuple[Any, ...],
+        inputs: Sequence[BaseTensor],
+        format: str | None,
+        dtype: Any,
+        padding: Padding,
+        post: Post,
+        target: BaseTensor | None,
+    ) -> Plan:
+        layouts = [tensor.layout for tensor in inputs]
+        out = None if target is None else target.layout
+        key: Any
+        try:
+            # A pickle takes lists, and tells 1 from 1.0 and True, which == does not.
+            arguments = pickle.dumps((parameters, format, dtype, padding))
+            key = (op_type, arguments, tuple(post) if isinstance(post, list) else post, out, *layouts)
+            plan = self._plans.get(key)
+        except (TypeError, AttributeError, pickle.PicklingError):
+            key = plan = None
+        if plan is None:
+            with ieee_arithmetic():
+                op = op_type(*parameters)
+                plan = self.plan(describe(op, layouts, format=format, dtype=dtype, padding=padding, post=post, out=out))
+            if key is not None:
+                with self._plans_lock:
+                    self._plans[key] = plan
+                    if len(self._plans) > PLANS_KEPT:
+                        del self._plans[next(iter(self._plans))]
+        return plan
+
+    def _execute(
+        self,
+        plan: Plan,
+        operands: Sequence[Any],
+        inputs: Sequence[BaseTensor],
+        out: Any,
+        target: BaseTensor | None,
+        wants_tensor: bool,
+    ) -> Any:
+        sources = [self.resident(tensor) for tensor in inputs]
+        if target is not None:
+            written = self.resident(target)
+            plan.run(sources, [written])
+            self._write_back(written, target, out)
+            return out
+        outputs: list[Any] = [self.allocate(layout) for layout in plan.problem.outputs]
+        plan.run(sources, outputs)
+        for operand, tensor in zip(operands, inputs, strict=True):
+            if tensor.packed is None:  # prepared weights have no say in the kind of the result
+                if type(tensor) is self.tensor_type is not Tensor:
+                    break
+                wants_tensor = wants_tensor or operand is tensor
+        else:
+            outputs = [Tensor(o.layout, o.raw()) if wants_tensor else o.raw().reshape(o.shape) for o in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _target(self, out: Any, operands: Sequence[Any], inputs: Sequence[BaseTensor]) -> BaseTensor:
+        """`out` as a tensor, once it is known to be writable and apart from every input."""
+        if not hasattr(out, "shape") or isinstance(out, np.generic):
+            raise ArgumentTypeError(f"out must be a tensor or an array, not {type(out).__name__}")
+        target = self.tensor(out, "out")
+        if not isinstance(target, (Tensor, self.tensor_type)):
+            raise ArgumentTypeError(f"out is on a device, which {self.name} cannot write; pass a host tensor")
+        if target.packed is not None or (isinstance(target, Tensor) and not _host_memory(out).flags.writeable):
+            raise ArgumentError("out is read-only; pass a writable tensor")
+        for operand, tensor in zip(operands, inputs, strict=True):
+            if self._overlap(out, target, operand, tensor):
+                raise ArgumentError("out overlaps an input; write to other memory")
+        return target
+
+    def _overlap(self, out: Any, target: BaseTensor, operand: Any, tensor: BaseTensor) -> bool:
+        if not (isinstance(target, Tensor) and isinstance(tensor, Tensor)):
+            return False
+        if target.buffer.ctypes.data == tensor.buffer.ctypes.data:
+            return target.layout.overlaps(tensor.layout)
+        return bool(np.shares_memory(_host_memory(out), _host_memory(operand)))
+
+    def _write_back(self, written: BaseTensor, target: BaseTensor, out: Any) -> None:
+        """Brings the result to `out` where the op had to work on a copy of it."""
+        if not isinstance(target, Tensor):
+            return
+        if written is not target:
+            target.buffer[...] = written.raw()
+        if out is not target and not np.may_share_memory(target.buffer, _host_memory(out)):
+            _host_memory(out)[...] = target.buffer.reshape(target.shape)
+
+
+def too_large(layout: Layout, place: str) -> ArgumentError:
+    size = f"{layout.nbytes / 2**30:,.1f} GiB"
+    return ArgumentError(f"a tensor of {layout} takes {size}, too large to allocate on {place}; work on it in parts")
+
+
+def _host_memory(value: Any) -> Any:
+    return value.buffer if isinstance(value, Tensor) else host_array(value, "out")
+
+
+@lru_cache(maxsize=1024)
+def _dense_layout(shape: tuple[int, ...], dtype: str) -> Layout:
+    return Layout(shape, dtype)

@@ -1,0 +1,44 @@
+"""Checks of op parameters. Integer ones are in `layouts.arguments`."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from layouts import ArgumentError, ArgumentTypeError, Layout
+from layouts.arguments import axis_index, integers
+
+
+def one_of(value: Any, choices: Collection[str], argument: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{argument} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def flag(value: Any, argument: str) -> bool:
+    if not isinstance(value, (int, np.bool_, np.integer)) or value not in (0, 1):
+        raise ArgumentTypeError(f"{argument} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def finite_f32(value: Any, argument: str) -> float:
+    """A real number, rounded to f32."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{argument} must be a number, not {value!r}")
+    if not abs(value) <= float(np.finfo(np.float32).max):
+        raise ArgumentError(f"{argument} must be finite in f32, not {value!r}")
+    return float(np.float32(float(value)))
+
+
+def distinct_axes(axes: Any, rank: int, argument: str = "axes") -> tuple[int, ...]:
+    """Axes counted from the start, in the order given."""
+    resolved = tuple(axis_index(axis, rank, argument) for axis in integers(axes, argument))
+    if len(set(resolved)) != len(resolved):
+        raise ArgumentError(f"{argument} {list(integers(axes, argument))} names an axis twice; list each once")
+    return resolved
+
+
+def require_dtype(layout: Layout, dtypes: Collection[str], argument: str) -> None:
+    if layout.dtype not in dtypes:
+        raise ArgumentTypeError(f"{argument} is {layout.dtype}; convert it to one of {', '.join(dtypes)}")

@@ -1,0 +1,1 @@
+"""One module per op: its parameters, its rule and its user-facing function."""

@@ -1,0 +1,204 @@
+"""Post-ops: elementwise steps that run in f32 on an op's result, before the one rounding of the store.
+
+A parameter is one number, or one number per feature. Each is rounded to f32.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layouts import ArgumentError, ArgumentTypeError
+from layouts.arguments import integer
+from layouts.dtypes import BYTES, FLOATS, Array, dtype_name, integer_range
+from layouts.host_arrays import host_array
+from layouts.ieee import ieee_arithmetic
+
+
+@dataclass(frozen=True, eq=False)
+class PostOp:
+    """Post-ops are values: equal parameters make equal post-ops."""
+
+    name: ClassVar[str]
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+    allows_infinity: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        with ieee_arithmetic():
+            for name in self.parameter_names:
+                vars(self)[name] = self._as_parameter(name)
+            sizes = {values.size for values in self.parameters} - {1}
+            self._require(len(sizes) < 2, f"per-feature parameters must have one length, not {sorted(sizes)}")
+            self._check()
+
+    @property
+    def parameters(self) -> tuple[Array, ...]:
+        """Read-only f32 vectors, each of length 1 or with one value per feature."""
+        return tuple(getattr(self, name) for name in self.parameter_names)
+
+    def result_dtype(self, dtype: str) -> str:
+        """The default dtype of the output after this step, given the one before it."""
+        return dtype if dtype in FLOATS else "f32"
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PostOp) and self._identity == other._identity
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        values = (getattr(self, field.name) for field in fields(self))
+        return (self.name, *(value.tobytes() if isinstance(value, np.ndarray) else value for value in values))
+
+    def _check(self) -> None:
+        """Refuses parameters that make no sense for this step."""
+
+    def _require(self, condition: Any, message: str) -> None:
+        if not np.all(condition):
+            raise ArgumentError(f"{type(self).__name__}: {message}")
+
+    def _as_parameter(self, name: str) -> Array:
+        label = f"{type(self).__name__}: {name}"
+        given = host_array(getattr(self, name), label)
+        if given.dtype.kind in "bc":
+            raise ArgumentTypeError(f"{label} must hold real numbers, not {given.dtype}")
+        self._require(given.size == max(given.shape, default=1), f"{name} must be one number, or one per feature")
+        with np.errstate(over="ignore"):
+            values = given.astype(np.float32).reshape(-1)
+        self._require(~np.isnan(values), f"{name} must not be NaN")
+        self._require(self.allows_infinity or np.isfinite(values), f"{name} must be finite in f32")
+        values.flags.writeable = False
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(PostOp):
+    """fma(x, scale, shift)."""
+
+    name = "affine"
+    parameter_names = ("scale", "shift")
+    scale: ArrayLike
+    shift: ArrayLike = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Relu(PostOp):
+    """max(x, +0). NaN stays NaN."""
+
+    name = "relu"
+
+    def result_dtype(self, dtype: str) -> str:
+        return dtype
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu(PostOp):
+    """x * alpha where x < 0, otherwise x."""
+
+    name = "leaky_relu"
+    parameter_names = ("alpha",)
+    alpha: ArrayLike = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Clamp(PostOp):
+    """min(max(x, low), high). NaN stays NaN, and -0 ranks below +0."""
+
+    name = "clamp"
+    parameter_names = ("low", "high")
+    allows_infinity = True
+    low: ArrayLike = -np.inf
+    high: ArrayLike = np.inf
+
+    def result_dtype(self, dtype: str) -> str:
+        return dtype
+
+    def _check(self) -> None:
+        self._require(np.less_equal(*self.parameters), "low must not be above high")
+
+
+@dataclass(frozen=True, eq=False)
+class Sigmoid(PostOp):
+    """1 / (1 + exp(-x)), with the project's own exp."""
+
+    name = "sigmoid"
+
+
+@dataclass(frozen=True, eq=False)
+class Silu(PostOp):
+    """x * sigmoid(x): the bits of a Sigmoid followed by a product."""
+
+    name = "silu"
+
+
+@dataclass(frozen=True, eq=False)
+class Quantize(PostOp):
+    """rint(x / scale) + zero_point, saturated to `dtype` (i8 or u8). NaN gives the zero point."""
+
+    name = "quantize"
+    parameter_names = ("scale", "zero_point")
+    scale: ArrayLike
+    zero_point: ArrayLike = 0
+    dtype: Any = "i8"
+
+    def result_dtype(self, dtype: str) -> str:
+        return str(self.dtype)
+
+    def _check(self) -> None:
+        vars(self)["dtype"] = dtype_name(self.dtype, "Quantize")
+        self._require(self.dtype in BYTES, f"dtype must be i8 or u8, not {self.dtype}")
+        (scale, zero), (low, high) = self.parameters, integer_range(self.dtype)
+        self._require(scale > 0, "scale must be above 0")
+        whole = (zero == np.rint(zero)) & (low <= zero) & (zero <= high)
+        self._require(whole, f"zero_point must be a whole number from {low} to {high} for {self.dtype}")
+        vars(self)["zero_point"] = zero + np.float32(0)  # a zero point of -0 would give codes of -0
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(PostOp):
+    """(x - zero_point) * scale."""
+
+    name = "dequantize"
+    parameter_names = ("scale", "zero_point")
+    scale: ArrayLike
+    zero_point: ArrayLike = 0
+
+
+@dataclass(frozen=True, eq=False)
+class FakeQuantize(PostOp):
+    """ol where x <= il, oh where x > ih, else rint((x - il) / (ih - il) * L) / L * (oh - ol) + ol; L = levels - 1."""
+
+    name = "fake_quantize"
+    parameter_names = ("input_low", "input_high", "output_low", "output_high")
+    input_low: ArrayLike
+    input_high: ArrayLike
+    output_low: ArrayLike
+    output_high: ArrayLike
+    levels: int = 256
+
+    @property
+    def parameters(self) -> tuple[Array, ...]:
+        levels = integer(self.levels, "FakeQuantize: levels", 2)
+        self._require(levels <= 1 << 24, f"levels must be at most {1 << 24}")
+        return (*super().parameters, np.array([levels - 1], np.float32))
+
+    def _check(self) -> None:
+        vars(self)["levels"] = int(self.levels)
+        self._require(np.less_equal(self.input_low, self.input_high), "input_low must not be above input_high")
+
+
+@dataclass(frozen=True, eq=False)
+class RoundTo(PostOp):
+    """The value that a store to `dtype` and a load would give. It keeps the rounding between two fused ops."""
+
+    name = "round_to"
+    dtype: Any
+
+    def result_dtype(self, dtype: str) -> str:
+        return str(self.dtype)
+
+    def _check(self) -> None:
+        vars(self)["dtype"] = dtype_name(self.dtype, "RoundTo")

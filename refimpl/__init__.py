@@ -1,0 +1,22 @@
+"""The definition of every op, in Numba. It is also the CPU fallback."""
+
+from refimpl.cpu import CpuBackend
+from refimpl.threads import set_threads, thread_count
+
+backend = CpuBackend()
+
+prepare = backend.prepare
+zeros = backend.zeros
+
+mvn = backend.mvn
+reorder = backend.reorder
+
+__all__ = [
+    "backend",
+    "mvn",
+    "prepare",
+    "reorder",
+    "set_threads",
+    "thread_count",
+    "zeros",
+]

@@ -1,0 +1,89 @@
+// Exact scalar arithmetic. A dtype is passed as a constant argument, which folds away once the call is inlined.
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define GROUP 256
+#define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
+
+#define F32 0
+#define F16 1
+#define BF16 2
+#define I8 3
+#define U8 4
+#define I32 5
+#define I64 6
+#define SIZE_OF(dtype) ((dtype) == I64 ? 8 : (dtype) == F32 || (dtype) == I32 ? 4 : (dtype) <= BF16 ? 2 : 1)
+#define IS_FLOAT(dtype) ((dtype) <= BF16)
+
+#define NAN_32 0x7FFFFFFFu
+#define NAN_16 0x7FFFu
+
+// Adding this rounds a float below 2^22 to an integer, which then stands in the low bits.
+#define ROUNDER 12582912.0f
+
+#include "division.h"
+
+// NaN wins, and -0 ranks below +0.
+INLINE float maximum(float a, float b) {
+    return a == b ? as_float(as_uint(a) & as_uint(b)) : a > b || a != a ? a : b;
+}
+
+INLINE float minimum(float a, float b) {
+    return a == b ? as_float(as_uint(a) | as_uint(b)) : a < b || a != a ? a : b;
+}
+
+// 2^k times the degree-7 Taylor polynomial of x - k ln 2, where k = rint(x log2 e).
+INLINE float exponential(float x) {
+    const float bounded = fmin(fmax(x, -104.0f), 89.0f);
+    const float shifted = bounded * 1.4426950408889634f + ROUNDER, k = shifted - ROUNDER;
+    const float r = fma(k, 2.12194440e-4f, fma(k, -0.693359375f, bounded));
+    float value = fma(fma(fma(1.98412698e-4f, r, 1.38888889e-3f), r, 8.33333333e-3f), r, 4.16666667e-2f);
+    value = fma(fma(fma(fma(value, r, 1.66666667e-1f), r, 0.5f), r, 1.0f), r, 1.0f);
+    const int power = as_int(shifted) - as_int(ROUNDER), first = power >> 1;  // 2^k itself may lie outside f32
+    value = value * as_float((first + 127) << 23) * as_float((power - first + 127) << 23);
+    return x == x ? value : x;
+}
+
+INLINE float sigmoid(float x) { return divide(1.0f, 1.0f + exponential(-x)); }
+
+INLINE long least_of(int dtype) { return dtype == I8 ? -128 : dtype == U8 ? 0 : dtype == I32 ? INT_MIN : LONG_MIN; }
+INLINE long greatest_of(int dtype) { return dtype == I8 ? 127 : dtype == U8 ? 255 : dtype == I32 ? INT_MAX : LONG_MAX; }
+
+// An element travels as its bits, at the low end of a ulong whose other bits are zero.
+INLINE ulong low_bits(int dtype, long value) {
+    return SIZE_OF(dtype) == 8 ? (ulong)value : (ulong)value & ((1ul << (8 * SIZE_OF(dtype) & 63)) - 1);
+}
+
+INLINE long to_integer(int dtype, ulong bits) {
+    return dtype == I8 ? (long)(char)bits : dtype == I32 ? (long)(int)bits : (long)bits;
+}
+
+INLINE float to_float(int dtype, ulong bits) {
+    if (dtype == F32) return as_float((uint)bits);
+    if (dtype == BF16) return as_float((uint)bits << 16);
+    if (dtype == F16) {
+        const ushort stored = (ushort)bits;
+        return vload_half(0, (const private half *)&stored);
+    }
+    // GPUs convert integers at a fraction of the rate at which they add.
+    if (dtype == U8) return as_float(as_uint(ROUNDER) | (uint)bits) - ROUNDER;
+    if (dtype == I8) return as_float((as_uint(ROUNDER) | 0x80u) ^ (uint)bits) - (ROUNDER + 128.0f);
+    return dtype == I32 ? (float)(int)bits : (float)(long)bits;
+}
+
+// Floats round to even, with one NaN. Integers go toward zero, saturate and give 0 for NaN.
+INLINE ulong from_float(int dtype, float x) {
+    const uint bits = as_uint(x);
+    if (dtype == F32) return x == x ? bits : NAN_32;
+    if (dtype == BF16) return x == x ? (bits + 0x7FFFu + (bits >> 16 & 1)) >> 16 : NAN_16;
+    if (dtype == F16) {
+        ushort stored;
+        vstore_half_rte(x, 0, (private half *)&stored);
+        return x == x ? stored : NAN_16;
+    }
+    const float low = (float)least_of(dtype), high = (float)greatest_of(dtype), number = x == x ? x : 0.0f;
+    if (SIZE_OF(dtype) == 1) return (uint)(int)fmin(fmax(number, low), high) & 0xFFu;
+    if (number >= high) return greatest_of(dtype);
+    return dtype == I32 ? (ulong)(uint)(int)fmax(number, low) : (ulong)(long)fmax(number, low);
+}

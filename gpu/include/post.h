@@ -1,0 +1,51 @@
+// Post-ops. gpu/post.py defines the POST_ macros, and lays the table out as the shared parameters followed by one
+// row of own parameters per feature.
+#include "numeric.h"
+
+typedef global const float *restrict PostTable;
+
+typedef struct {
+    float shared[POST_SHARED + 1], own[POST_OWN + 1];
+} Post;
+
+// `feature` may run on to the next multiple of 256.
+INLINE Post post_load(PostTable table, long feature) {
+    Post post;
+    UNROLL for (int i = 0; i < POST_SHARED; i++) post.shared[i] = table[i];
+    UNROLL for (int i = 0; i < POST_OWN; i++) post.own[i] = table[POST_SHARED + feature * POST_OWN + i];
+    return post;
+}
+
+INLINE float post_affine(float x, float scale, float shift) { return fma(x, scale, shift); }
+INLINE float post_relu(float x) { return x <= 0.0f ? 0.0f : x; }
+INLINE float post_leaky_relu(float x, float alpha) { return x < 0.0f ? x * alpha : x; }
+INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
+INLINE float post_sigmoid(float x) { return sigmoid(x); }
+INLINE float post_silu(float x) { return x * sigmoid(x); }
+INLINE float post_dequantize(float x, float scale, float zero_point) { return (x - zero_point) * scale; }
+INLINE float post_round_to(float x, int dtype) { return to_float(dtype, from_float(dtype, x)); }
+
+INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
+    const float code = rint(divide(x == x ? x : 0.0f, scale)) + zero_point;
+    return fmin(fmax(code, (float)least_of(dtype)), (float)greatest_of(dtype));
+}
+
+// The same bits without a division: one fma step from a correctly rounded reciprocal gives the correctly rounded
+// quotient. Clamping x first saturates the code and keeps infinities out of that step.
+INLINE float post_quantize_by_reciprocal(float x, float scale, float reciprocal, float zero_point, int dtype) {
+    const float low = ((float)least_of(dtype) - zero_point) * scale;
+    const float high = ((float)greatest_of(dtype) - zero_point) * scale;
+    const float bounded = fmin(fmax(x == x ? x : 0.0f, low), high), estimate = bounded * reciprocal;
+    return (fma(fma(-estimate, scale, bounded), reciprocal, estimate) + ROUNDER) + (zero_point - ROUNDER);
+}
+
+INLINE float post_fake_quantize(float x, float in_low, float in_high, float out_low, float out_high, float steps) {
+    const float level = rint(divide(x - in_low, in_high - in_low) * steps);
+    return x <= in_low ? out_low : x > in_high ? out_high : divide(level, steps) * (out_high - out_low) + out_low;
+}
+
+// The chain, and then the rounding of the store to the output's dtype.
+INLINE ulong post_finish(int dtype, float x, Post p) {
+    const float value = POST_CHAIN(x, p);
+    return POST_ENDS_IN_CODES ? as_uint(value + ROUNDER) & 0xFFu : from_float(dtype, value);
+}

@@ -1,0 +1,111 @@
+"""How a variant describes its work. Descriptions are plain values, made without a device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from layouts.dtypes import Array
+from opspec.op import Problem
+
+GROUP = 256  # the work-group size of most kernels; AMD's GPUs allow no more by default
+
+
+class Traits(NamedTuple):
+    """What variants may know about a device."""
+
+    is_gpu: bool
+    compute_units: int
+    local_memory: int  # bytes, as reported
+    max_group: int
+    sm: int  # NVIDIA's compute capability, 90 on an H100; 0 elsewhere, and for every variant that is not a PTX one
+
+
+class Declined(Exception):
+    """Raised by a variant that cannot solve a problem. The message says why."""
+
+
+def require(condition: Any, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A file in `gpu/ops` and the macros compiled into it. Sizes and strides never belong here."""
+
+    file: str
+    defines: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, file: str, defines: Mapping[str, Any]) -> "Program":
+        values = {name: str(int(value) if isinstance(value, bool) else value) for name, value in defines.items()}
+        return cls(file, tuple(sorted(values.items())))
+
+
+class Input(NamedTuple):
+    number: int
+
+
+class Output(NamedTuple):
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """A buffer with unknown contents that lives for one run. Launches that name the same object share it."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A table that is uploaded once, with the plan."""
+
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """An input in the form that a kernel wants: made once for a prepared tensor, and at each run for any other.
+
+    `launches` read `Input(source)` and write `Output(0)`, which here means this buffer. `key` names the form in full.
+    """
+
+    source: int
+    key: tuple[Any, ...]
+    nbytes: int
+    launches: Sequence["Launch"]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """An argument is one of the buffers above, None for a null pointer, a NumPy scalar, or the bytes of a struct."""
+
+    program: Program
+    kernel: str
+    groups: int | tuple[int, ...]
+    arguments: Sequence[Any]
+    group_size: int = GROUP
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to solve an op's problems."""
+
+    name: str
+    launches: Callable[[Problem[Any], Traits], Sequence[Launch]]  # raises Declined
+    # Why automatic choice should pass over it for a problem that it could solve. Forcing it ignores this.
+    slow_when: Callable[[Problem[Any], Traits], str | None] | None = None
+    # The compute capabilities whose PTX it uses. Elsewhere it runs only when forced, on the portable bodies.
+    ptx: range | None = None
+    # Why a device cannot run it at all.
+    unsupported: Callable[[Traits], str | None] | None = None
+
+
+def groups_for(items: int, group_size: int = GROUP) -> int:
+    return -(-items // group_size)
+
+
+def power_of_two_above(number: int) -> int:
+    """The least power of two that is at least `number`."""
+    return 1 << max(number - 1, 0).bit_length()

@@ -1,0 +1,21 @@
+"""pyopencl, imported at first use, so that `import gpu` works without it."""
+
+import importlib
+from functools import cache
+from typing import Any
+
+from gpu.errors import DeviceError
+
+INSTALL_HINT = (
+    "install your GPU vendor's OpenCL driver, or a CPU one with `pip install 'pyopencl[pocl]'` "
+    "or `apt install pocl-opencl-icd`; `refimpl` gives the same bits without any"
+)
+
+
+@cache
+def opencl() -> Any:
+    try:
+        importlib.import_module("pyopencl.tools")
+        return importlib.import_module("pyopencl")
+    except ImportError as error:
+        raise DeviceError(f"pyopencl is missing ({error}); run `pip install pyopencl`, and {INSTALL_HINT}") from None

@@ -1,0 +1,97 @@
+"""Launches that are bound to a device, so that a run only sets buffers and enqueues."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpu.choice import Choice
+from gpu.device import Device
+from gpu.errors import DeviceError
+from gpu.launch import Constant, Input, Launch, Output, Packed, Scratch
+from gpu.opencl import opencl
+from gpu.programs import verbosity
+from gpu.tensor import DeviceTensor
+from opspec.backend import Plan
+from opspec.op import Problem
+
+Allocate = Callable[[int], Any]
+
+
+class GpuPlan(Plan):
+    def __init__(self, device: Device, problem: Problem[Any], choice: Choice) -> None:
+        self.device, self.problem = device, problem
+        self.variant, self.launches, self.declined = choice
+        label = f"{problem.op.name}/{self.variant} {problem}" if verbosity() else None
+        self._bound = _BoundLaunches(device, self.launches, len(problem.inputs), len(problem.outputs), label)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(need.nbytes for need in self._bound.needs if isinstance(need, Scratch))
+
+    def run(
+        self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate | None = None
+    ) -> None:
+        """Scratch comes from `allocate`, by default the device's pool."""
+        self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.allocate)
+
+
+class _BoundLaunches:
+    """A run's buffers form one list: inputs, outputs, then one for each of `needs`."""
+
+    def __init__(
+        self, device: Device, launches: Sequence[Launch], inputs: int, outputs: int, label: str | None
+    ) -> None:
+        self._device, self._label = device, label
+        self._enqueue = opencl().enqueue_nd_range_kernel
+        self._constants: dict[Constant, Any] = {}
+        arguments = [argument for launch in launches for argument in launch.arguments]
+        self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
+        self._packers = {
+            need: _BoundLaunches(device, need.launches, inputs, 1, label)
+            for need in self.needs
+            if isinstance(need, Packed)
+        }
+        self._steps = [self._bind(launch, inputs, outputs) for launch in launches]
+
+    def _bind(self, launch: Launch, inputs: int, outputs: int) -> tuple[Any, ...]:
+        kernel = self._device.programs.kernel(launch.program, launch.kernel)
+        varying = []
+        for position, argument in enumerate(launch.arguments):
+            if isinstance(argument, (Input, Output)):
+                varying.append((position, argument.number + (inputs if isinstance(argument, Output) else 0)))
+            elif isinstance(argument, (Scratch, Packed)):
+                varying.append((position, inputs + outputs + self.needs.index(argument)))
+            elif isinstance(argument, Constant):
+                if argument not in self._constants:
+                    self._constants[argument] = self._device.upload(argument.values)
+                kernel.set_arg(position, self._constants[argument])
+            else:
+                kernel.set_arg(position, argument)
+        first, *rest = (launch.groups,) if isinstance(launch.groups, int) else launch.groups
+        return kernel, varying, (first * launch.group_size, *rest), (launch.group_size, *(1 for _ in rest))
+
+    def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
+        buffers = [tensor.buffer for tensor in inputs] + outputs
+        device = self._device
+        with device.lock:
+            for need in self.needs:
+                buffers.append(allocate(need.nbytes) if type(need) is Scratch else self._pack(need, inputs, allocate))
+            try:
+                for kernel, varying, items, group in self._steps:
+                    for position, slot in varying:
+                        kernel.set_arg(position, buffers[slot])
+                    if self._label:
+                        print(f"samebits: {kernel.function_name} {items}/{group} {self._label}", file=sys.stderr)
+                    self._enqueue(device.queue, kernel, items, group)
+            except opencl().Error as error:
+                raise DeviceError(f"{device.name} could not launch {kernel.function_name}: {error}") from None
+
+    def _pack(self, need: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
+        kept = inputs[need.source].packed
+        if kept is not None and need.key in kept:
+            return kept[need.key]
+        buffer = allocate(need.nbytes) if kept is None else self._device.allocate(need.nbytes)
+        self._packers[need].run(inputs, [buffer], allocate)
+        if kept is not None:
+            kept[need.key] = buffer
+        return buffer

@@ -1,0 +1,83 @@
+"""Assembles kernel sources and builds each program once. Drivers and pyopencl keep the binaries on disk."""
+
+import os
+import re
+import sys
+import threading
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpu.errors import DeviceError
+from gpu.launch import Program
+from gpu.opencl import opencl
+
+_ROOT = Path(__file__).parent
+_INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
+_INEXACT_OPTIONS = re.compile(
+    r"-cl-(fast-relaxed|unsafe-math|finite-math|mad-enable|no-signed|denorms-are)\S*|-ffast-math"
+)
+
+
+def verbosity() -> int:
+    """SAMEBITS_VERBOSE: 1 prints a line for each launch, and 2 each program's source as well."""
+    setting = os.environ.get("SAMEBITS_VERBOSE", "0").strip() or "0"
+    return int(setting) if setting.isdecimal() else 1
+
+
+def source_of(program: Program) -> str:
+    """One self-contained text, so that caches which hash it notice a change to any header."""
+    included: set[str] = set()
+
+    def expand(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        return _INCLUDE.sub(lambda match: expand(match[1]), _read(name))
+
+    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + expand(program.file)
+
+
+@cache
+def _read(name: str) -> str:
+    path = _ROOT / "ops" / name
+    return (path if path.exists() else _ROOT / "include" / name).read_text(encoding="utf-8")
+
+
+class Programs:
+    def __init__(self, context: Any, device: Any) -> None:
+        self._context, self._device = context, device
+        self._built: dict[tuple[Program, bool], Any] = {}
+        self._locks: dict[Program, threading.Lock] = {}
+        self._options = ["-cl-std=CL1.2", "-w"]
+        if device.single_fp_config & opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if "Oclgrind" in device.platform.name:
+            self._options.append("-cl-opt-disable")
+        self.own_division = os.environ.get("SAMEBITS_OWN_DIVISION", "0") not in ("", "0")
+
+    def __len__(self) -> int:
+        return len(self._built)
+
+    def kernel(self, program: Program, name: str) -> Any:
+        """A new kernel object, with arguments of its own. Other threads keep running while a program builds."""
+        key = (program, self.own_division)
+        with self._locks.setdefault(program, threading.Lock()):
+            if key not in self._built:
+                self._built[key] = self._build(program)
+        return opencl().Kernel(self._built[key], name)
+
+    def _build(self, program: Program) -> Any:
+        cl = opencl()
+        if inexact := _INEXACT_OPTIONS.search(os.environ.get("PYOPENCL_BUILD_OPTIONS", "")):
+            raise DeviceError(f"PYOPENCL_BUILD_OPTIONS holds {inexact[0]}, which changes results; remove it")
+        source = f"#define OWN_DIVISION {int(self.own_division)}\n{source_of(program)}"
+        if verbosity() >= 2:
+            print(f"samebits: building {program.file}\n{source}", file=sys.stderr)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                return cl.Program(self._context, source).build(self._options, [self._device])
+        except cl.Error as error:
+            raise DeviceError(f"{program.file} does not build on {self._device.name.strip()}: {error}") from None

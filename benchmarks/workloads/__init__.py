@@ -1,0 +1,1 @@
+"""One module per op. Each has `WORKLOADS`, a list of `benchmarks.workload.Workload`."""

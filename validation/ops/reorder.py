@@ -1,0 +1,78 @@
+"""Reorder: cases and oracle. Without post-ops the oracle is exact."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from layouts import Layout
+from layouts.dtypes import DTYPES, INTEGERS, NUMPY, Array, integer_range
+from opspec.op import Problem, describe
+from opspec.ops.reorder import Reorder
+from validation import draw
+from validation.case import Case, Family
+from validation.dice import Dice
+from validation.oracle import Estimate
+from validation.values import Data
+
+
+def families(dice: Dice) -> list[Family]:
+    # Each dtype is a source once and a target once; the seed decides which of them meet.
+    ring = dice.shuffled(DTYPES)
+    blockings = dice.shuffled((draw.WIDE, draw.WIDE, draw.WIDE, draw.EIGHT, draw.FOUR, draw.FOUR, draw.MISALIGNED))
+    narrow = dice.choice(("i8", "u8"))
+    return [
+        *(partial(_case, a, b, blocking) for a, b, blocking in zip(ring, [*ring[1:], ring[0]], blockings, strict=True)),
+        partial(_case, narrow, narrow, draw.WIDE),
+        partial(_case, narrow, narrow, draw.FOUR),
+        partial(_case, "f16", "f16", draw.WIDE),
+        partial(_case, "bf16", "bf16", draw.MISALIGNED),
+        partial(_case, *[dice.choice(("f32", "i32", "i64"))] * 2, draw.EIGHT),
+        partial(_case, dice.choice(("i32", "i64")), narrow, draw.WIDE, saturate=False),
+        partial(_case, "f32", "f16", draw.WIDE, has_mean=True, post=("silu", "round_to:bf16", "clamp*")),
+        partial(_case, "f32", "f32", draw.FOUR, post=("sigmoid", "affine", "fake_quantize*")),
+        partial(_case, "f32", narrow, draw.FOUR, post=(f"quantize_tiny:{narrow}", "relu")),
+        partial(_case, "u8", "i8", draw.WIDE, has_mean=True, post=("dequantize*", "leaky_relu", "quantize:i8*")),
+    ]
+
+
+def _case(
+    source: str,
+    target: str,
+    blocking: draw.Blocking,
+    dice: Dice,
+    saturate: bool = True,
+    has_mean: bool = False,
+    post: Sequence[str] = (),
+) -> Case:
+    shape = draw.shape(dice, dice.choice((4, 5, 4, 5, 4, 5, 4, 5, 2, 3, 6, 1, 0)))
+    inputs = [draw.layout(dice, shape, source, blocking)]
+    if has_mean:
+        is_tensor = dice.chance(0.3) or len(shape) < 2
+        dims = [dice.choice((1, size)) for size in shape] if is_tensor else shape[1:2]
+        inputs.append(draw.layout(dice, dims, "f32"))
+    return draw.case(dice, Reorder(saturate), inputs, target, post, blocking)
+
+
+def huge(dice: Dice) -> list[Case]:
+    shape = (2, 33, 5800, 5701)
+    formats = ("bfyx", "bfyx"), ("bfyx", "b_fs_yx_fsv4"), ("b_fs_yx_fsv4", "byxf"), ("byxf", "bfyx")
+    problems = [describe(Reorder(), [Layout(shape, "u8", a)], format=b) for a, b in formats]
+    return [Case(problem, (Data("repeating", dice.seed()),)) for problem in problems]
+
+
+def oracle(problem: Problem[Reorder], inputs: Sequence[Array]) -> list[Array | Estimate]:
+    x, source, target = inputs[0], problem.inputs[0].dtype, problem.output.dtype
+    if len(inputs) == 1 and not problem.post:
+        if source == target:
+            return [x]
+        if source in INTEGERS and target in INTEGERS:
+            wide = x.astype(np.int64)
+            return [
+                np.asarray(wide.clip(*integer_range(target)) if problem.op.saturate else wide).astype(NUMPY[target])
+            ]
+    value = x.astype(np.float32).astype(np.float64)
+    if len(inputs) > 1:
+        mean = inputs[1]
+        value = value - (mean.reshape(-1, *[1] * (x.ndim - 2)) if mean.ndim == 1 else mean)
+    return [Estimate(value)]

@@ -1,0 +1,108 @@
+"""Carries a float64 estimate through the post-ops and the store, as an interval that the reference must lie in.
+
+A step may be off by 2^-23 of its result, and sigmoid, SiLU and fake-quantize by 2^-21.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from layouts.dtypes import FLOATS, NUMPY, Array, integer_range
+from opspec import PostOp
+from opspec.op import Problem
+
+ULP = 2.0**-23
+_LEAST = 2.0**-149
+_SILU_MINIMUM = (-1.278464542761074, -0.278464542761074)  # where, and the value
+
+
+class Estimate(NamedTuple):
+    """The op's f32 result is within `error` of `value`. NaN means NaN; an infinite error means no claim."""
+
+    value: Array
+    error: Array | float = 0.0
+
+
+class Bounds(NamedTuple):
+    low: Array
+    high: Array
+    known: Array
+
+    def violated_by(self, actual: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            value = actual.astype(np.float64)
+        return self.known & ~np.where(np.isnan(self.low), np.isnan(value), (self.low <= value) & (value <= self.high))
+
+
+def final_bounds(estimate: Estimate, problem: Problem[Any]) -> Bounds:
+    with np.errstate(all="ignore"):
+        value = np.asarray(estimate.value, np.float64)
+        error = np.where(np.isfinite(value), estimate.error, 0)
+        known = np.broadcast_to(np.isfinite(estimate.error), value.shape)
+        bounds = _mapped(Bounds(value - error, value + error, known), lambda x: x)
+        per_feature = [-1 if axis == problem.feature_axis else 1 for axis in range(value.ndim)]
+        for step in problem.post:
+            bounds = _after(step, [p.astype(np.float64).reshape(per_feature) for p in step.parameters], bounds)
+        dtype = problem.output.dtype
+        return Bounds(stored_as(bounds.low, dtype), stored_as(bounds.high, dtype), bounds.known)
+
+
+def stored_as(x: Array, dtype: str) -> Array:
+    """float64 values after a store to a dtype."""
+    if dtype in FLOATS:
+        return x.astype(np.float32).astype(NUMPY[dtype]).astype(np.float64)
+    return np.asarray(np.clip(np.trunc(np.where(np.isnan(x), 0, x)), *map(float, integer_range(dtype))))
+
+
+def _mapped(bounds: Bounds, monotonic: Callable[[Array], Array], slack: float = 0, floor: Any = _LEAST) -> Bounds:
+    a, b = np.asarray(monotonic(bounds.low)), np.asarray(monotonic(bounds.high))
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    if slack:
+        low, high = (
+            np.where(np.isinf(x), x, x + sign * (abs(x) * slack + floor)) for x, sign in ((low, -1), (high, 1))
+        )
+    return Bounds(
+        stored_as(np.asarray(low), "f32"),
+        stored_as(np.asarray(high), "f32"),
+        bounds.known & (np.isnan(a) == np.isnan(b)),
+    )
+
+
+def _after(step: PostOp, p: list[Array], bounds: Bounds) -> Bounds:
+    dtype = getattr(step, "dtype", "")
+    match step.name:
+        case "affine":
+            return _mapped(bounds, lambda x: x * p[0] + p[1], ULP)
+        case "relu":
+            return _mapped(bounds, lambda x: np.maximum(x, 0))
+        case "leaky_relu":
+            return _through_minimum(bounds, _mapped(bounds, lambda x: np.where(x < 0, x * p[0], x)), 0, 0)
+        case "clamp":
+            return _mapped(bounds, lambda x: np.clip(x, p[0], p[1]))
+        case "sigmoid":  # exp overflows where the true result is below 2^-127
+            return _mapped(bounds, expit, 4 * ULP, 2.0**-127)
+        case "silu":
+            return _through_minimum(bounds, _mapped(bounds, lambda x: x * expit(x), 4 * ULP, 2.0**-120), *_SILU_MINIMUM)
+        case "quantize":
+            quotient = _mapped(bounds, lambda x: np.where(np.isnan(x), 0, x) / p[0])
+            return _mapped(quotient, lambda x: np.clip(np.rint(x) + p[1], *integer_range(dtype)))
+        case "dequantize":
+            return _mapped(_mapped(bounds, lambda x: x - p[1]), lambda x: x * p[0])
+        case "fake_quantize":
+            return _fake_quantized(bounds, *p)
+    return _mapped(bounds, lambda x: stored_as(x, dtype))
+
+
+def _through_minimum(before: Bounds, after: Bounds, where: float, value: float) -> Bounds:
+    passes = (before.low < where) & (where < before.high)
+    return after._replace(low=np.where(passes, np.minimum(after.low, value * (1 + 4 * ULP)), after.low))
+
+
+def _fake_quantized(bounds: Bounds, in_low: Array, in_high: Array, low: Array, high: Array, steps: Array) -> Bounds:
+    def fraction(x: Array) -> Array:
+        return np.where(x <= in_low, 0, np.where(x > in_high, 1, (x - in_low) / (in_high - in_low)))
+
+    level = _mapped(bounds, lambda x: fraction(x) * steps, 4 * ULP)
+    return _mapped(level, lambda x: np.rint(x) / steps * (high - low) + low, ULP, 4 * ULP * (abs(low) + abs(high)))

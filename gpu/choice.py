@@ -30,7 +30,7 @@ def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> 
             raise ArgumentError(f"there is no variant {forced!r}; use one of {names}")
     if not any(layout.count for layout in problem.outputs):
         return Choice(variants[-1].name, (), {})
-    declined = {}
+    declined: dict[str, str] = {}
     for variant in variants:
         try:
             if forced is None:

@@ -133,7 +133,12 @@ class Layout:
         return self.axes[axis].offset(np.arange(self.shape[axis], dtype=np.int64))
 
     def replace(self, **changes: Any) -> "Layout":
-        fields = {"shape": self.shape, "dtype": self.dtype, "format": self.format, "padding": self.padding}
+        fields: dict[str, Any] = {
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "format": self.format,
+            "padding": self.padding,
+        }
         return Layout(**(fields | changes))
 
     def view(self, axis: int, start: int, stop: int) -> "Layout":

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,14 @@ def read_logical(layout: Layout, buffer: Array) -> Array:
     """A fresh row-major array of the logical elements."""
     values = np.empty(layout.shape, NUMPY[layout.dtype])
     for physical, logical in _pieces(layout, buffer, [range(size) for size in layout.shape]):
-        as_bits(values)[(*logical, ...)].reshape(physical.shape)[...] = physical
+        as_bits(values)[logical].reshape(physical.shape)[...] = physical
     return values
 
 
 def write_logical(layout: Layout, buffer: Array, values: Array) -> None:
     """Stores logical elements of the layout's dtype and touches nothing else."""
     for physical, logical in _pieces(layout, buffer, [range(size) for size in layout.shape]):
-        physical[...] = as_bits(values)[(*logical, ...)].reshape(physical.shape)
+        physical[...] = as_bits(values)[logical].reshape(physical.shape)
 
 
 def zero_tails(layout: Layout, buffer: Array) -> None:
@@ -32,7 +33,7 @@ def zero_tails(layout: Layout, buffer: Array) -> None:
             physical[...] = 0
 
 
-def _pieces(layout: Layout, buffer: Array, box: Sequence[range]) -> Iterator[tuple[Array, tuple[slice, ...]]]:
+def _pieces(layout: Layout, buffer: Array, box: Sequence[range]) -> Iterator[tuple[Array, Any]]:
     """Cuts a box of logical indices into strided views, each with a (block, lane) pair of axes per logical axis."""
     if not all(box):
         return
@@ -43,7 +44,7 @@ def _pieces(layout: Layout, buffer: Array, box: Sequence[range]) -> Iterator[tup
         first = layout.offset([start for start, _, _ in runs])
         shape = [size for _, blocks, lanes in runs for size in (blocks, lanes)]
         view = np.lib.stride_tricks.as_strided(bits[first:], shape, strides)
-        yield view, tuple(slice(start, start + blocks * lanes) for start, blocks, lanes in runs)
+        yield view, (*(slice(start, start + blocks * lanes) for start, blocks, lanes in runs), ...)
 
 
 def _block_runs(indices: range, lower: int, block: int) -> list[tuple[int, int, int]]:

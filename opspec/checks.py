@@ -26,7 +26,7 @@ def finite_f32(value: Any, argument: str) -> float:
     """A real number, rounded to f32."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{argument} must be a number, not {value!r}")
-    if not abs(value) <= float(np.finfo(np.float32).max):
+    if not abs(value) <= np.finfo(np.float32).max.item():  # type: ignore[operator]
         raise ArgumentError(f"{argument} must be finite in f32, not {value!r}")
     return float(np.float32(float(value)))
 

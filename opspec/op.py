@@ -41,6 +41,7 @@ class Op(ABC):
 
 
 OpT = TypeVar("OpT", bound=Op, covariant=True)
+AnyOp = TypeVar("AnyOp", bound=Op)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Problem(Generic[OpT]):
 
 
 def describe(
-    op: OpT,
+    op: AnyOp,
     inputs: Sequence[Layout],
     *,
     format: str | None = None,
@@ -83,7 +84,7 @@ def describe(
     padding: Any = None,
     post: Any = None,
     out: Layout | None = None,
-) -> Problem[OpT]:
+) -> Problem[AnyOp]:
     """Checks a call and settles the layouts of its outputs."""
     chain = _post_chain(post)
     outputs = []

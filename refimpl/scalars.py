@@ -49,9 +49,9 @@ def to_f16(x: f32) -> np.uint16:
         return narrow_to_half(x) if x == x else np.uint16(NAN_16)
     if x != x:
         return np.uint16(NAN_16)
-    bits = np.int64(bits_of(abs(x)))
+    bits: Any = np.int64(bits_of(abs(x)))
     if abs(x) < f32(2.0**-14):
-        magnitude = np.int64(np.rint(abs(x) * f32(2.0**24)))
+        magnitude = int(np.rint(abs(x) * f32(2.0**24)))
     else:
         magnitude = min(((bits + 0xFFF + ((bits >> 13) & 1)) >> 13) - (112 << 10), 0x7C00)
     return np.uint16(magnitude | (np.int64(bits_of(x)) >> 16 & 0x8000))

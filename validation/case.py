@@ -75,5 +75,5 @@ def _decode(value: Any) -> Any:
     return tuple(_decode(item) for item in value) if isinstance(value, list) else value
 
 
-def _subclasses(base: type) -> list[type]:
+def _subclasses(base: Any) -> list[Any]:
     return [kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))]

@@ -18,7 +18,7 @@ def difference(layout: Layout, expected: Array, actual: Array) -> str | None:
         return None
     total, offsets = offsets.size, offsets[: 1 << 22]
     indices = _indices_at(layout, offsets)
-    is_logical = ((indices >= 0) & (indices < np.array(layout.shape)[:, None])).all(axis=0)
+    is_logical = np.logical_and.reduce((indices >= 0) & (indices < np.array(layout.shape)[:, None]))
     first = np.lexsort((offsets, *indices[::-1], ~is_logical))[0]
     index, offset = [int(i) for i in indices[:, first]], int(offsets[first])
     is_tail = all(0 <= i < size for i, size in zip(index, layout.written, strict=True))

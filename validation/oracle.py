@@ -53,7 +53,8 @@ def stored_as(x: Array, dtype: str) -> Array:
     """float64 values after a store to a dtype."""
     if dtype in FLOATS:
         return x.astype(np.float32).astype(NUMPY[dtype]).astype(np.float64)
-    return np.asarray(np.clip(np.trunc(np.where(np.isnan(x), 0, x)), *map(float, integer_range(dtype))))
+    low, high = integer_range(dtype)
+    return np.asarray(np.clip(np.trunc(np.where(np.isnan(x), 0, x)), float(low), float(high)))
 
 
 def _mapped(bounds: Bounds, monotonic: Callable[[Array], Array], slack: float = 0, floor: Any = _LEAST) -> Bounds:

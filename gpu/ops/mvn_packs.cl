@@ -32,7 +32,7 @@ kernel GROUP_OF(GROUP) void mvn_packs(
             UNROLL for (int i = 0; i < PACK; i++) lanes[i] = lane_start(pack_get(SRC, &loaded[0], i));
         }
         UNROLL for (int k = 0; k < DEPTH; k++) {
-            if (row + k >= count) break;
+            if (row + k >= count) continue;
             UNROLL for (int i = 0; i < PACK; i++) lane_add(&lanes[i], pack_get(SRC, &loaded[k], i), row + k);
         }
     }

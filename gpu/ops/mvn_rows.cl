@@ -21,7 +21,7 @@ kernel GROUP_OF(TEAMS_SIZE) void mvn_rows(
     Lane lanes[RUN];
     UNROLL for (int i = 0; i < RUN; i++) lanes[i] = lane_start(pack_get(SRC, &runs[0], i));
     UNROLL for (int k = 0; k < ROW_DEPTH; k++) {
-        if (k >= count) break;
+        if (k >= count) continue;
         UNROLL for (int i = 0; i < RUN; i++) lane_add(&lanes[i], pack_get(SRC, &runs[k], i), k);
     }
     Moments each[RUN];
@@ -32,7 +32,7 @@ kernel GROUP_OF(TEAMS_SIZE) void mvn_rows(
     uint rest = quotient(row, rows_per_feature);
     step.post = post_load(post, take_digit(&rest, row_features));
     UNROLL for (int k = 0; k < ROW_DEPTH; k++) {
-        if (k >= count) break;
+        if (k >= count) continue;
         Pack done = zero_pack();
         UNROLL for (int i = 0; i < RUN; i++) {
             if (FEATURES_IN_ROW) step.post = post_load(post, quotient(first + k * rule.lanes + i, elements_per_feature));

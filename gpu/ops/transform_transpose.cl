@@ -63,7 +63,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     const int writable = job.written_features - feature;
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint own = column + k * column_step, slot = slot_of(row, own, positions);
-        if (first_position + own >= job.positions) break;
+        if (first_position + own >= job.positions) continue;
         Pack pack = zero_pack();
         UNROLL for (int i = 0; i < PACK; i++) pack_put(DST, &pack, i, read_slot(tile, slot + i * positions));
         store_pack(DST, PACK, y, to + walk_offset(job.to.positions, first_position + own), writable, pack);
@@ -83,7 +83,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k);
-        if (own >= job.features) break;
+        if (own >= job.features) continue;
         const Step step = step_at(&job, terms, post, batch, own);
         const Pack run = load_local(SRC, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions));
         store_run(DST, RUN, y, plane_offset(&job.to, batch, own), job.to.positions, first_position + RUN_COLUMN(k),

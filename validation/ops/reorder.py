@@ -20,14 +20,14 @@ def families(dice: Dice) -> list[Family]:
     # Each dtype is a source once and a target once; the seed decides which of them meet.
     ring = dice.shuffled(DTYPES)
     blockings = dice.shuffled((draw.WIDE, draw.WIDE, draw.WIDE, draw.EIGHT, draw.FOUR, draw.FOUR, draw.MISALIGNED))
-    narrow = dice.choice(("i8", "u8"))
+    narrow, wide = dice.choice(("i8", "u8")), dice.choice(("f32", "i32", "i64"))
     return [
         *(partial(_case, a, b, blocking) for a, b, blocking in zip(ring, [*ring[1:], ring[0]], blockings, strict=True)),
         partial(_case, narrow, narrow, draw.WIDE),
         partial(_case, narrow, narrow, draw.FOUR),
         partial(_case, "f16", "f16", draw.WIDE),
         partial(_case, "bf16", "bf16", draw.MISALIGNED),
-        partial(_case, *[dice.choice(("f32", "i32", "i64"))] * 2, draw.EIGHT),
+        partial(_case, wide, wide, draw.EIGHT),
         partial(_case, dice.choice(("i32", "i64")), narrow, draw.WIDE, saturate=False),
         partial(_case, "f32", "f16", draw.WIDE, has_mean=True, post=("silu", "round_to:bf16", "clamp*")),
         partial(_case, "f32", "f32", draw.FOUR, post=("sigmoid", "affine", "fake_quantize*")),

@@ -11,6 +11,8 @@ prepare = backend.prepare
 synchronize = backend.synchronize
 zeros = backend.zeros
 
+conv = backend.conv
+deconv = backend.deconv
 mvn = backend.mvn
 reorder = backend.reorder
 
@@ -19,6 +21,8 @@ __all__ = [
     "DeviceTensor",
     "GpuBackend",
     "backend",
+    "conv",
+    "deconv",
     "list_devices",
     "mvn",
     "on",

@@ -18,12 +18,17 @@ class PostCode(NamedTuple):
     table: Constant | None
 
 
-def post_code(problem: Problem[Any]) -> PostCode:
-    """The kinds of step, and which parameters are per feature, are compiled in. Their values are not."""
+def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode:
+    """The kinds of step, and which parameters are per feature, are compiled in. Their values are not.
+
+    With `residual_at`, `Post.residual` is added after that many steps.
+    """
     shared: list[Array] = []
     varying: list[Array] = []
     expression = "x"
-    for step in problem.post:
+    for number, step in enumerate(problem.post):
+        if number == residual_at:
+            expression += " + p.residual"
         function, parameters = _lower(step)
         arguments = [expression]
         for values in parameters:
@@ -34,6 +39,8 @@ def post_code(problem: Problem[Any]) -> PostCode:
             arguments.append(step.dtype.upper())
         expression = f"post_{function}({', '.join(arguments)})"
     last = problem.post[-1] if problem.post else None
+    if residual_at is not None and residual_at >= len(problem.post):
+        expression, last = f"({expression} + p.residual)", None
     defines = {
         "POST_CHAIN(x, p)": expression,
         "POST_SHARED": len(shared),

@@ -1,6 +1,8 @@
 """The list of user-facing functions."""
 
 from opspec.backend import Backend
+from opspec.ops import conv as _conv
+from opspec.ops import deconv as _deconv
 from opspec.ops import mvn as _mvn
 from opspec.ops import reorder as _reorder
 
@@ -8,5 +10,7 @@ from opspec.ops import reorder as _reorder
 class Ops(Backend):
     """A backend with every op as a method."""
 
+    conv = _conv.conv
+    deconv = _deconv.deconv
     mvn = _mvn.mvn
     reorder = _reorder.reorder

@@ -8,11 +8,15 @@ backend = CpuBackend()
 prepare = backend.prepare
 zeros = backend.zeros
 
+conv = backend.conv
+deconv = backend.deconv
 mvn = backend.mvn
 reorder = backend.reorder
 
 __all__ = [
     "backend",
+    "conv",
+    "deconv",
     "mvn",
     "prepare",
     "reorder",

@@ -6,11 +6,13 @@ typedef global const float *restrict PostTable;
 
 typedef struct {
     float shared[POST_SHARED + 1], own[POST_OWN + 1];
+    float residual;  // set by a kernel whose chain adds one
 } Post;
 
 // `feature` may run on to the next multiple of 256.
 INLINE Post post_load(PostTable table, long feature) {
     Post post;
+    post.residual = 0.0f;
     UNROLL for (int i = 0; i < POST_SHARED; i++) post.shared[i] = table[i];
     UNROLL for (int i = 0; i < POST_OWN; i++) post.own[i] = table[POST_SHARED + feature * POST_OWN + i];
     return post;

@@ -1,0 +1,49 @@
+// What follows the sum in every convolution kernel. conv_epilogue.py gives the macros and the arguments.
+#include "memory.h"
+#include "post.h"
+
+#if INTEGER_SUM
+typedef uint Sum;  // i32 bits: unsigned, so that sums wrap
+#else
+typedef float Sum;
+#endif
+
+typedef struct {
+    long base;
+    uint dtype, count;  // a count of 0 without a bias
+} BiasAt;
+
+#define EPILOGUE_PARAMETERS Source bias, Source residual, PostTable post, BiasAt bias_at
+
+// One output feature's share of the epilogue.
+typedef struct {
+    uint integer_bias;  // a kernel may add a correction for zero points to this
+    float float_bias;
+    Post post;
+} Finish;
+
+// `feature` may run on to the next multiple of 256.
+INLINE Finish finish_load(Source bias, BiasAt at, PostTable post, long feature) {
+    Finish finish = {0, 0.0f, post_load(post, feature)};
+    if (feature >= at.count) return finish;
+    if (!FLOAT_BIAS) finish.integer_bias = load_bits(I32, bias, at.base + feature);
+    else if (at.dtype == F32) finish.float_bias = to_float(F32, load_bits(F32, bias, at.base + feature));
+    else if (at.dtype == F16) finish.float_bias = to_float(F16, load_bits(F16, bias, at.base + feature));
+    else finish.float_bias = to_float(BF16, load_bits(BF16, bias, at.base + feature));
+    finish.float_bias += 0.0f;  // with no bias of -0, the one addition also turns a sum of -0 into +0
+    return finish;
+}
+
+// The bits to store. `residual_bits` are those of the residual's element, and count only with HAS_RESIDUAL.
+INLINE ulong finish_sum(Sum sum, Finish finish, ulong residual_bits) {
+#if INTEGER_SUM
+    const int whole = as_int(sum + finish.integer_bias);
+    if (STAYS_INTEGER)
+        return low_bits(DST, SIZE_OF(DST) > 1 ? whole : clamp(whole, (int)least_of(DST), (int)greatest_of(DST)));
+    const float value = FLOAT_BIAS ? (float)whole + finish.float_bias : (float)whole;
+#else
+    const float value = sum + finish.float_bias;
+#endif
+    finish.post.residual = to_float(RESIDUAL, residual_bits);
+    return post_finish(DST, value, finish.post);
+}

@@ -15,6 +15,8 @@ from gpu.opencl import opencl
 
 _ROOT = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
+_SM_90A_MARK = b"//sm_90a "  # see vendor.h
+_PTX_TARGET = re.compile(rb"^\.target sm_90\b", re.MULTILINE)
 _INEXACT_OPTIONS = re.compile(
     r"-cl-(fast-relaxed|unsafe-math|finite-math|mad-enable|no-signed|denorms-are)\S*|-ffast-math"
 )
@@ -78,6 +80,28 @@ class Programs:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                return cl.Program(self._context, source).build(self._options, [self._device])
+                built = self._compile(source)
+                return self._with_wgmma(built, source) if ("PTX", "90") in program.defines else built
         except cl.Error as error:
             raise DeviceError(f"{program.file} does not build on {self._device.name.strip()}: {error}") from None
+
+    def _compile(self, source: str) -> Any:
+        return opencl().Program(self._context, source).build(self._options, [self._device])
+
+    def _with_wgmma(self, built: Any, source: str) -> Any:
+        """NVIDIA's binary is PTX text. Instructions that its target lacks stand there as comments, and are let in."""
+        cl = opencl()
+        text = bytes(built.binaries[built.devices.index(self._device)])
+        is_ptx = _PTX_TARGET.search(text)
+        if is_ptx and _SM_90A_MARK not in text:
+            return built
+        reason = "the binary is not PTX for sm_90"
+        if is_ptx:
+            text = _PTX_TARGET.sub(b".target sm_90a", text).replace(_SM_90A_MARK, b"")
+            try:
+                return cl.Program(self._context, [self._device], [text]).build(self._options, [self._device])
+            except cl.Error as error:
+                reason = str(error)
+        if verbosity():
+            print(f"samebits: using mma.sync in place of wgmma: {reason}", file=sys.stderr)
+        return self._compile(f"#define WGMMA 0\n{source}")

@@ -15,6 +15,7 @@ conv = backend.conv
 deconv = backend.deconv
 mvn = backend.mvn
 reorder = backend.reorder
+topk = backend.topk
 
 __all__ = [
     "DeviceError",
@@ -30,6 +31,7 @@ __all__ = [
     "reorder",
     "synchronize",
     "to_device",
+    "topk",
     "trace",
     "zeros",
 ]

@@ -5,6 +5,7 @@ from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
 from opspec.ops import mvn as _mvn
 from opspec.ops import reorder as _reorder
+from opspec.ops import topk as _topk
 
 
 class Ops(Backend):
@@ -14,3 +15,4 @@ class Ops(Backend):
     deconv = _deconv.deconv
     mvn = _mvn.mvn
     reorder = _reorder.reorder
+    topk = _topk.topk

@@ -12,6 +12,7 @@ conv = backend.conv
 deconv = backend.deconv
 mvn = backend.mvn
 reorder = backend.reorder
+topk = backend.topk
 
 __all__ = [
     "backend",
@@ -22,5 +23,6 @@ __all__ = [
     "reorder",
     "set_threads",
     "thread_count",
+    "topk",
     "zeros",
 ]

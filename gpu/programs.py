@@ -17,6 +17,7 @@ _ROOT = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
 _SM_90A_MARK = b"//sm_90a "  # see vendor.h
 _PTX_TARGET = re.compile(rb"^\.target sm_90\b", re.MULTILINE)
+_PTX_GROUP_SIZE = re.compile(rb"^\.(reqntid|maxntid) .*\n(?!\.(reqntid|maxntid))", re.MULTILINE)
 _INEXACT_OPTIONS = re.compile(
     r"-cl-(fast-relaxed|unsafe-math|finite-math|mad-enable|no-signed|denorms-are)\S*|-ffast-math"
 )
@@ -45,6 +46,12 @@ def source_of(program: Program) -> str:
 def _read(name: str) -> str:
     path = _ROOT / "ops" / name
     return (path if path.exists() else _ROOT / "include" / name).read_text(encoding="utf-8")
+
+
+def for_sm_90a(ptx: bytes, resident: str | None) -> bytes:
+    """`resident`, a program's macro RESIDENT, limits registers so that this many work-groups share a multiprocessor."""
+    ptx = _PTX_TARGET.sub(b".target sm_90a", ptx).replace(_SM_90A_MARK, b"")
+    return _PTX_GROUP_SIZE.sub(rb"\g<0>.minnctapersm %d\n" % int(resident), ptx) if resident else ptx
 
 
 class Programs:
@@ -81,14 +88,15 @@ class Programs:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
                 built = self._compile(source)
-                return self._with_wgmma(built, source) if ("PTX", "90") in program.defines else built
+                defines = dict(program.defines)
+                return self._with_wgmma(built, source, defines.get("RESIDENT")) if defines.get("PTX") == "90" else built
         except cl.Error as error:
             raise DeviceError(f"{program.file} does not build on {self._device.name.strip()}: {error}") from None
 
     def _compile(self, source: str) -> Any:
         return opencl().Program(self._context, source).build(self._options, [self._device])
 
-    def _with_wgmma(self, built: Any, source: str) -> Any:
+    def _with_wgmma(self, built: Any, source: str, resident: str | None) -> Any:
         """NVIDIA's binary is PTX text. Instructions that its target lacks stand there as comments, and are let in."""
         cl = opencl()
         text = bytes(built.binaries[built.devices.index(self._device)])
@@ -97,7 +105,7 @@ class Programs:
             return built
         reason = "the binary is not PTX for sm_90"
         if is_ptx:
-            text = _PTX_TARGET.sub(b".target sm_90a", text).replace(_SM_90A_MARK, b"")
+            text = for_sm_90a(text, resident)
             try:
                 return cl.Program(self._context, [self._device], [text]).build(self._options, [self._device])
             except cl.Error as error:

@@ -89,9 +89,11 @@ INLINE void open_arrival(local Arrival *arrival) {
 // The whole work-group starts one copy of a multiple of 16 bytes, which the copy engine then makes alone.
 INLINE void copy_bulk(local uchar *to, global const uchar *from, uint bytes, local Arrival *arrival) {
 #if PTX >= 90
-    if (get_local_id(0) == 0)
-        __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-                         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+    if (get_local_id(0)) return;
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(arrival)), "r"(bytes)
+                     : "memory");
+    if (bytes)
+        __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                          ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(arrival)) : "memory");
 #else
     for (uint at = 16 * get_local_id(0); at < bytes; at += 16 * get_local_size(0)) copy_async(to + at, from + at, 16);
@@ -102,7 +104,7 @@ INLINE void copy_bulk(local uchar *to, global const uchar *from, uint bytes, loc
 INLINE void await_bulk(local Arrival *arrival, uint number) {
 #if PTX >= 90
     uint is_done = 0;
-    for (int tries = 0; !is_done && tries < 1 << 16; tries++)  // each try sleeps; the bound turns a fault into no hang
+    for (int tries = 0; !is_done && tries < 1 << 10; tries++)  // each try sleeps; the bound turns a fault into no hang
         __asm__ volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                          : "=r"(is_done) : "r"(shared_address(arrival)), "r"(number & 1) : "memory");
 #endif
@@ -128,7 +130,7 @@ INLINE void load_matrices(uint *words, local const uchar *tiles, uint offset, Ex
 // products of 32 bytes of k to each sum. Sums are held as bits: those of an f32, or of an i32 that wraps.
 #ifdef MMA_A
 
-#if IS_FLOAT(MMA_A)
+#if IS_FLOAT(MMA_A) && !PTX
 #include "hopper.h"
 #endif
 
@@ -201,6 +203,9 @@ INLINE Operand split_operand(local const uchar *tiles, uint offset, uint half_st
 INLINE Operand swizzled_operand(local const uchar *tiles, uint offset) {
     return split_operand(tiles, offset, 16, 1024) | 1ul << 62;
 }
+
+// The same as an addition, but cheaper: no carry reaches the upper word.
+INLINE Operand moved_operand(Operand operand, uint chunks) { return upsample((uint)(operand >> 32), (uint)operand + chunks); }
 
 INLINE uint swizzled(uint offset) { return offset ^ (offset >> 3 & 0x70); }
 

@@ -1,0 +1,324 @@
+"""Convolution and deconvolution on tensor cores. This file turns all geometry into the tables of conv_mma.cl."""
+
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu.addressing import INDEX_LIMIT, axis_struct, divisor
+from gpu.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
+from gpu.ops.conv_epilogue import epilogue_of
+from gpu.ops.conv_mma_tiling import DEEPEST, MOST_TAPS, Reach, Tiling, Work, best_tiling
+from layouts import Layout
+from layouts.dtypes import Array, integer_range
+from layouts.layout import Axis
+from opspec.op import Problem
+from opspec.ops.conv import Conv, Sweep
+from opspec.ops.conv_geometry import Geometry, Phase, five_axes
+
+_WARPGROUP = 128
+_MOST_PHASES = 512
+_MOST_COLUMNS = 1 << 17  # their tables are made in Python
+_LONGEST_AXIS = 1 << 29
+_EMULATED_MEMORY = 228 * 1024
+_ONE_ROW = Sweep(outputs=1, taps=1)
+
+Taps = tuple[tuple[int, ...], ...]  # the input offsets along z, y and x
+
+
+class _Line(NamedTuple):
+    """A spatial axis."""
+
+    size: int  # of x
+    sweeps: Sequence[Sweep]
+    strides: tuple[int, ...]  # in x, y and the residual
+
+    @property
+    def is_pointwise(self) -> bool:
+        return list(self.sweeps) == [Sweep(outputs=self.size, taps=1)]
+
+    @property
+    def reach(self) -> Reach:
+        offsets = {offset for sweep in self.sweeps for offset in _offsets(sweep)}
+        return Reach(self.sweeps[0].outputs, self.sweeps[0].stride, tuple(sorted(offsets)) or (0,))
+
+
+class _Run(NamedTuple):
+    """Neighbouring columns that one item stores. The first `real` are features, and the rest tail lanes."""
+
+    phase: Phase
+    feature: int = 0
+    real: int = 0
+    written: int = 0
+
+
+class _ColumnTile(NamedTuple):
+    group: int
+    taps: Taps
+    runs: list[_Run]
+
+
+class _Planner:
+    def __init__(self, problem: Problem[Conv], traits: Traits) -> None:
+        g = self.g = Geometry(problem)
+        self.problem, self.traits = problem, traits
+        require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
+        require(g.x.count, "the input is empty")
+        require(g.y.itemsize <= 4, "the output is 64 bits wide")
+        require(g.phase_count <= _MOST_PHASES, "there are too many stride phases")
+        require(g.phase_count * (g.y.written[1] + 32 * g.groups) <= _MOST_COLUMNS, "there are too many features")
+        require(math.prod(g.kernel) <= 8 * MOST_TAPS, "there are too many taps")
+        self.tensors = (g.x, g.y, g.residual or g.y)
+        require(all(axis.block == 1 for t in self.tensors for axis in t.axes[2:]), "a spatial axis is blocked")
+        steps = (number for w in g.windows for number in (w.size + w.lower + w.upper + w.reach, 4096 * w.stride))
+        require(max(*steps, *g.output_size) < _LONGEST_AXIS, "an index needs more than 31 bits")
+        self.lines = self._lines()
+        self.pieces, self.weight_dtype = self._weight_form()
+        self.phases: dict[Taps, list[Phase]] = {}
+        for phase in itertools.product(*(line.sweeps for line in self.lines)):
+            self.phases.setdefault(tuple(map(_offsets, phase)), []).append(phase)
+        require(sum(map(self._tap_count, self.phases)) < MOST_TAPS, "there are too many taps")
+        self.chunk = 16 // g.x.itemsize
+        self.slices = groups_for(g.group_inputs, 2 * self.chunk)
+        width = groups_for(g.group_outputs + g.y.written[1] - g.y.shape[1], 8) * 8
+        sets = tuple((width * len(phases), self._tap_count(taps)) for taps, phases in self.phases.items())
+        reaches = tuple(line.reach for line in self.lines)
+        self.tiling: Tiling = best_tiling(Work(reaches, g.y.written[0], self.slices, sets, g.groups), traits)
+        self.run = min(self.tiling.kernel.columns // 4, 8)
+        self.column_tiles = list(self._column_tiles())
+        self.runs = [run for tile in self.column_tiles for run in tile.runs]
+        self.loads_chunks = _has_packs(g.x, self.chunk, g.groups)
+        self.x_unit = self.chunk if self.loads_chunks else 1
+        self.output_is_packed = _has_packs(g.y, self.run, g.groups) and g.y.written[1] % self.run == 0
+        self.residual_is_packed = _has_packs(self.tensors[2], self.run, g.groups)
+
+    def launch(self) -> Launch:
+        g, kernel, epilogue = self.g, self.tiling.kernel, epilogue_of(self.problem)
+        defines = {
+            "MMA_A": g.x.dtype.upper(),
+            "MMA_B": self.weight_dtype.upper(),
+            "COLUMNS": kernel.columns,
+            "WARPGROUPS": kernel.warpgroups,
+            "BLOCKS": kernel.blocks,
+            "RESIDENT": kernel.resident,
+            "STAGE_MEMORY": kernel.stage_memory,
+            "MOST_TAPS": MOST_TAPS,
+            "DEEPEST": DEEPEST,
+            "LOADS_CHUNKS": self.loads_chunks,
+            "GATHERED": 4 if g.group_inputs <= 4 and not self.loads_chunks and self.traits.sm else self.chunk,
+            "OUTPUT_IS_PACKED": self.output_is_packed,
+            "RESIDUAL_IS_PACKED": g.residual is not None and self.residual_is_packed,
+            "HAS_TAILS": g.y.written != g.y.shape or not self.traits.sm,
+        }
+        tile_table = self._tile_table()
+        tables = [self._slot_table(), self._row_table(), self._tap_table(), tile_table, self._run_table()]
+        arguments = [Input(0), self._weights(tile_table), Output(0), *map(Constant, tables), self._job()]
+        groups = min(self.tiling.tiles, kernel.resident * self.traits.compute_units)
+        program = Program.of("conv_mma.cl", defines | epilogue.defines)
+        return Launch(program, "conv_mma", groups, [*arguments, *epilogue.arguments], _WARPGROUP * kernel.warpgroups)
+
+    def _lines(self) -> list[_Line]:
+        """Pointwise axes that lie in one piece are merged, so that tiles need not stop at their ends."""
+        lines: list[_Line] = []
+        for axis, (size, sweeps) in enumerate(zip(self.g.input_size, self.g.sweeps, strict=True), 2):
+            line = _Line(size, sweeps, tuple(five_axes(tensor)[axis].stride for tensor in self.tensors))
+            if lines and line.is_pointwise and lines[-1].is_pointwise and size * lines[-1].size < _LONGEST_AXIS:
+                if lines[-1].strides == tuple(size * stride for stride in line.strides):
+                    size *= lines.pop().size
+                    line = _Line(size, [Sweep(outputs=size, taps=1)], line.strides)
+                    lines.append(_Line(1, [_ONE_ROW], (0, 0, 0)))
+            lines.append(line)
+        return lines
+
+    def _weight_form(self) -> tuple[int, str]:
+        """Into how many pieces of which dtype a weight less its zero point is cut."""
+        if not self.g.is_integer:
+            return 1, self.g.weights.dtype
+        (low, high), zeros = integer_range(self.g.weights.dtype), self.g.weight_zero_points
+        low, high = low - int(zeros.max()), high - int(zeros.min())
+        return (1, "u8") if low == 0 else (max(groups_for(-low, 128), groups_for(high, 127)), "i8")
+
+    def _tap_count(self, taps: Taps) -> int:
+        return self.pieces * math.prod(map(len, taps))
+
+    def _column_tiles(self) -> Iterator[_ColumnTile]:
+        g, length = self.g, self.tiling.kernel.columns // self.run
+        for group, (taps, phases) in itertools.product(range(g.groups), self.phases.items()):
+            end = (group + 1) * g.group_outputs
+            written_end = g.y.written[1] if group == g.groups - 1 else end
+            runs = [
+                _Run(phase, first, min(max(end - first, 0), self.run), min(written_end - first, self.run))
+                for phase in phases
+                for first in range(group * g.group_outputs, written_end, self.run)
+            ]
+            runs += [_Run(phases[0])] * (-len(runs) % length)
+            yield from (_ColumnTile(group, taps, runs[at : at + length]) for at in range(0, len(runs), length))
+
+    def _slot_table(self) -> Array:
+        """Items look one round ahead, so spare slots follow."""
+        places = _grid([np.array(halo.inputs) - min(halo.inputs) for halo in self.tiling.halos])
+        table = np.stack([_spots(places), places @ [line.strides[0] for line in self.lines] // self.x_unit], 1)
+        return _narrow(np.pad(table, ((0, _WARPGROUP * self.tiling.kernel.warpgroups), (0, 0))))
+
+    def _row_table(self) -> Array:
+        tiling = self.tiling
+        corners = _grid([np.arange(count) for count in tiling.blocks]) * tiling.block
+        rows = (corners[:, None] + _grid([np.arange(size) for size in tiling.block])).reshape(-1, 3)
+        offsets = [rows @ self._row_steps(tensor) for tensor in (1, 2)]
+        return _narrow(np.stack([_spots(rows), *offsets, rows @ tiling.slot_steps], 1))
+
+    def _row_steps(self, tensor: int) -> list[int]:
+        return [line.sweeps[0].output_step * line.strides[tensor] for line in self.lines]
+
+    def _tap_table(self) -> Array:
+        halos = self.tiling.halos
+        slots = [
+            _grid([[halo.slots[offset] for offset in offsets] for halo, offsets in zip(halos, taps, strict=True)])
+            for taps in self.phases
+        ]
+        return np.append(np.repeat(np.concatenate(slots) @ self.tiling.slot_steps, self.pieces), 0).astype(np.uint16)
+
+    def _tile_table(self) -> Array:
+        first_taps = dict(zip(self.phases, np.cumsum([0, *map(self._tap_count, self.phases)]), strict=False))
+        rows, steps = [], 0
+        for group, taps, _ in self.column_tiles:
+            rows.append((group * self.g.group_inputs, first_taps[taps], self._tap_count(taps), steps))
+            steps += self.slices * self._tap_count(taps)
+        return _narrow(np.array(rows))
+
+    def _run_table(self) -> Array:
+        """Where a run is moved as one pack, its offsets include that of its feature."""
+        table = []
+        for phase, feature, real, written in self.runs:
+            offsets = [
+                sum(sweep.first_output * line.strides[tensor] for sweep, line in zip(phase, self.lines, strict=True))
+                + (self.tensors[tensor].axes[1].offset(feature) if is_packed else 0)
+                for tensor, is_packed in ((1, self.output_is_packed), (2, self.residual_is_packed))
+            ]
+            rows = [sweep.outputs if written else 0 for sweep in phase]
+            table.append(struct.pack("<4i2q4I", *rows, 0, *offsets, feature, real, written, 0))
+        return np.frombuffer(b"".join(table), np.uint8)
+
+    def _job(self) -> bytes:
+        g, tiling = self.g, self.tiling
+        halo_steps = [size * line.sweeps[0].stride for size, line in zip(tiling.size, self.lines, strict=True)]
+        halo_origin = [min(halo.inputs) for halo in tiling.halos]
+        x_strides = [line.strides[0] for line in self.lines]
+        operands = [
+            _operands(g.x, _products(halo_steps, x_strides), sum(_products(halo_origin, x_strides)), self.x_unit)
+        ]
+        operands += [_operands(self.tensors[t], _products(tiling.size, self._row_steps(t)), 0, 1) for t in (1, 2)]
+        require(g.x.axes[1].offset(g.x.shape[1]) // self.x_unit < 2 * INDEX_LIMIT, "an offset needs more than 32 bits")
+        require(tiling.tiles < INDEX_LIMIT // 2, "an index needs more than 31 bits")
+        vectors = [tiling.size, halo_steps, halo_origin, [line.size for line in self.lines]]
+        numbers = (
+            *(math.prod(tiling.counts) * len(self.column_tiles) * g.y.written[0], g.batch),
+            *(g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
+            *(tiling.slots, sum(map(self._tap_count, self.phases)) + 1, tiling.half_step),
+            16 * (tiling.slot_steps[1] if tiling.block[1] > 1 else 8),
+            tiling.stage_slices * tiling.slice_bytes,
+            g.op.zero_point % 256 * 0x01010101,
+        )
+        return b"".join(
+            (
+                *operands,
+                *(struct.pack("<4i", *vector, 0) for vector in vectors),
+                *map(divisor, (len(self.column_tiles), *reversed(tiling.counts))),
+                struct.pack("<12I", *numbers),
+            )
+        )
+
+    def _weights(self, tile_table: Array) -> Packed:
+        g, width = self.g, self.tiling.kernel.columns
+        axes = five_axes(g.weights)
+        inputs, outputs = axes[:2] if g.is_transposed else axes[1::-1]
+        first_taps, tap_offsets = {}, [0]
+        for phase in dict.fromkeys(run.phase for run in self.runs):
+            first_taps[phase] = len(tap_offsets)
+            taps = [s.first_tap + s.tap_step * np.arange(s.taps) for s in phase]
+            tap_offsets += _grid([axis.offset(t) for axis, t in zip(axes[2:], taps, strict=True)]).sum(1).tolist()
+        first, real, first_tap = np.array([(r.feature, r.real, first_taps[r.phase]) for r in self.runs]).T[..., None]
+        is_real = np.arange(self.run) < real
+        features = np.where(is_real, first + np.arange(self.run), 0)
+        columns = np.empty(features.shape, "<i8,<i4,<i4")
+        columns["f0"] = outputs.offset(features % g.group_outputs if g.is_transposed else features)
+        columns["f1"], columns["f2"] = np.where(is_real, first_tap, -1), g.weight_zero_points[features]
+        tables = (columns.reshape(-1).view(np.uint8), tile_table, np.array(tap_offsets, np.int64))
+        numbers = (columns.size, width, g.group_inputs, self.slices, self.pieces, g.is_transposed)
+        job = axis_struct(inputs) + struct.pack("<7Ii", *numbers, self.weight_dtype == "u8", g.op.zero_point)
+        items = 2 * columns.size * self.slices * max(int(tile_table[:, 2].max()), 1)
+        require(items < INDEX_LIMIT, "an index needs more than 31 bits")
+        program = Program.of("conv_mma_weights.cl", {"SRC": "F16" if g.x.itemsize == 2 else g.weights.dtype.upper()})
+        constants = [Constant(table) for table in tables]
+        launches = [Launch(program, "conv_mma_weights", groups_for(items), [Input(1), Output(0), *constants, job])]
+        if g.op.zero_point:
+            arguments = [Output(0), constants[1], job]
+            launches.append(Launch(program, "conv_mma_corrections", groups_for(columns.size), arguments))
+        key = ("conv_mma", g.weights.dtype, job, *(table.tobytes() for table in tables))
+        nbytes = 4 * columns.size + 32 * width * self.slices * int(tile_table[:, 2].sum())
+        return Packed(1, key, nbytes, launches)
+
+
+def _offsets(sweep: Sweep) -> tuple[int, ...]:
+    return tuple(sweep.origin + tap * sweep.dilation for tap in range(sweep.taps))
+
+
+def _grid(axes: Sequence[Any]) -> Array:
+    """Every (z, y, x), in row-major order."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3).astype(np.int64)
+
+
+def _spots(places: Array) -> Array:
+    return places @ [1 << 24, 1 << 14, 1]
+
+
+def _products(a: Sequence[int], b: Sequence[int]) -> list[int]:
+    return [x * y for x, y in zip(a, b, strict=True)]
+
+
+def _narrow(table: Array) -> Array:
+    require(table.max() < INDEX_LIMIT, "an offset needs more than 31 bits")
+    return np.ascontiguousarray(table, np.int32)
+
+
+def _has_packs(layout: Layout, length: int, groups: int) -> bool:
+    """Whether each group's features lie in aligned packs of this length."""
+    feature = layout.axes[1]
+    others = [layout.axes[0], *layout.axes[2:]]
+    steps = [step for axis in others for step in (axis.stride, axis.inner_stride if axis.block > 1 else 0)]
+    steps += [feature.lower, layout.shape[1] // groups if groups > 1 else 0]
+    steps += [feature.block, feature.stride] if feature.block > 1 else [layout.extents[1]]
+    is_innermost = (feature.inner_stride if feature.block > 1 else feature.stride) == 1
+    return is_innermost and all(step % length == 0 for step in steps)
+
+
+def _operands(layout: Layout, tile_steps: Sequence[int], shift: int, unit: int) -> bytes:
+    """An Operands struct that counts in packs of `unit` features."""
+    batch, feature = layout.axes[:2]
+    if unit > 1:
+        batch = Axis(batch.lower, batch.block, batch.stride // unit, batch.inner_stride // unit)
+        stride = feature.stride // unit if feature.block > 1 else 1
+        feature = Axis(feature.lower // unit, max(feature.block // unit, 1), stride, 1)
+    base = shift + sum(axis.offset(0) for axis in layout.axes[2:])
+    return axis_struct(batch) + axis_struct(feature) + struct.pack("<4q", *(n // unit for n in (base, *tile_steps)))
+
+
+def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
+    g = Geometry(problem)
+    return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < 16 else None
+
+
+def _unsupported(traits: Traits) -> str | None:
+    return None if traits.sm or traits.local_memory >= _EMULATED_MEMORY else "needs 228 KB of local memory"
+
+
+TENSOR_CORES = Variant(
+    "tensor_cores",
+    lambda problem, traits: [_Planner(problem, traits).launch()],
+    slow_when=_slow_when,
+    ptx=range(90, 91),
+    unsupported=_unsupported,
+)

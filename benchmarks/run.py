@@ -91,5 +91,7 @@ def _judge(row: Row, workload: Workload, machine: Machine) -> None:
     if machine.is_gpu and workload.over_floor and row.floor:
         row.target = f"{workload.over_floor}x floor"
         row.reached = min(workload.over_floor * row.floor / row.ours, speedup or np.inf)
+    elif machine.is_gpu and workload.tera_ops and row.tera_ops:
+        row.target, row.reached = f"{workload.tera_ops} TOP/s", row.tera_ops / workload.tera_ops
     elif wanted:
         row.target, row.reached = f"{wanted}x peer", speedup and speedup / wanted

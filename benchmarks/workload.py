@@ -56,6 +56,7 @@ class Workload:
     build: Callable[[Machine], Contest]
     speedup: float | None = None  # the GPU's target: at least this many times as fast as the peer
     over_floor: float | None = None  # or at most this many times the floor, and no slower than the peer
+    tera_ops: float | None = None  # or at least this many 10^12 operations a second
     cpu_speedup: float | None = 1.0  # None: not run on the CPU
     on_gpu: bool = True
 

@@ -1,0 +1,55 @@
+"""Reduce's variants: one kernel, which finds its elements by strides or in any layout."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpu.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for, power_of_two_above
+from gpu.ops.teams import Teams, span, zero_tails
+from gpu.post import post_code
+from layouts import Layout
+from layouts.dtypes import FLOATS
+from opspec.op import Problem
+from opspec.ops.reduce import Reduce
+
+_LEAST_SEGMENTS = 4  # per part; with fewer, a second launch costs more than it saves
+
+
+def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[Launch]:
+    (x,), y, op = problem.inputs, problem.output, problem.op
+    kept, reduced = op.split_axes(x.rank)
+    whole, post = Teams.of(x, kept, reduced), post_code(problem)
+    feature_every = 1 if problem.feature_axis is None else math.prod(y.shape[problem.feature_axis + 1 :])
+    defines = post.defines | {
+        "DST": y.dtype.upper(),
+        "HOW": "SUM" if op.function == "mean" else op.function.upper(),
+        "MEAN": op.function == "mean",
+        "EXACT": y.dtype not in FLOATS and op.function != "mean" and not problem.post,
+        "STRIDED": strided,
+    }
+
+    def launch(buffer: Any, source: Layout, axes: Sequence[Sequence[int]], segments: int, parts: Any) -> Launch:
+        teams = Teams.of(source, *axes)
+        spans = [*(span(source, each, strided) for each in axes), span(y, range(y.rank), strided)]
+        sizes = teams.pack(segments, feature_every, problem.features)
+        arguments = [buffer, Output(0), parts, post.table, sizes, *spans, np.float32(whole.length)]
+        groups = (teams.work_groups, groups_for(teams.segments, segments) if parts else 1)
+        return Launch(Program.of("reduce.cl", defines | {"SRC": source.dtype.upper()}), "reduce", groups, arguments)
+
+    wanted_parts = groups_for(4 * traits.compute_units, whole.work_groups)
+    segments = max(_LEAST_SEGMENTS, power_of_two_above(groups_for(whole.segments, wanted_parts)))
+    if segments >= whole.segments:
+        return [launch(Input(0), x, (kept, reduced), whole.segments, None), *zero_tails(y, traits)]
+    parts = Layout((whole.groups, groups_for(whole.segments, segments)), "f32" if x.dtype in FLOATS else "i64")
+    scratch, last = Scratch(parts.nbytes), ((0,), (1,))
+    return [
+        launch(Input(0), x, (kept, reduced), segments, scratch),
+        launch(scratch, parts, last, Teams.of(parts, *last).segments, None),
+        *zero_tails(y, traits),
+    ]
+
+
+VARIANTS = (Variant("strided", partial(_launches, True)), Variant("general", partial(_launches, False)))

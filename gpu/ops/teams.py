@@ -1,0 +1,65 @@
+"""How reduce and softmax share groups of elements among teams of items. The structs are those of teams.h."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu.addressing import Walk, placement_struct, shape_struct
+from gpu.launch import GROUP, Launch, Output, Program, Traits, groups_for, power_of_two_above, require
+from layouts import Layout
+from layouts.layout import Axis
+
+DEPTH = 8
+_ACROSS = 16  # where neighbouring groups lie side by side, a work-group takes at least this many
+
+
+class Teams(NamedTuple):
+    groups: int
+    length: int
+    size: int
+    along: bool  # whether neighbouring items take one group's elements
+
+    @classmethod
+    def of(cls, x: Layout, kept: Sequence[int], reduced: Sequence[int]) -> "Teams":
+        groups, length = (math.prod(x.shape[axis] for axis in axes) for axes in (kept, reduced))
+        steps = {axis: each.inner_stride or each.stride for axis, each in enumerate(x.axes) if x.shape[axis] > 1}
+        along = groups < _ACROSS or min(steps, key=steps.__getitem__) in reduced
+        size = min(power_of_two_above(groups_for(length, DEPTH)), GROUP if along else GROUP // _ACROSS)
+        return cls(groups, length, size, along)
+
+    @property
+    def segments(self) -> int:
+        return groups_for(self.length, DEPTH * self.size)
+
+    @property
+    def work_groups(self) -> int:
+        return groups_for(self.groups * self.size)
+
+    def pack(self, segments: int, feature_every: int = 1, features: int = 1) -> bytes:
+        shifts = (self.size.bit_length() - 1, 0 if self.along else (GROUP // self.size).bit_length() - 1)
+        return struct.pack("<5q2I", self.groups, self.length, segments, feature_every, features, *shifts)
+
+
+def span(layout: Layout, axes: Sequence[int], strided: bool, base: int = 0) -> bytes:
+    if not strided:
+        return placement_struct([layout.axes[a] for a in axes], base) + shape_struct([layout.shape[a] for a in axes])
+    require(layout.count, "is empty")
+    walk = Walk.over(layout, axes)
+    return walk._replace(base=walk.base + base).pack()
+
+
+def zero_tails(y: Layout, traits: Traits) -> list[Launch]:
+    """For kernels that write only logical elements."""
+    launches = []
+    for axis in range(y.rank):
+        if y.written[axis] > y.shape[axis]:
+            shape, axes = list(y.written), list[Axis](y.axes)
+            shape[axis] -= y.shape[axis]
+            axes[axis] = axes[axis]._replace(lower=axes[axis].lower + y.shape[axis])
+            arguments: list[Any] = [Output(0), placement_struct(axes), shape_struct(shape), np.int64(math.prod(shape))]
+            groups = min(groups_for(math.prod(shape)), 64 * traits.compute_units)
+            launches.append(Launch(Program.of("zero_box.cl", {"DST": y.dtype.upper()}), "zero_box", groups, arguments))
+    return launches

@@ -1,0 +1,36 @@
+"""Softmax: cases and oracle. The relative error is under 2^-23 (16 + max(x) - x), down to f32's subnormals."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from layouts.dtypes import Array
+from opspec.op import Problem
+from opspec.ops.softmax import Softmax
+from validation import draw
+from validation.case import Case, Family
+from validation.dice import Dice
+from validation.ops.reduce import grouped_shape
+from validation.oracle import ULP, Estimate
+
+
+def families(dice: Dice) -> list[Family]:
+    return [
+        partial(_case, "f32", "f32", ()),
+        partial(_case, "f16", "f16", ()),
+        partial(_case, "bf16", "u8", ("affine*", "quantize:u8")),
+    ]
+
+
+def _case(source: str, target: str, post: Sequence[str], dice: Dice) -> Case:
+    shape = grouped_shape(dice)
+    axis = dice.choice((-1, shape.index(max(shape)), dice.integer(0, len(shape) - 1)))
+    return draw.case(dice, Softmax(axis), [draw.layout(dice, shape, source)], target, post)
+
+
+def oracle(problem: Problem[Softmax], inputs: Sequence[Array]) -> list[Estimate]:
+    x, axis = inputs[0].astype(np.float64), problem.op.axis
+    below = x.max(axis, keepdims=True) - x
+    value = np.exp(-below) / np.exp(-below).sum(axis, keepdims=True)
+    return [Estimate(value, np.nan_to_num(value * ULP * (16 + below)) + 2.0**-148)]

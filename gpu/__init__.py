@@ -13,8 +13,13 @@ zeros = backend.zeros
 
 conv = backend.conv
 deconv = backend.deconv
+elementwise = backend.elementwise
+gather = backend.gather
+max_pool = backend.max_pool
 mvn = backend.mvn
+reduce = backend.reduce
 reorder = backend.reorder
+softmax = backend.softmax
 topk = backend.topk
 
 __all__ = [
@@ -24,11 +29,16 @@ __all__ = [
     "backend",
     "conv",
     "deconv",
+    "elementwise",
+    "gather",
     "list_devices",
+    "max_pool",
     "mvn",
     "on",
     "prepare",
+    "reduce",
     "reorder",
+    "softmax",
     "synchronize",
     "to_device",
     "topk",

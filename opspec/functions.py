@@ -3,8 +3,13 @@
 from opspec.backend import Backend
 from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
+from opspec.ops import elementwise as _elementwise
+from opspec.ops import gather as _gather
+from opspec.ops import max_pool as _max_pool
 from opspec.ops import mvn as _mvn
+from opspec.ops import reduce as _reduce
 from opspec.ops import reorder as _reorder
+from opspec.ops import softmax as _softmax
 from opspec.ops import topk as _topk
 
 
@@ -13,6 +18,11 @@ class Ops(Backend):
 
     conv = _conv.conv
     deconv = _deconv.deconv
+    elementwise = _elementwise.elementwise
+    gather = _gather.gather
+    max_pool = _max_pool.max_pool
     mvn = _mvn.mvn
+    reduce = _reduce.reduce
     reorder = _reorder.reorder
+    softmax = _softmax.softmax
     topk = _topk.topk

@@ -10,18 +10,28 @@ zeros = backend.zeros
 
 conv = backend.conv
 deconv = backend.deconv
+elementwise = backend.elementwise
+gather = backend.gather
+max_pool = backend.max_pool
 mvn = backend.mvn
+reduce = backend.reduce
 reorder = backend.reorder
+softmax = backend.softmax
 topk = backend.topk
 
 __all__ = [
     "backend",
     "conv",
     "deconv",
+    "elementwise",
+    "gather",
+    "max_pool",
     "mvn",
     "prepare",
+    "reduce",
     "reorder",
     "set_threads",
+    "softmax",
     "thread_count",
     "topk",
     "zeros",

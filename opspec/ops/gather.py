@@ -34,9 +34,7 @@ class Gather(Op):
         require_dtype(indices, INTEGERS, "indices")
         axis = axis_index(self.axis, x.rank)
         shape = indices.shape if self.elements else (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        if self.elements and (
-            indices.rank != x.rank or any(shape[a] > x.shape[a] for a in range(x.rank) if a != axis)
-        ):
+        if self.elements and (indices.rank != x.rank or any(shape[a] > x.shape[a] for a in range(x.rank) if a != axis)):
             raise ArgumentError(
                 f"indices has shape {list(shape)}; it needs the rank of x {list(x.shape)}, "
                 f"and no greater size on any axis but {axis}"

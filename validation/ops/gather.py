@@ -26,7 +26,9 @@ def families(dice: Dice) -> list[Family]:
     ]
 
 
-def _case(dtype: str, index: str, rank: int, index_rank: int | None, axis: int, post: Sequence[str], dice: Dice) -> Case:
+def _case(
+    dtype: str, index: str, rank: int, index_rank: int | None, axis: int, post: Sequence[str], dice: Dice
+) -> Case:
     shape = list(draw.shape(dice, rank, 3000))
     shape[axis] = max(shape[axis], 1)
     if index_rank is None:

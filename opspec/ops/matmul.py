@@ -1,0 +1,196 @@
+"""Matrix products, and all that a grouped GEMM shares with them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from layouts import ArgumentError, ArgumentTypeError, Layout
+from layouts.arguments import integer, integers
+from layouts.dtypes import BYTES, FLOATS, integer_range
+from opspec.backend import Backend, Padding, Post
+from opspec.checks import flag, one_of, require_dtype
+from opspec.compressed import CODE_RANGES, CompressedWeights, check_parts, codes_per_byte
+from opspec.op import Op, Result
+from opspec.ops.conv import ACCUMULATE_MODES
+
+
+@dataclass(frozen=True)
+class Gemm(Op):
+    """y[m, n] = post(sum + bias), where the sum over a[m, k] * w[n, k] is one chain in which k ascends from 0.
+
+    Float activations. From c = 0, "fma" takes c = fma(a, w, c) for each k, and "hopper" takes the step of `Conv` for
+    each 16 values of k, the last filled with zeros. A compressed weight is (code - z) * scale, rounded once to the
+    dtype of a.
+
+    8-bit activations. The sum of (a - zero_point) * (w - z) is exact. An i32 bias is added in i32, wrapping. If nothing
+    else follows, an integer output saturates; otherwise the sum is rounded to f32 first. With compressed weights each
+    group has such a sum, and from c = 0 the groups give c = fma(f32(sum), scale, c) in ascending order.
+
+    z is the group's zero point if the weights have those (for 4-bit codes, its low nibble), else `weight_zero_point`.
+    A zero sum is +0. A float bias is added to the sum in f32.
+
+    After the op's leading inputs come scales, if `code_type` is set; zero points, if `has_zero_points`; and a bias.
+    """
+
+    leading_inputs: ClassVar[tuple[str, ...]] = ("a", "weights")
+    zero_point: int = 0
+    weight_zero_point: int | Sequence[int] = 0
+    accumulate: str = "fma"
+    code_type: str | None = None
+    has_zero_points: bool = False
+
+    def __post_init__(self) -> None:
+        self._store(
+            zero_point=integer(self.zero_point, "zero_point"),
+            weight_zero_point=integers(self.weight_zero_point, "weight_zero_point"),
+            accumulate=one_of(self.accumulate, ACCUMULATE_MODES, "accumulate"),
+            code_type=self.code_type and one_of(self.code_type, CODE_RANGES, "code_type"),
+            has_zero_points=flag(self.has_zero_points, "has_zero_points") and self.code_type is not None,
+        )
+
+    def feature_axis(self, rank: int) -> int | None:
+        return rank - 1 if rank else None
+
+    def roles(self, inputs: Sequence[Layout]) -> dict[str, Layout]:
+        """The inputs in their order, by name."""
+        names = self.leading_inputs + ("scales",) * bool(self.code_type) + ("zero_points",) * self.has_zero_points
+        if not 0 <= len(inputs) - len(names) <= 1:
+            raise ArgumentError(f"give {', '.join(names)} and optionally a bias")
+        return dict(zip((*names, "bias"), inputs, strict=False))
+
+    def weight_shape(self, weights: Layout) -> tuple[int, ...]:
+        """Counting codes, not bytes."""
+        if not self.code_type:
+            return weights.shape
+        return (*weights.shape[:-1], weights.shape[-1] * codes_per_byte(self.code_type))
+
+    @abstractmethod
+    def sizes(self, roles: dict[str, Layout]) -> tuple[tuple[int, ...], int, int]:
+        """Checks the shapes. Returns that of the output, N and K."""
+
+    def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
+        roles = self.roles(inputs)
+        a, weights, bias = roles["a"], roles["weights"], roles.get("bias")
+        require_dtype(a, FLOATS + BYTES, "a")
+        weights_name = self.input_names[1]
+        if self.code_type:
+            check_parts(self.code_type, weights, roles["scales"], roles.get("zero_points"))
+            if a.dtype in FLOATS:
+                require_dtype(roles["scales"], (a.dtype,), f"with {a.dtype} activations, the weights' scales")
+        else:
+            require_dtype(weights, FLOATS if a.dtype in FLOATS else BYTES, f"with {a.dtype} in a, {weights_name}")
+        factor = roles.get("scales", weights).dtype
+        if self.accumulate == "hopper" and a.dtype in FLOATS and not a.dtype == factor != "f32":
+            raise ArgumentTypeError(
+                f"accumulate='hopper' needs a and {weights_name} both f16 or both bf16, not {a.dtype} and {factor}; "
+                "convert them, or use 'fma'"
+            )
+        shape, columns, depth = self.sizes(roles)
+        self._check_zero_points(a, weights, columns, depth // roles["scales"].shape[-1] if self.code_type else depth)
+        is_integer = a.dtype in BYTES and not self.code_type
+        if bias is not None:
+            require_dtype(bias, ("i32", *FLOATS) if is_integer else FLOATS, "bias")
+            is_integer = is_integer and bias.dtype == "i32"
+        return (Result(shape, a.dtype if a.dtype in FLOATS else "i32" if is_integer else "f32"),)
+
+    def _check_zero_points(self, a: Layout, weights: Layout, columns: int, length: int) -> None:
+        zeros = integers(self.weight_zero_point, "weight_zero_point")
+        if len(zeros) not in (1, columns):
+            raise ArgumentError(f"weight_zero_point has {len(zeros)} values; give 1, or one for each of N = {columns}")
+        if any(zeros) and (self.has_zero_points or weights.dtype in FLOATS):
+            raise ArgumentError("weight_zero_point is for integer weights without zero points of their own; leave it 0")
+        if self.zero_point and a.dtype in FLOATS:
+            raise ArgumentError(f"zero_point is for 8-bit activations; leave it 0 for {a.dtype}")
+        if weights.dtype in FLOATS:
+            return
+        code_type = self.code_type or weights.dtype
+        largest = _largest_step(CODE_RANGES[code_type] if self.has_zero_points else zeros, code_type, "weight_")
+        if a.dtype in BYTES:
+            most = integer_range("i32")[1] // (largest * _largest_step((self.zero_point,), a.dtype, ""))
+            if length > most:
+                raise ArgumentError(
+                    f"a sum of {length} products could overflow i32; the limit for these dtypes and zero points is "
+                    f"{most}, so split K"
+                )
+
+
+def _largest_step(zeros: Sequence[int], code_type: str, prefix: str) -> int:
+    low, high = CODE_RANGES[code_type]
+    if not all(low <= zero <= high for zero in zeros):
+        raise ArgumentError(f"{prefix}zero_point must be from {low} to {high} for {code_type}")
+    return max(high - min(zeros, default=0), max(zeros, default=0) - low)
+
+
+@dataclass(frozen=True)
+class Matmul(Gemm):
+    """a [..., M, K] times b [..., K, N] by the rule of `Gemm`, with the shapes and broadcasting of `np.matmul`.
+
+    A transposed operand has its last two axes swapped. The bias broadcasts to the result.
+    """
+
+    name = "matmul"
+    input_names = ("a", "b", "bias")
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(transpose_a=flag(self.transpose_a, "transpose_a"), transpose_b=flag(self.transpose_b, "transpose_b"))
+        if self.code_type and not self.transpose_b:
+            raise ArgumentError("compressed weights are [..., N, K]; pass transpose_b=True")
+
+    def sizes(self, roles: dict[str, Layout]) -> tuple[tuple[int, ...], int, int]:
+        a, b = roles["a"].shape, self.weight_shape(roles["weights"])
+        shapes = f"a has shape {list(a)} and b {list(b)}"
+        if not a or not b:
+            raise ArgumentError(f"{shapes}; give each at least one axis")
+        *rows, depth = a[-2:][::-1] if self.transpose_a else a[-2:]
+        *columns, b_depth = b[-2:] if self.transpose_b else b[-2:][::-1]
+        if depth != b_depth:
+            raise ArgumentError(f"{shapes}, so K is both {depth} and {b_depth}; check transpose_a and transpose_b")
+        try:
+            shape = (*np.broadcast_shapes(a[:-2], b[:-2]), *rows, *columns)
+        except ValueError:
+            raise ArgumentError(f"{shapes}; make each pair of leading axes equal, or one of them 1") from None
+        if (bias := roles.get("bias")) is not None:
+            pairs = zip(reversed(bias.shape), reversed(shape), strict=False)
+            if bias.rank > len(shape) or any(size not in (1, whole) for size, whole in pairs):
+                raise ArgumentError(f"bias has shape {list(bias.shape)}; give one that broadcasts to {list(shape)}")
+        return shape, columns[0] if columns else 1, depth
+
+
+def weight_operands(weights: Any, bias: Any) -> tuple[Any, tuple[Any, ...], str | None, bool]:
+    """The weights' input, the inputs after the leading ones, `code_type` and `has_zero_points`."""
+    last = () if bias is None else (bias,)
+    if not isinstance(weights, CompressedWeights):
+        return weights, last, None, False
+    return weights.codes, weights.parts[1:] + last, weights.code_type, weights.zero_points is not None
+
+
+def matmul(
+    backend: Backend,
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    zero_point: int = 0,
+    weight_zero_point: int | Sequence[int] = 0,
+    accumulate: str = "fma",
+    format: str | None = None,
+    dtype: Any = None,
+    padding: Padding = None,
+    post: Post = None,
+    out: Any = None,
+) -> Any:
+    """a @ b + bias. `zero_point` is a's; `weight_zero_point` is b's, one in all or one per column of the result.
+
+    8-bit operands give i32 by default. Per-feature post-op parameters follow the last axis.
+    """
+    b, rest, code_type, has_zero_points = weight_operands(b, bias)
+    parameters = (zero_point, weight_zero_point, accumulate, code_type, has_zero_points, transpose_a, transpose_b)
+    return backend.call(Matmul, parameters, (a, b, *rest), format, dtype, padding, post, out)

@@ -15,6 +15,8 @@ conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
 gather = backend.gather
+grouped_gemm = backend.grouped_gemm
+matmul = backend.matmul
 max_pool = backend.max_pool
 mvn = backend.mvn
 reduce = backend.reduce
@@ -31,7 +33,9 @@ __all__ = [
     "deconv",
     "elementwise",
     "gather",
+    "grouped_gemm",
     "list_devices",
+    "matmul",
     "max_pool",
     "mvn",
     "on",

@@ -1,5 +1,6 @@
 """What each op and post-op means, and the functions that both backends offer."""
 
+from opspec.compressed import CompressedWeights, compress_weights
 from opspec.functions import Ops
 from opspec.post import (
     Affine,
@@ -18,6 +19,7 @@ from opspec.post import (
 __all__ = [
     "Affine",
     "Clamp",
+    "CompressedWeights",
     "Dequantize",
     "FakeQuantize",
     "LeakyRelu",
@@ -28,4 +30,5 @@ __all__ = [
     "RoundTo",
     "Sigmoid",
     "Silu",
+    "compress_weights",
 ]

@@ -16,6 +16,7 @@ from layouts.formats import PLAIN
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
+from opspec.compressed import CompressedWeights
 from opspec.op import Op, Problem, describe
 from opspec.post import PostOp
 
@@ -73,6 +74,8 @@ class Backend(ABC):
 
     def prepare(self, weights: Any) -> Any:
         """A read-only copy of weights on this backend. Each op repacks it for its kernel once, not at every call."""
+        if isinstance(weights, CompressedWeights):
+            return weights.with_parts(self.prepare)
         source = self.tensor(weights, "weights")
         copy = source.raw().copy()
         copy.flags.writeable = False

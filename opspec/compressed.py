@@ -1,5 +1,6 @@
 """Weights as 4-bit or 8-bit codes, with a scale for each group of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,6 +63,11 @@ class CompressedWeights:
     def group_size(self) -> int:
         return self.shape[-1] // self.scales.shape[-1]
 
+    def with_parts(self, convert: Callable[[Any], Any]) -> "CompressedWeights":
+        """The same weights with each array converted, as by `gpu.to_device`."""
+        zero_points = None if self.zero_points is None else convert(self.zero_points)
+        return CompressedWeights(convert(self.codes), convert(self.scales), zero_points, self.code_type)
+
     def decompress(self) -> Array:
         """The weights as an array of the scales' dtype. With float activations, both give the same bits."""
         codes, scales = np.asarray(self.codes), np.asarray(self.scales)
@@ -103,7 +109,9 @@ def check_parts(code_type: str, codes: Layout, scales: Layout, zero_points: Layo
     if zero_points is not None:
         require_dtype(zero_points, (byte_type(code_type),), f"for code_type {code_type}, zero_points")
         if zero_points.shape != scales.shape:
-            raise ArgumentError(f"zero_points has shape {list(zero_points.shape)}; give {list(scales.shape)}, as scales")
+            raise ArgumentError(
+                f"zero_points has shape {list(zero_points.shape)}; give {list(scales.shape)}, as scales"
+            )
 
 
 def compress_weights(

@@ -5,6 +5,8 @@ from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
 from opspec.ops import elementwise as _elementwise
 from opspec.ops import gather as _gather
+from opspec.ops import grouped_gemm as _grouped_gemm
+from opspec.ops import matmul as _matmul
 from opspec.ops import max_pool as _max_pool
 from opspec.ops import mvn as _mvn
 from opspec.ops import reduce as _reduce
@@ -20,6 +22,8 @@ class Ops(Backend):
     deconv = _deconv.deconv
     elementwise = _elementwise.elementwise
     gather = _gather.gather
+    grouped_gemm = _grouped_gemm.grouped_gemm
+    matmul = _matmul.matmul
     max_pool = _max_pool.max_pool
     mvn = _mvn.mvn
     reduce = _reduce.reduce

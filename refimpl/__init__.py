@@ -12,6 +12,8 @@ conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
 gather = backend.gather
+grouped_gemm = backend.grouped_gemm
+matmul = backend.matmul
 max_pool = backend.max_pool
 mvn = backend.mvn
 reduce = backend.reduce
@@ -25,6 +27,8 @@ __all__ = [
     "deconv",
     "elementwise",
     "gather",
+    "grouped_gemm",
+    "matmul",
     "max_pool",
     "mvn",
     "prepare",

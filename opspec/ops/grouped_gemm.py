@@ -71,7 +71,11 @@ def _check_host_offsets(backend: Backend, a: Any, offsets: Any) -> None:
         shape = a.shape if hasattr(a, "shape") else backend.tensor(a, "a").shape
     except (ArgumentError, ArgumentTypeError):
         return  # the call reports these, as it does wrong shapes and dtypes
-    if not isinstance(tensor, Tensor) or tensor.dtype not in ("i32", "i64") or (len(tensor.shape), len(shape)) != (1, 2):
+    if (
+        not isinstance(tensor, Tensor)
+        or tensor.dtype not in ("i32", "i64")
+        or (len(tensor.shape), len(shape)) != (1, 2)
+    ):
         return
     ends = np.asarray(tensor)
     for expert in np.flatnonzero((ends < np.append(0, ends[:-1])) | (ends > shape[0]))[:1]:

@@ -138,7 +138,9 @@ class Matmul(Gemm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(transpose_a=flag(self.transpose_a, "transpose_a"), transpose_b=flag(self.transpose_b, "transpose_b"))
+        self._store(
+            transpose_a=flag(self.transpose_a, "transpose_a"), transpose_b=flag(self.transpose_b, "transpose_b")
+        )
         if self.code_type and not self.transpose_b:
             raise ArgumentError("compressed weights are [..., N, K]; pass transpose_b=True")
 

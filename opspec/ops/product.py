@@ -128,7 +128,11 @@ _GROUPED_AXES: dict[str, Sequence[int | None]] = {
 
 def _matmul_axes(op: Matmul, roles: dict[str, Layout], y: Layout) -> dict[str, Sequence[int | None]]:
     def depth_last(rank: int, is_swapped: bool) -> list[int | None]:
-        return [None, 0] if rank == 1 else [*range(rank - 2), *((rank - 1, rank - 2) if is_swapped else (rank - 2, rank - 1))]
+        return (
+            [None, 0]
+            if rank == 1
+            else [*range(rank - 2), *((rank - 1, rank - 2) if is_swapped else (rank - 2, rank - 1))]
+        )
 
     a_rank, b_rank = roles["a"].rank, roles["weights"].rank
     batch_rank = max(a_rank, b_rank, 2) - 2

@@ -1,0 +1,73 @@
+// Any layout, at any size: an item works out whole outputs, one element of each operand at a time.
+#include "gemm.h"
+#include "hopper.h"
+
+typedef struct {
+    Placement a, weights, scales, zeros, bias, y;
+    Index shape, written;
+    Offsets offsets;
+    long count, depth, group_size;
+    int zero_point, post_follows_rows;
+} Job;
+
+// Of the first element in a row, without what the column axis adds.
+INLINE long row_offset(const Placement *matrix, Index index, long row) {
+    index.at[MAX_RANK - 2] = row, index.at[MAX_RANK - 1] = -matrix->axes[MAX_RANK - 1].lower;
+    return offset_of(matrix, &index);
+}
+
+#define ELEMENT(dtype, name, column) load_bits(dtype, name, name##_row + axis_offset(job.name.axes[MAX_RANK - 1], column))
+
+kernel GROUP_OF(GROUP) void gemm_general(
+    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job
+) {
+    for (long flat = get_global_id(0); flat < job.count; flat += get_global_size(0)) {
+        Index index = unflatten(flat, &job.written);
+        const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1], at = offset_of(&job.y, &index);
+        bool is_zero = !is_inside(&index, &job.shape);
+        if (offsets) {
+            uint expert = 0;
+            while (expert < job.offsets.count && offset_at(offsets, job.offsets, expert) <= row) expert++;
+            index.at[MAX_RANK - 3] = expert, is_zero = expert == job.offsets.count;
+        }
+        if (is_zero) {
+            store_bits(DST, y, at, 0);
+            continue;
+        }
+        const long a_row = row_offset(&job.a, index, row), weights_row = row_offset(&job.weights, index, column);
+        const long scales_row = row_offset(&job.scales, index, column), zeros_row = row_offset(&job.zeros, index, column);
+
+        float total = 0.0f, scale = 1.0f;
+        int sum = 0, zero = 0;
+        long group = 0, left = 0;
+#if ARITHMETIC == HOPPER
+        HopperFactor xs[16], ws[16];
+#endif
+        for (long k = 0; k < job.depth; k++) {
+            if (CODE_BITS && left == 0) {
+                if (scales) scale = to_float(SCALE_TYPE, ELEMENT(SCALE_TYPE, scales, group));
+                zero = unsigned_code(zeros ? ELEMENT(U8, zeros, group) : 0);
+                group++, left = job.group_size;
+            }
+            left--;
+            const ulong x = ELEMENT(A_TYPE, a, k), w = ELEMENT(W_TYPE, weights, CODE_BITS == 4 ? k / 2 : k);
+            const int step = (int)unsigned_code(CODE_BITS == 4 ? w >> k % 2 * 4 : w) - zero;
+            const float weight = CODE_BITS ? post_round_to(step * scale, A_TYPE) : to_float(W_TYPE, w);
+#if ARITHMETIC == FMA
+            total = fma(to_float(A_TYPE, x), weight, total);
+#elif ARITHMETIC == HOPPER
+            xs[k % 16] = hopper_factor(A_TYPE, to_float(A_TYPE, x)), ws[k % 16] = hopper_factor(A_TYPE, weight);
+            if (k % 16 == 15 || k + 1 == job.depth) {
+                for (int i = k % 16 + 1; i < 16; i++) xs[i] = ws[i] = hopper_factor(A_TYPE, 0.0f);
+                total = hopper_add(A_TYPE, 16, xs, ws, total);
+            }
+#else
+            sum += ((int)to_integer(A_TYPE, x) - job.zero_point) * step;
+            if (ARITHMETIC == SCALED && left == 0) total = fma((float)sum, scale, total), sum = 0;
+#endif
+        }
+        const uint addend = bias ? load_bits(BIAS_TYPE, bias, offset_of(&job.bias, &index)) : 0;
+        const Post steps = post_load(post, job.post_follows_rows ? row : column);
+        store_bits(DST, y, at, finish(ARITHMETIC == INTEGER ? as_uint(sum) : as_uint(total), addend, steps));
+    }
+}

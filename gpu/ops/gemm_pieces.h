@@ -1,0 +1,93 @@
+// The arithmetic of the portable kernels: pieces of 8 neighbouring k as f32, and sums of their products.
+// LONG_GROUPS says that an exact sum may have more than 256 terms, and MANY_GROUPS that a row has several scales.
+#include "gemm_tiles.h"
+
+#define PIECE 8
+#define W_BITS (CODE_BITS ? CODE_BITS : 8 * SIZE_OF(W_TYPE))  // and so the bytes of a piece
+#define IS_EXACT (ARITHMETIC >= INTEGER)
+
+// A group's scale and zero point, as they lie in memory.
+typedef struct {
+    uint scale, zero;
+} Coding;
+
+typedef struct {
+    long scales, zeros;
+} CodingRow;
+
+INLINE CodingRow coding_row(const Job *job, const Tile *tile, uint column) {
+    const CodingRow row = {matrix_offset(&job->scales, tile, column, 0), matrix_offset(&job->zeros, tile, column, 0)};
+    return row;
+}
+
+INLINE Coding load_coding(const Job *job, CodingRow row, uint group, Source scales, Source zeros) {
+    const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
+    const Coding coding = {
+        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * job->scales.column) : 0,
+        CODE_BITS && zeros ? zeros[row.zeros + group * job->zeros.column] : 0,
+    };
+    return coding;
+}
+
+INLINE void keep_first(float *values, int count) {
+    if (count < PIECE) UNROLL for (int i = 0; i < PIECE; i++) values[i] = i < count ? values[i] : 0.0f;
+}
+
+// Values from `count` on are zeros.
+INLINE void expand_activations(float *values, Pack pack, int zero_point, int count) {
+    UNROLL for (int i = 0; i < PIECE; i++)
+        values[i] = to_float(A_TYPE, pack_get(A_TYPE, &pack, i)) - (IS_EXACT ? (float)zero_point : 0.0f);
+    keep_first(values, count);
+}
+
+INLINE void expand_weights(float *values, Pack pack, Coding coding, int count) {
+#if CODE_BITS
+    // A code stays where it lies in its half of a word, under an exponent that gives its lowest bit the value 1.
+    UNROLL for (int i = 0; i < PIECE; i++) {
+        const uint shift = i * CODE_BITS % 16, power = (127 + 23 - shift) << 23;
+        const uint codes = pack.words[i * CODE_BITS / 32] >> (i * CODE_BITS & 16);
+        const float zero = as_float(power | unsigned_code(coding.zero) << shift);
+        values[i] = as_float((codes & CODE_MASK << shift) ^ (power | CODE_BIAS << shift)) - zero;
+    }
+    const float scale = to_float(SCALE_TYPE, coding.scale);
+    if (A_TYPE == F32) {
+        UNROLL for (int i = 0; i < PIECE; i++) values[i] *= scale;
+    } else if (!IS_EXACT && fabs(scale) < (A_TYPE == F16 ? 256.0f : 0x1p100f)) {
+        // Nothing overflows, so adding a far larger multiple of the product and taking it away again does the rounding.
+        const float large = scale * (A_TYPE == F16 ? 0x1p13f : 0x1p16f), larger = large + scale;
+        UNROLL for (int i = 0; i < PIECE; i++) values[i] = fma(values[i], -large, values[i] * larger);
+    } else if (!IS_EXACT) {
+        UNROLL for (int i = 0; i < PIECE; i++) values[i] = post_round_to(values[i] * scale, A_TYPE);
+    }
+#else
+    UNROLL for (int i = 0; i < PIECE; i++) values[i] = to_float(W_TYPE, pack_get(W_TYPE, &pack, i));
+#endif
+    keep_first(values, count);
+}
+
+// GPUs multiply floats faster than integers, and 256 products of 8-bit values add exactly in f32.
+#define EXACT_RUN 256
+
+typedef struct {
+    float running;
+    int whole;  // of the group's earlier runs
+    float total;  // of the earlier groups
+} Sum;
+
+INLINE Sum zero_sum(void) {
+    const Sum sum = {0.0f, 0, 0.0f};
+    return sum;
+}
+
+INLINE void end_run(Sum *sum) { sum->whole += (int)sum->running, sum->running = 0.0f; }
+
+INLINE void end_group(Sum *sum, float scale) {
+    sum->total = fma(LONG_GROUPS ? (float)(sum->whole + (int)sum->running) : sum->running, scale, sum->total);
+    sum->whole = 0, sum->running = 0.0f;
+}
+
+// With MANY_GROUPS, the last group must have ended. Otherwise `scale` is that of the only one.
+INLINE uint sum_bits(Sum sum, float scale) {
+    if (ARITHMETIC == SCALED && !MANY_GROUPS) end_group(&sum, scale);
+    return ARITHMETIC == INTEGER ? sum.whole + (int)sum.running : as_uint(IS_EXACT ? sum.total : sum.running);
+}

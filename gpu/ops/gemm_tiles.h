@@ -1,0 +1,121 @@
+// How work-groups find their tile of a product, and store it. gpu/ops/gemm.py packs these structs.
+#include "gemm.h"
+
+#define BATCH_RANK (MAX_RANK - 2)
+
+typedef struct {
+    long base, batch[BATCH_RANK], row, column;
+} Matrix;
+
+typedef struct {
+    Matrix a, weights, scales, zeros, bias, y;
+    Offsets offsets;
+    Divisor batch[BATCH_RANK], group_size, row_tiles, column_tiles;
+    uint rows, columns, depth;
+    int zero_point;
+} Job;
+
+typedef struct {
+    uint batch[BATCH_RANK], row, rows, column;
+    bool is_spare;  // its rows belong to no expert
+} Tile;
+
+INLINE long matrix_offset(const Matrix *matrix, const Tile *tile, uint row, uint column) {
+    long offset = matrix->base + row * matrix->row + column * matrix->column;
+    UNROLL for (int axis = 0; axis < BATCH_RANK; axis++) offset += tile->batch[axis] * matrix->batch[axis];
+    return offset;
+}
+
+#define SEARCH_WORDS(items) ((items) + (items) / 16 + 4)
+
+// The maximum or the sum of `*carry` and the values of earlier items. `*carry` takes in those of all items.
+INLINE uint scan_before(bool is_maximum, int items, uint value, uint *carry, local uint *words) {
+#define COMBINED(a, b) (is_maximum ? max(a, b) : (a) + (b))
+    const uint item = get_local_id(0);
+    words[item] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint before = 0;
+    UNROLL for (uint i = 0; i < 15; i++) before = COMBINED(before, i < item % 16 ? words[item / 16 * 16 + i] : 0);
+    if (item % 16 == 15) words[items + item / 16] = COMBINED(before, value);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint earlier = *carry;
+    UNROLL for (uint run = 0; run < items / 16; run++) {
+        *carry = COMBINED(*carry, words[items + run]);
+        if (run < item / 16) earlier = *carry;
+    }
+    return COMBINED(earlier, before);
+}
+
+// Part `number` of the rows from `start` to `end`. The parts are of about one height, and all but the last of whole 8s.
+INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number) {
+    const uint parts = (end - start + height - 1) / height, each = ((end - start - 1) / max(parts, 1u) + 8) / 8 * 8;
+    tile->row = start + number * each;
+    tile->rows = number < parts ? min(each, end - tile->row) : 0;
+}
+
+// Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
+// many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this.
+INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int items, local uint *words) {
+    Tile tile;
+    uint number = get_group_id(0);
+    tile.column = take_digit(&number, job->column_tiles) * width;
+    uint batch = number, last_end = 0, tiles = 0;
+    number = take_digit(&batch, job->row_tiles);
+
+    local uint *found = words + items + items / 16;
+    for (uint first = 0; first < job->offsets.count; first += items) {
+        const uint expert = first + get_local_id(0);
+        const long given = expert < job->offsets.count ? offset_at(offsets, job->offsets, expert) : 0;
+        const uint bounded = clamp(given, 0l, (long)job->rows), start = scan_before(true, items, bounded, &last_end, words);
+        const uint end = max(start, bounded), own = (end - start + height - 1) / height;
+        const uint before = scan_before(false, items, own, &tiles, words);
+        if (number - before < own) found[0] = expert, found[1] = start, found[2] = end, found[3] = number - before;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (number < tiles) batch = found[0], take_rows(&tile, height, found[1], found[2], found[3]);
+    else take_rows(&tile, height, last_end, job->rows, number - tiles);
+    tile.is_spare = offsets && number >= tiles;
+    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&batch, job->batch[axis]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return tile;
+}
+
+INLINE void zero_tile(const Job *job, const Tile *tile, int width, Target y) {
+    _Pragma("unroll 1") for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
+        const uint column = tile->column + i % width;
+        if (column < job->columns) store_bits(DST, y, matrix_offset(&job->y, tile, tile->row + i / width, column), 0);
+    }
+}
+
+// Up to four neighbouring columns of the output, with all that is the same in each row of a tile.
+typedef struct {
+    Post post[4];
+    uint bias[4];
+    long bias_at, y_at;
+    int count;
+} Columns;
+
+INLINE void load_bias(Columns *own, const Job *job, Source bias, uint row) {
+    UNROLL for (int i = 0; i < 4; i++) {
+        const long at = own->bias_at + row * job->bias.row + i * job->bias.column;
+        own->bias[i] = bias && i < own->count ? load_bits(BIAS_TYPE, bias, at) : 0;
+    }
+}
+
+INLINE Columns columns_at(int n, const Job *job, const Tile *tile, uint column, Source bias, PostTable post) {
+    Columns own;
+    own.count = clamp((int)(job->columns - column), 0, n);
+    own.bias_at = matrix_offset(&job->bias, tile, tile->row, column);
+    own.y_at = matrix_offset(&job->y, tile, tile->row, column);
+    UNROLL for (int i = 0; i < n; i++) own.post[i] = post_load(post, min(column + i, job->columns - 1));
+    load_bias(&own, job, bias, 0);
+    return own;
+}
+
+// `row` counts from the tile's first.
+INLINE void store_columns(int n, Columns *own, const Job *job, uint row, const uint *sums, Source bias, Target y) {
+    if (BIAS_BY_ROW) load_bias(own, job, bias, row);
+    Pack pack = zero_pack();
+    UNROLL for (int i = 0; i < n; i++) pack_put(DST, &pack, i, finish(sums[i], own->bias[i], own->post[i]));
+    store_pack(DST, n, y, own->y_at + row * job->y.row, own->count, pack);
+}

@@ -1,0 +1,59 @@
+"""The variants of matmul, which are also those of grouped GEMM."""
+
+import math
+import struct
+
+from gpu.addressing import placement_struct, shape_struct
+from gpu.launch import GROUP, Launch, Traits, Variant, groups_for, require
+from gpu.ops.gemm import GemmCall, Operand
+from opspec.op import Problem
+from opspec.ops.matmul import Gemm
+
+_EXACT_RUN = 256
+_STREAMED_ROWS = 8
+_TILE = 128
+
+
+def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    call = GemmCall(problem)
+    a, weights, count = Operand.of(call.a), Operand.of(call.weights), math.prod(call.written)
+    job = b"".join(placement_struct(each.axes, each.base) for each in call.matrices(a, weights))
+    job += shape_struct(call.shape) + shape_struct(call.written) + call.offsets_struct()
+    job += struct.pack("<3q2i", count, call.depth, call.group_size, call.op.zero_point, call.post_follows_rows)
+    groups = min(groups_for(count), 64 * traits.compute_units)
+    return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
+
+
+def _portable(problem: Problem[Gemm], kernel: str, height: int, items: int, **defines: str) -> list[Launch]:
+    call = GemmCall(problem)
+    require(call.groups == 1 or call.group_size % 16 == 0, "groups of weights are not a multiple of 16 long")
+    a, weights = call.aligned_activations(), call.aligned_weights()
+    groups, job = call.tiled_job(a, weights, height, _TILE)
+    many_groups = call.arithmetic == "scaled" and call.groups > 1
+    long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
+    program = call.program(f"{kernel}.cl", MANY_GROUPS=many_groups, LONG_GROUPS=long_groups, **defines)
+    return [Launch(program, kernel, groups, call.arguments(a, weights, job), items)]
+
+
+def _streamed(problem: Problem[Gemm], _: Traits) -> list[Launch]:
+    return _portable(problem, "gemm_streamed", _STREAMED_ROWS, _TILE)
+
+
+def _tiled(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    return _portable(
+        problem, "gemm_tiled", _TILE, GROUP, STEP_LOOP="UNROLL" if traits.is_gpu else '_Pragma("unroll 1")'
+    )
+
+
+def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:
+    call = GemmCall(problem)
+    tiles = call.batches * groups_for(math.ceil(call.rows_each), _TILE) * groups_for(call.columns, _TILE)
+    is_large = call.rows_each > 3 * _STREAMED_ROWS and 4 * tiles >= traits.compute_units
+    return "has enough rows for large tiles" if is_large else None
+
+
+VARIANTS = (
+    Variant("streamed", _streamed, slow_when=_fills_tiles),
+    Variant("tiled", _tiled),
+    Variant("general", _general),
+)

@@ -49,14 +49,25 @@ class Device:
                 "drop tensors that are no longer needed, or work in parts"
             ) from None
 
+    def allocate_unpooled(self, nbytes: int) -> Any:
+        """A buffer with unknown contents, whose memory the driver gets back with its last reference."""
+        cl = opencl()
+        try:
+            return cl.tools.ImmediateAllocator(self.queue)((nbytes + GRANULE - 1) & -GRANULE or GRANULE)
+        except (MemoryError, cl.Error) as error:
+            raise DeviceError(f"{self.name} cannot allocate {nbytes:,} bytes ({error}); work in parts") from None
+
     def trim(self) -> None:
         """Releases the pool's free buffers once they outweigh twice those in use. Changing shapes leave them behind."""
         if self.pool.managed_bytes - self.pool.active_bytes > max(_IDLE_BYTES, 2 * self.pool.active_bytes):
             self.pool.free_held()
 
     def zero(self, buffer: Any, nbytes: int) -> None:
+        self.fill(buffer, nbytes, 0)
+
+    def fill(self, buffer: Any, nbytes: int, byte: int) -> None:
         if nbytes:
-            opencl().enqueue_fill_buffer(self.queue, buffer, np.uint32(0), 0, (nbytes + 3) & -4)
+            opencl().enqueue_fill_buffer(self.queue, buffer, np.uint32(byte * 0x01010101), 0, (nbytes + 3) & -4)
 
     def upload(self, array: Array) -> Any:
         """A new buffer with a contiguous array's bytes. The array may change as soon as this returns."""

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
-from gpu.choice import choose
+from gpu.choice import Choice, choose
 from gpu.device import Device
 from gpu.devices import open_device
 from gpu.interop import byte_span, from_opencl_array, is_opencl_array, write_back
@@ -51,9 +51,13 @@ class GpuBackend(Ops):
             if layout.nbytes > device.largest_buffer:
                 raise too_large(layout, device.name)
         device.trim()
-        traits = device.traits._replace(sm=0) if self._portable else device.traits
+        return GpuPlan(device, problem, self.choose(problem, variant))
+
+    def choose(self, problem: Problem[Any], variant: str | None = None) -> Choice:
+        """The variant and the launches that a plan would have. It builds nothing."""
+        traits = self.device.traits._replace(sm=0) if self._portable else self.device.traits
         with ieee_arithmetic():
-            return GpuPlan(device, problem, choose(problem, traits, variant or self._variants.get(problem.op.name)))
+            return choose(problem, traits, variant or self._variants.get(problem.op.name))
 
     def allocate(self, layout: Layout) -> DeviceTensor:
         device = self.device

@@ -1,8 +1,8 @@
 """Launches that are bound to a device, so that a run only sets buffers and enqueues."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from gpu.choice import Choice
 from gpu.device import Device
@@ -15,6 +15,16 @@ from opspec.backend import Plan
 from opspec.op import Problem
 
 Allocate = Callable[[int], Any]
+
+
+class Command(NamedTuple):
+    """A kernel that lacks only its buffers, each given with its position among the arguments."""
+
+    kernel: Any
+    buffers: list[tuple[int, Any]]
+    items: tuple[int, ...]
+    group: tuple[int, ...]
+    label: str | None
 
 
 class GpuPlan(Plan):
@@ -33,6 +43,12 @@ class GpuPlan(Plan):
     ) -> None:
         """Scratch comes from `allocate`, by default the device's pool."""
         self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.allocate)
+
+    def commands(
+        self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate
+    ) -> Iterator[Command]:
+        """What `run` would enqueue. Only the packing of prepared inputs happens now."""
+        return self._bound.commands(inputs, [tensor.buffer for tensor in outputs], allocate)
 
 
 class _BoundLaunches:
@@ -85,6 +101,18 @@ class _BoundLaunches:
                     self._enqueue(device.queue, kernel, items, group)
             except opencl().Error as error:
                 raise DeviceError(f"{device.name} could not launch {kernel.function_name}: {error}") from None
+
+    def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
+        buffers = [tensor.buffer for tensor in inputs] + outputs
+        for need in self.needs:
+            if isinstance(need, Packed) and inputs[need.source].packed is not None:
+                buffers.append(self._pack(need, inputs, self._device.allocate))
+                continue
+            buffers.append(allocate(need.nbytes))
+            if isinstance(need, Packed):
+                yield from self._packers[need].commands(inputs, buffers[-1:], allocate)
+        for kernel, varying, items, group in self._steps:
+            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], items, group, self._label)
 
     def _pack(self, need: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed

@@ -39,7 +39,7 @@ def source_of(program: Program) -> str:
         included.add(name)
         return _INCLUDE.sub(lambda match: expand(match[1]), _read(name))
 
-    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + expand(program.file)
+    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(expand(program.file))
 
 
 @cache
@@ -76,6 +76,11 @@ class Programs:
             if key not in self._built:
                 self._built[key] = self._build(program)
         return opencl().Kernel(self._built[key], name)
+
+    def forget(self, program: Program) -> None:
+        """Kernels that were made from it keep working."""
+        self._built.pop((program, self.own_division), None)
+        self._locks.pop(program, None)
 
     def _build(self, program: Program) -> Any:
         cl = opencl()

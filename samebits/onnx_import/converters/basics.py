@@ -1,0 +1,78 @@
+"""Constants, casts, reshapes and concat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layouts import ArgumentError
+from layouts.dtypes import INTEGERS, NUMPY, Array
+from samebits.onnx_import.registry import converter
+from samebits.onnx_import.tensors import DTYPES, why_not_dtype
+from samebits.steps import Value
+from samebits.tracer import Tracer
+
+
+@converter("Constant")
+def constant(
+    ops: Tracer,
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Array:
+    given = [(value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")]
+    for numbers, dtype in given:
+        if numbers is not None:
+            return np.asarray(numbers, dtype)
+    raise ArgumentError("it has no value")
+
+
+@converter("Identity")
+def identity(ops: Tracer, x: Value) -> Value:
+    return x
+
+
+@converter("Cast", refuses=lambda attributes: why_not_dtype(attributes["to"]))
+def cast(ops: Tracer, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    """`saturate` and `round_mode` concern only 8-bit floats. Integers keep their low bits."""
+    return _converted(ops, x, DTYPES[to])
+
+
+@converter("CastLike")
+def cast_like(ops: Tracer, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return _converted(ops, x, like.dtype)
+
+
+def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
+    if dtype == "bool":
+        return _is_nonzero(ops, x)
+    if ops.is_f16 and dtype == "f32" and not x.is_static:
+        dtype = "f16"
+    if x.dtype in INTEGERS and x.constant is not None and dtype in (*INTEGERS, "f32"):
+        return np.asarray(x).astype(NUMPY[dtype])
+    if x.dtype in INTEGERS and dtype in INTEGERS and x.dtype != dtype:
+        return ops.reorder(x, dtype=dtype, saturate=False)
+    return ops.cast(x, dtype)
+
+
+def _is_nonzero(ops: Tracer, x: Value) -> Any:
+    if x.constant is not None:
+        return np.asarray(x) != 0
+    return ops.elementwise("not_equal", x, np.zeros((), NUMPY[x.dtype]))
+
+
+@converter("Reshape")
+def reshape(ops: Tracer, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = ops.known(shape).reshape(-1).tolist()
+    return ops.reshape(x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
+
+
+@converter("Concat")
+def concat(ops: Tracer, first: Value, *rest: Value, axis: int) -> Any:
+    tensors = [first, *rest]
+    if all(each.constant is not None and each.dtype == first.dtype for each in tensors):
+        return np.concatenate([np.asarray(each) for each in tensors], axis)
+    return ops.concat(tensors, axis)

@@ -1,0 +1,52 @@
+"""Converters, by the name of their ONNX op.
+
+A converter is called once for each set of input shapes. It takes the tracer, the node's inputs (None for one that is
+absent) and, as keyword-only parameters, its attributes: so the signature says what is supported. It may also ask for
+`opset` and for `outputs`, the number of the node's outputs. It returns values or arrays.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Refusal = Callable[[Mapping[str, Any]], str | None]
+
+
+class Unsupported(Exception):
+    """The message says what about a node is not supported."""
+
+
+class Converter(NamedTuple):
+    function: Callable[..., Any]
+    refuses: Refusal | None
+
+    def lowering(self, inputs: int, attributes: Mapping[str, Any], context: Mapping[str, Any]) -> Callable[..., Any]:
+        signature = inspect.signature(self.function)
+        parameters = signature.parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        known = [name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY]
+        if unknown := [name for name in attributes if name not in known and not takes_any]:
+            raise Unsupported(f"the attribute {unknown[0]} is not supported")
+        keywords = {**attributes, **{name: value for name, value in context.items() if name in known}}
+        try:
+            signature.bind(None, *[None] * inputs, **keywords)
+        except TypeError as error:
+            raise Unsupported(f"its inputs or attributes do not fit ({error})") from None
+        if reason := self.refuses and self.refuses({**attributes, **context}):
+            raise Unsupported(reason)
+        return partial(self.function, **keywords)
+
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converter(*op_types: str, domain: str = "", refuses: Refusal | None = None) -> Callable[[Function], Function]:
+    """Registers a converter. At load, `refuses` sees a node's attributes, `opset` and `outputs`, and may say no."""
+
+    def register(function: Function) -> Function:
+        CONVERTERS.update({(domain, op_type): Converter(function, refuses) for op_type in op_types})
+        return function
+
+    return register

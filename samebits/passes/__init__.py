@@ -1,0 +1,43 @@
+"""Passes rewrite a trace for speed. None changes a bit of any output."""
+
+from collections.abc import Callable, Collection
+
+from samebits.passes.concat import concat_in_place
+from samebits.passes.constants import fold_constants
+from samebits.passes.formats import choose_formats
+from samebits.passes.fusion import fuse_post_ops
+from samebits.passes.skip import skip_idle_reorders
+from samebits.steps import Trace, Value, copy_step
+from samebits.targets import Target
+
+# In the order in which they run, each under the switch that turns it off.
+_PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
+    ("constants", fold_constants),
+    ("skip", skip_idle_reorders),
+    ("fusion", fuse_post_ops),
+    ("skip", skip_idle_reorders),
+    ("formats", choose_formats),
+    ("skip", skip_idle_reorders),
+    ("concat", concat_in_place),
+)
+# The last three are behaviours of the executor.
+SWITCHES = (*dict.fromkeys(name for name, _ in _PIPELINE), "pool", "preallocate", "specialize")
+
+
+def run_passes(trace: Trace, target: Target, enabled: Collection[str]) -> None:
+    for name, rewrite in _PIPELINE:
+        if name in enabled:
+            rewrite(trace, target)
+            trace.prune()
+    trace.link_views()
+    _separate_outputs(trace)
+
+
+def _separate_outputs(trace: Trace) -> None:
+    """Each output gets memory of its own: never that of an input, a constant or another output."""
+    taken = set(trace.inputs.values())
+    for name, value in trace.outputs.items():
+        if value.root in taken or value.root.constant is not None or value.root.layout.nbytes != value.layout.nbytes:
+            trace.outputs[name] = Value(value.layout)
+            trace.steps.append(copy_step(name, value, trace.outputs[name], "an output needs memory of its own"))
+        taken.add(value.root)

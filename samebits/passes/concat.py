@@ -1,0 +1,88 @@
+"""A concat runs in place: each input's producer writes straight into its part of the joint buffer."""
+
+from layouts import Layout
+from layouts.arguments import axis_index
+from opspec.ops.concat import Concat
+from samebits.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
+from samebits.targets import Target
+
+
+def concat_in_place(trace: Trace, target: Target) -> None:
+    producers, readers = trace.producers(), trace.readers()
+    for step in reversed(list(trace.steps)):  # an outer concat places an inner one's output first
+        if not isinstance(step.op, Concat):
+            continue
+        if step.post or step.inputs[0].dtype != step.output.dtype:
+            step.notes.append("copies: it converts its inputs")
+            continue
+        trace.link_views()
+        joint, axis, stop = step.output, axis_index(step.op.axis, step.output.rank), 0
+        copies, has_placed = [], False
+        for value in _rejoined(step.inputs, axis, producers):
+            start, stop = stop, stop + value.shape[axis]
+            part = joint.layout.view(axis, start, stop)
+            if not value.layout.count:
+                continue
+            if obstacle := _obstacle(value, part, step, producers, readers, target):
+                copies.append(copy_step(step.name, value, Value(part), f"copies an input into place: {obstacle}"))
+                copies[-1].output.base = joint
+            else:
+                value.layout, value.base, has_placed = part, joint, True
+        if has_placed:
+            position = trace.steps.index(step)
+            trace.steps[position:position] = copies
+            step.inputs += [copy.output for copy in copies]
+            step.op = Joined()
+            step.notes.append("in place")
+        else:
+            step.notes += dict.fromkeys(copy.notes[0].replace(" an input into place", "") for copy in copies)
+
+
+def _rejoined(values: list[Value], axis: int, producers: dict[Value, Step]) -> list[Value]:
+    """Neighbouring parts that make up a whole tensor, as after a split, count as that tensor."""
+    result: list[Value] = []
+    source, reached, first = None, 0, 0
+    for value in values:
+        result.append(value)
+        step = producers.get(value)
+        if step is None or not isinstance(step.op, Part) or step.op.axis != axis:
+            source = None
+            continue
+        if step.op.start == 0:
+            source, first = step.inputs[0], len(result) - 1
+        elif step.inputs[0] is not source or step.op.start != reached:
+            source = None
+        reached = step.op.stop
+        if source is not None and reached == source.shape[axis]:
+            result[first:], source = [source], None
+    return result
+
+
+def _obstacle(
+    value: Value,
+    part: Layout,
+    concat: Step,
+    producers: dict[Value, Step],
+    readers: dict[Value, list[Step | None]],
+    target: Target,
+) -> str | None:
+    """Why a value cannot live in that part of the joint buffer."""
+    producer = producers.get(value)
+    if producer is None or value.constant is not None:
+        return "it is an input of the graph or a constant"
+    if value.base is not None:
+        return "it lies in another buffer already"
+    moved, affected = {value: part}, [producer]
+    for each in (queue := [value]):
+        for reader in readers[each]:
+            if reader is None or isinstance(reader.op, Reshape):
+                return "an output or a reshape needs it by itself"
+            if isinstance(reader.op, Part):
+                moved[reader.output] = moved[each].view(reader.op.axis, reader.op.start, reader.op.stop)
+                queue.append(reader.output)
+            elif reader is not concat:
+                affected.append(reader)
+    for step in affected:
+        if step.launches and (speed := target.speed(step.problem(moved))).level > target.speed(step.problem()).level:
+            return f"{step.name} would run a slower kernel ({speed.reason})"
+    return None

@@ -1,0 +1,77 @@
+"""Activations, casts, quantize and dequantize become post-ops of the step before them.
+
+The rounding of the store that stood between two steps stays, as a `RoundTo`.
+"""
+
+from dataclasses import replace
+
+from layouts.dtypes import FLOATS
+from opspec import PostOp, Quantize, RoundTo
+from opspec.ops.concat import Concat
+from opspec.ops.reorder import Reorder
+from samebits.passes.formats import best_speed
+from samebits.steps import Step, Trace, Value
+from samebits.targets import Target
+
+_LONGEST_CHAIN = 16  # each post-op's parameters take registers
+
+
+def fuse_post_ops(trace: Trace, target: Target) -> None:
+    _fuse_chains(trace, target)
+    if _move_before_concats(trace):
+        _fuse_chains(trace, target)
+
+
+def _fuse_chains(trace: Trace, target: Target) -> None:
+    readers, gone = trace.readers(), set[Step]()
+    for step in trace.steps:
+        if step in gone or not step.launches or len(step.outputs) != 1 or step.conversion == "wrap":
+            continue
+        candidates, followers = [step], []
+        while (follower := _follower(candidates[-1], readers[candidates[-1].output])) is not None:
+            candidates.append(replace(step, outputs=follower.outputs, post=_joined(candidates[-1], follower)))
+            followers.append(follower)
+        while followers and (speed := best_speed(candidates[-1], target)).level > best_speed(step, target).level:
+            note = f"not fused into {step.name}, which would run a slower kernel ({speed.reason})"
+            candidates.pop()
+            if note not in (notes := followers.pop().notes):
+                notes.append(note)
+        step.outputs, step.post = candidates[-1].outputs, candidates[-1].post
+        for follower in followers:
+            step.absorb(follower)
+        gone.update(followers)
+    trace.steps = [step for step in trace.steps if step not in gone]
+
+
+def _follower(step: Step, readers: list[Step | None]) -> Step | None:
+    """The only reader of a step's output, if it is elementwise in a way that the step can take over."""
+    follower = readers[0] if len(readers) == 1 else None
+    if follower is None or follower.conversion != "float" or len(step.post) + len(follower.post) >= _LONGEST_CHAIN:
+        return None
+    problem = follower.problem()
+    return None if problem.post_varies and problem.feature_axis != step.problem().feature_axis else follower
+
+
+def _joined(step: Step, follower: Step) -> tuple[PostOp, ...]:
+    dtype, kinds = step.output.dtype, {type(each) for each in follower.post}
+    last = step.post[-1] if step.post and getattr(step.op, "residual_at", None) != len(step.post) else None
+    is_rounded = isinstance(last, (Quantize, RoundTo)) and last.dtype == dtype
+    # Even f32 is marked before a bare conversion to integers, which a resample would round in its own way.
+    needs_no_mark = bool(kinds) and RoundTo not in kinds and (Quantize in kinds or follower.output.dtype in FLOATS)
+    rounding = () if is_rounded or (dtype == "f32" and needs_no_mark) else (RoundTo(dtype),)
+    return (*step.post, *rounding, *follower.post)
+
+
+def _move_before_concats(trace: Trace) -> bool:
+    """A concat with post-ops cannot run in place, so each input gets them, where they may fuse further."""
+    steps, producers = [], trace.producers()
+    for step in trace.steps:
+        is_movable = isinstance(step.op, Concat) and step.post and not step.problem().post_varies
+        if is_movable and any(value in producers for value in step.inputs):
+            parts = [Value(value.layout.replace(dtype=step.output.dtype, padding=None)) for value in step.inputs]
+            name, *rest = step.fused or [step.name]
+            steps += [Step(name, Reorder(), [x], [y], step.post, [*rest]) for x, y in zip(step.inputs, parts, strict=True)]
+            step.inputs, step.post, step.fused = parts, (), []
+        steps.append(step)
+    has_moved, trace.steps = len(steps) > len(trace.steps), steps
+    return has_moved

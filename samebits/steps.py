@@ -1,0 +1,203 @@
+"""A graph resolved for one set of input shapes: concrete steps between values. Passes rewrite these in place."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from layouts import ArgumentTypeError, Layout, Tensor
+from layouts.dtypes import NUMPY, Array
+from layouts.tensor import BaseTensor
+from opspec import PostOp
+from opspec.op import Op, Problem
+from opspec.ops.reorder import Reorder, conversion
+
+
+class Constant:
+    """Data that never changes. Constants with equal digests share one copy on the backend."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    @cached_property
+    def digest(self) -> tuple[Layout, bytes]:
+        return self.tensor.layout, hashlib.sha256(self.tensor.buffer.view(np.uint8).data).digest()
+
+    @cached_property
+    def as_f16(self) -> "Constant":
+        with np.errstate(over="ignore"):
+            return Constant(Tensor(self.tensor.layout.replace(dtype="f16"), self.tensor.buffer.astype(NUMPY["f16"])))
+
+
+class Quantized(NamedTuple):
+    """What a dequantized value stands for: (codes - zero_point) * scale, with vectors along `axis` or of length 1."""
+
+    codes: "Value"
+    scale: Array
+    zero_point: Array
+    axis: int
+
+
+class Value(BaseTensor):
+    """A tensor whose layout is known and whose contents, unless it is a constant, are not."""
+
+    __slots__ = ("base", "constant", "is_pinned", "is_static", "quantized")
+
+    def __init__(self, layout: Layout, constant: Constant | None = None) -> None:
+        self.layout, self.buffer, self.packed, self.constant = layout, None, None, constant
+        self.is_static = constant is not None  # it follows from constants and shapes alone
+        self.is_pinned = False  # the user asked for this format and padding
+        self.base: Value | None = None  # the value whose buffer it lies in
+        self.quantized: Quantized | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.layout.rank
+
+    @property
+    def root(self) -> "Value":
+        """The value that owns the buffer."""
+        return self if self.base is None else self.base.root
+
+    def raw(self) -> Array:
+        if self.constant is None:
+            raise ArgumentTypeError("a tensor of the graph stands where numbers are needed; pass numbers")
+        return self.constant.tensor.raw()
+
+    def with_layout(self, layout: Layout) -> Self:
+        raise ArgumentTypeError("inside a graph, take parts and reshapes with its `view` and `reshape`")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A range along one axis of the input's own buffer, in any format. It costs no launch."""
+
+    name = "view"
+    axis: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """A dense input's own buffer under another shape. It costs no launch."""
+
+    name = "reshape"
+    source: Layout | None = None  # for a skipped reorder, the layout that the input must have instead
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A concat whose inputs have been written into its output's buffer. It costs no launch."""
+
+    name = "concat"
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Hands its input to the host, as a port of the layer that the step is named after."""
+
+    name = "dump"
+    port: str
+
+
+@dataclass(eq=False)
+class Step:
+    name: str  # of the node that it came from
+    op: Any  # an Op, a Part, a Reshape, a Joined or a Tap
+    inputs: list[Value]
+    outputs: list[Value]
+    post: tuple[PostOp, ...] = ()
+    fused: list[str] = field(default_factory=list)  # other nodes whose work it does
+    notes: list[str] = field(default_factory=list)  # what passes did to it, or why they could not
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def launches(self) -> bool:
+        return isinstance(self.op, Op)
+
+    @property
+    def is_view(self) -> bool:
+        return isinstance(self.op, (Part, Reshape))
+
+    @property
+    def conversion(self) -> str | None:
+        """For a reorder with no mean, the path of its values: "copy", "float" and so on."""
+        return conversion(self.problem()) if isinstance(self.op, Reorder) and len(self.inputs) == 1 else None
+
+    def problem(self, changes: dict[Value, Layout] | None = None) -> Problem[Any]:
+        """The step's problem, as it would be if some values had other layouts."""
+        inputs, outputs = (tuple((changes or {}).get(v, v.layout) for v in side) for side in (self.inputs, self.outputs))
+        return Problem(self.op, inputs, outputs, self.post)
+
+    def absorb(self, other: "Step") -> None:
+        """Records that this step now does the other's work."""
+        self.fused = [name for name in dict.fromkeys([*self.fused, other.name, *other.fused]) if name != self.name]
+
+
+def copy_step(name: str, source: Value, target: Value, note: str) -> Step:
+    return Step(name, Reorder(), [source], [target], notes=[note])
+
+
+class Port(NamedTuple):
+    layer: str
+    port: str
+    value: Value
+
+
+@dataclass
+class Trace:
+    inputs: dict[str, Value] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    ports: list[Port] = field(default_factory=list)  # each node's inputs and outputs
+    removed: list[tuple[Step, str]] = field(default_factory=list)  # steps that a pass made needless, and why
+
+    def producers(self) -> dict[Value, Step]:
+        return {value: step for step in self.steps for value in step.outputs}
+
+    def readers(self) -> dict[Value, list[Step | None]]:
+        """One entry for each use of a value. None is the caller, who reads the graph's outputs."""
+        found: dict[Value, list[Step | None]] = defaultdict(list)
+        for step in self.steps:
+            for value in step.inputs:
+                found[value].append(step)
+        for value in self.outputs.values():
+            found[value].append(None)
+        return found
+
+    def redirect(self, old: Value, new: Value) -> None:
+        """Makes every reader of one value read another, of the same shape and dtype."""
+        for step in self.steps:
+            step.inputs = [new if value is old else value for value in step.inputs]
+        self.outputs = {name: new if value is old else value for name, value in self.outputs.items()}
+        self.ports = [port._replace(value=new) if port.value is old else port for port in self.ports]
+
+    def prune(self) -> None:
+        """Drops the steps that nothing depends on."""
+        tapped = [step.inputs[0] for step in self.steps if isinstance(step.op, Tap)]
+        needed = set(self.leading_to([*self.outputs.values(), *tapped]))
+        self.steps = [step for step in self.steps if step in needed or isinstance(step.op, Tap)]
+
+    def leading_to(self, values: Sequence[Value]) -> Iterator[Step]:
+        """The steps that these values depend on, last first."""
+        needed = set(values)
+        for step in reversed(self.steps):
+            if any(value in needed and value.constant is None for value in step.outputs):
+                needed.update(step.inputs)
+                yield step
+
+    def link_views(self) -> None:
+        """Puts each view's output into its input's buffer, in the layout that the input now has."""
+        for step in self.steps:
+            if step.is_view:
+                step.output.base = step.inputs[0]
+            if isinstance(step.op, Part):
+                step.output.layout = step.inputs[0].layout.view(step.op.axis, step.op.start, step.op.stop)

@@ -126,7 +126,9 @@ class Executable:
 
     def _scratch(self, time_step: int, earlier: int, nbytes: int) -> Hashable:
         step, number = self.work[time_step], len(self._scratch_needs) - earlier
-        self._scratch_needs.append(Need((step, number), f"{step.name} (scratch {number})", nbytes, time_step, time_step))
+        self._scratch_needs.append(
+            Need((step, number), f"{step.name} (scratch {number})", nbytes, time_step, time_step)
+        )
         return step, number
 
     def _stand_in(self, value: Value) -> Any:

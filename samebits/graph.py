@@ -21,7 +21,7 @@ from samebits.tracer import Tracer
 Dim = int | str | None  # a size, the name of a dynamic axis, or any size
 
 _OUTPUT_COUNTS = {"topk": 2}
-_TENSOR_ARGUMENTS = {"a", "b", "bias", "residual", "tensors", "weights", "x"}
+_TENSOR_ARGUMENTS = {"a", "b", "bias", "operands", "residual", "tensors", "weights", "x"}
 # Arguments that ops take as numbers. Where a tensor of the graph stands for one, it is worked out on the host.
 _NUMBER_ARGUMENTS = {"begin", "end", "grid", "image", "k", "scales", "shape", "sizes", "start", "stop", "strides"}
 

@@ -37,7 +37,11 @@ def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
 
 
 def described(declared: Input) -> str:
-    dims = "of any shape" if declared.shape is None else f"[{', '.join(str(d).replace('None', '?') for d in declared.shape)}]"
+    dims = (
+        "of any shape"
+        if declared.shape is None
+        else f"[{', '.join(str(d).replace('None', '?') for d in declared.shape)}]"
+    )
     return f"{declared.dtype} {dims}"
 
 
@@ -53,7 +57,9 @@ def check_layouts(graph: Graph, layouts: Mapping[str, Layout], largest: Mapping[
         if layout.dtype not in dtypes:
             raise ArgumentTypeError(f"input {name!r}{reader} is {layout.dtype}; convert it to {declared.dtype}")
         dims = layout.shape if declared.shape is None else declared.shape
-        if len(dims) != layout.rank or any(isinstance(d, int) and d != n for d, n in zip(dims, layout.shape, strict=True)):
+        if len(dims) != layout.rank or any(
+            isinstance(d, int) and d != n for d, n in zip(dims, layout.shape, strict=True)
+        ):
             raise ArgumentError(f"input {name!r}{reader} has shape {list(layout.shape)}; give {described(declared)}")
         if name in largest and any(n > most for n, most in zip(layout.shape, largest[name].shape, strict=False)):
             raise ArgumentError(
@@ -72,7 +78,9 @@ def largest_layouts(graph: Graph, bounds: Bounds | None) -> dict[str, Layout] | 
     bounds, layouts = bounds or {}, {}
     axes = {dim for declared in graph.inputs.values() for dim in declared.shape or () if isinstance(dim, str)}
     if unknown := [key for key in bounds if key not in axes and key not in graph.inputs]:
-        raise ArgumentError(f"bounds: there is no axis or input {unknown[0]!r}; use {sorted(axes) + list(graph.inputs)}")
+        raise ArgumentError(
+            f"bounds: there is no axis or input {unknown[0]!r}; use {sorted(axes) + list(graph.inputs)}"
+        )
     for name, declared in graph.inputs.items():
         if name in bounds and name not in axes:
             layouts[name] = declared_layout(declared, integers(bounds[name], f"bounds[{name!r}]", 0))

@@ -134,7 +134,9 @@ class Step:
 
     def problem(self, changes: dict[Value, Layout] | None = None) -> Problem[Any]:
         """The step's problem, as it would be if some values had other layouts."""
-        inputs, outputs = (tuple((changes or {}).get(v, v.layout) for v in side) for side in (self.inputs, self.outputs))
+        inputs, outputs = (
+            tuple((changes or {}).get(v, v.layout) for v in side) for side in (self.inputs, self.outputs)
+        )
         return Problem(self.op, inputs, outputs, self.post)
 
     def absorb(self, other: "Step") -> None:

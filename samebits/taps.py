@@ -93,4 +93,6 @@ def _loaded(ops: Tracer, path: Path, original: Value) -> Value:
         raise ArgumentError(f"{path} holds {tensor.layout}, but that input is {expected.dtype} {list(expected.shape)}")
     value = ops.value(np.asarray(tensor).reshape(expected.shape))
     value.is_static = False  # the layer is to run on the backend, and not to be folded
-    return ops.dequantize(source._replace(codes=value), original.dtype) if source and expected is not original else value
+    return (
+        ops.dequantize(source._replace(codes=value), original.dtype) if source and expected is not original else value
+    )

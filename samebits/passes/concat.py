@@ -2,7 +2,6 @@
 
 from layouts import Layout
 from layouts.arguments import axis_index
-from opspec.ops.concat import Concat
 from samebits.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
 from samebits.targets import Target
 
@@ -10,7 +9,7 @@ from samebits.targets import Target
 def concat_in_place(trace: Trace, target: Target) -> None:
     producers, readers = trace.producers(), trace.readers()
     for step in reversed(list(trace.steps)):  # an outer concat places an inner one's output first
-        if not isinstance(step.op, Concat):
+        if step.op.name != "concat":
             continue
         if step.post or step.inputs[0].dtype != step.output.dtype:
             step.notes.append("copies: it converts its inputs")

@@ -121,7 +121,11 @@ def _cheapest(
     is_conv = isinstance(step.op, Conv)
     follows_blocks = is_conv or any(not value.layout.order.is_plain for value in _activations(step))
     wanted = {
-        value: value.layout if value.is_pinned else _blocked(value.layout, target) if is_blocked else _plain(value.layout)
+        value: value.layout
+        if value.is_pinned
+        else _blocked(value.layout, target)
+        if is_blocked
+        else _plain(value.layout)
         for value in step.outputs
         for is_blocked in [wishes.get(value, follows_blocks)]
     }

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from layouts.dtypes import FLOATS
 from opspec import PostOp, Quantize, RoundTo
-from opspec.ops.concat import Concat
 from opspec.ops.reorder import Reorder
 from samebits.passes.formats import best_speed
 from samebits.steps import Step, Trace, Value
@@ -66,11 +65,13 @@ def _move_before_concats(trace: Trace) -> bool:
     """A concat with post-ops cannot run in place, so each input gets them, where they may fuse further."""
     steps, producers = [], trace.producers()
     for step in trace.steps:
-        is_movable = isinstance(step.op, Concat) and step.post and not step.problem().post_varies
+        is_movable = step.op.name == "concat" and step.post and not step.problem().post_varies
         if is_movable and any(value in producers for value in step.inputs):
             parts = [Value(value.layout.replace(dtype=step.output.dtype, padding=None)) for value in step.inputs]
             name, *rest = step.fused or [step.name]
-            steps += [Step(name, Reorder(), [x], [y], step.post, [*rest]) for x, y in zip(step.inputs, parts, strict=True)]
+            steps += [
+                Step(name, Reorder(), [x], [y], step.post, [*rest]) for x, y in zip(step.inputs, parts, strict=True)
+            ]
             step.inputs, step.post, step.fused = parts, (), []
         steps.append(step)
     has_moved, trace.steps = len(steps) > len(trace.steps), steps

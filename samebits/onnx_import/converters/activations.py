@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layouts.dtypes import BYTES, FLOATS, NUMPY
+from layouts.dtypes import BYTES, FLOATS
 from opspec import Affine, Clamp, LeakyRelu, Relu, Sigmoid, Silu
 from samebits.onnx_import.registry import converter
 from samebits.steps import Value
@@ -16,7 +16,7 @@ _HELD_BY_F32 = (*FLOATS, *BYTES)
 @converter("Relu")
 def relu(ops: Tracer, x: Value) -> Any:
     if x.dtype not in _HELD_BY_F32:
-        return ops.elementwise("max", x, np.zeros((), NUMPY[x.dtype]))
+        return ops.elementwise("max(x0, 0)", x, dtype=x.dtype)
     return ops.reorder(x, post=Relu())
 
 
@@ -63,8 +63,8 @@ def clip(
     max: float = np.inf,
 ) -> Any:
     if x.dtype not in _HELD_BY_F32:
-        x = x if low is None else ops.elementwise("max", x, low)
-        return x if high is None else ops.elementwise("min", x, high)
+        x = x if low is None else ops.elementwise("max(x0, x1)", x, low)
+        return x if high is None else ops.elementwise("min(x0, x1)", x, high)
     least = min if low is None else float(ops.known(low).item())
     greatest = max if high is None else float(ops.known(high).item())
     return ops.reorder(x, post=Clamp(np.minimum(least, greatest), greatest))

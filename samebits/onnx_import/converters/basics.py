@@ -61,7 +61,7 @@ def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
 def _is_nonzero(ops: Tracer, x: Value) -> Any:
     if x.constant is not None:
         return np.asarray(x) != 0
-    return ops.elementwise("not_equal", x, np.zeros((), NUMPY[x.dtype]))
+    return ops.elementwise("x0 != 0", x, dtype="u8")
 
 
 @converter("Reshape")

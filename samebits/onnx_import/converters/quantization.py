@@ -72,10 +72,14 @@ def _parameters(
     axis = axis_index(axis, x.rank)
     if block_size <= 0:
         if any(each.size != 1 and each.shape != (x.shape[axis],) for each in (scales, zeros)):
-            raise ArgumentError(f"the scale and the zero point must each hold 1 value, or {x.shape[axis]} for axis {axis}")
+            raise ArgumentError(
+                f"the scale and the zero point must each hold 1 value, or {x.shape[axis]} for axis {axis}"
+            )
         return scales.reshape(-1), zeros.reshape(-1), axis
     blocks = np.arange(x.shape[axis]) // block_size
-    scales, zeros = (np.broadcast_to(np.broadcast_to(each, scale.shape).take(blocks, axis), x.shape) for each in (scales, zeros))
+    scales, zeros = (
+        np.broadcast_to(np.broadcast_to(each, scale.shape).take(blocks, axis), x.shape) for each in (scales, zeros)
+    )
     return scales.reshape(-1), zeros.reshape(-1), None
 
 

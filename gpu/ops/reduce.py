@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpu.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for, power_of_two_above
-from gpu.ops.teams import Teams, span, zero_tails
+from gpu.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for
+from gpu.ops.teams import DEPTH, Teams, span, zero_tails
 from gpu.post import post_code
 from layouts import Layout
 from layouts.dtypes import FLOATS
 from opspec.op import Problem
 from opspec.ops.reduce import Reduce
 
-_LEAST_SEGMENTS = 4  # per part; with fewer, a second launch costs more than it saves
+_MOST_CHUNKS = 8  # for each member; past that, several teams and a second launch are faster
+_PART_CHUNKS = 2
+_MOST_PARTS = 1 << 15  # inside every device's limit for a second dimension
 
 
 def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[Launch]:
@@ -31,23 +33,24 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
         "STRIDED": strided,
     }
 
-    def launch(buffer: Any, source: Layout, axes: Sequence[Sequence[int]], segments: int, parts: Any) -> Launch:
+    def launch(buffer: Any, source: Layout, axes: Sequence[Sequence[int]], chunks: int, parts: Any) -> Launch:
         teams = Teams.of(source, *axes)
         spans = [*(span(source, each, strided) for each in axes), span(y, range(y.rank), strided)]
-        sizes = teams.pack(segments, feature_every, problem.features)
+        sizes = teams.pack(chunks, feature_every, problem.features)
         arguments = [buffer, Output(0), parts, post.table, sizes, *spans, np.float32(whole.length)]
-        groups = (teams.work_groups, groups_for(teams.segments, segments) if parts else 1)
+        groups = (teams.work_groups, groups_for(teams.length, DEPTH * teams.size * chunks) if parts else 1)
         return Launch(Program.of("reduce.cl", defines | {"SRC": source.dtype.upper()}), "reduce", groups, arguments)
 
-    wanted_parts = groups_for(4 * traits.compute_units, whole.work_groups)
-    segments = max(_LEAST_SEGMENTS, power_of_two_above(groups_for(whole.segments, wanted_parts)))
-    if segments >= whole.segments:
-        return [launch(Input(0), x, (kept, reduced), whole.segments, None), *zero_tails(y, traits)]
-    parts = Layout((whole.groups, groups_for(whole.segments, segments)), "f32" if x.dtype in FLOATS else "i64")
+    if whole.chunks <= _MOST_CHUNKS:
+        return [launch(Input(0), x, (kept, reduced), whole.chunks, None), *zero_tails(y, traits)]
+    chunks = max(_PART_CHUNKS, whole.chunks // _MOST_PARTS)
+    parts = Layout(
+        (whole.groups, groups_for(whole.length, DEPTH * whole.size * chunks)), "f32" if x.dtype in FLOATS else "i64"
+    )
     scratch, last = Scratch(parts.nbytes), ((0,), (1,))
     return [
-        launch(Input(0), x, (kept, reduced), segments, scratch),
-        launch(scratch, parts, last, Teams.of(parts, *last).segments, None),
+        launch(Input(0), x, (kept, reduced), chunks, scratch),
+        launch(scratch, parts, last, Teams.of(parts, *last).chunks, None),
         *zero_tails(y, traits),
     ]
 

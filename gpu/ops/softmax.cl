@@ -1,48 +1,58 @@
-// A team takes one row. A row of one segment stays in registers; a longer one is read three times.
+// A team takes one row. It stays in registers, or with REREADS, which takes any length, is read three times.
 #include "teams.h"
 
+#if STRIDED
+#define EACH UNROLL
+#else
+#define EACH _Pragma("unroll 1")
+#endif
+
+INLINE float greatest_of_own(const float *values, float greatest) {
+    // A NaN reaches the sum by itself, and the sign of a zero changes no exponential.
+    EACH for (int i = 0; i < DEPTH; i++) greatest = fmax(greatest, values[i]);
+    return greatest;
+}
+
 INLINE void exponentials(float *values, float greatest) {
-    UNROLL for (int i = 0; i < DEPTH; i++) values[i] = exponential(values[i] - greatest);
+    EACH for (int i = 0; i < DEPTH; i++) values[i] = exponential(values[i] - greatest);
 }
 
 kernel GROUP_OF(GROUP) void softmax(
     Source x, Target y, PostTable post, Teams teams, Span rows, Span elements, Span rows_to, Axis to, int is_feature
 ) {
-    local float shared[GROUP];
+    local float shared[2][STAGES][GROUP];
     const long row = min(group_of(&teams), teams.groups - 1), length = group_of(&teams) == row ? teams.length : 0;
-    const long origin = span_offset(&rows, row), target = span_offset(&rows_to, row);
-    const bool is_long = teams.segments > 1;
-    float values[DEPTH], stack[STACK], greatest = -INFINITY, total;
-    for (long segment = 0; segment < teams.segments; segment++) {
-        load_values(values, x, origin, &elements, first_element(&teams, segment), length, -INFINITY);
-        // A NaN reaches the sum by itself, and the sign of a zero changes no exponential.
-        UNROLL for (int i = 0; i < DEPTH; i++) greatest = fmax(greatest, values[i]);
+    const long origin = span_offset(&rows, row), chunks = REREADS ? teams.chunks : 1;
+    float values[DEPTH], stack[STACK], greatest = -INFINITY, total = 0.0f;
+    for (long chunk = 0; chunk < chunks; chunk++) {
+        load_values(values, x, origin, &elements, first_element(&teams, chunk), length, -INFINITY);
+        greatest = greatest_of_own(values, greatest);
     }
-    greatest = fold_team(MAX, greatest, &teams, shared);
-    for (long segment = 0; segment < teams.segments; segment++) {
-        if (is_long) load_values(values, x, origin, &elements, first_element(&teams, segment), length, -INFINITY);
+    greatest = fold_team(MAX, greatest, &teams, shared[0]);
+    for (long chunk = 0; chunk < chunks; chunk++) {
+        if (REREADS) load_values(values, x, origin, &elements, first_element(&teams, chunk), length, -INFINITY);
         exponentials(values, greatest);
-        total = fold_team(SUM, fold_own(SUM, values), &teams, shared);
-        if (is_long) push(SUM, stack, segment, total);
+        total = REREADS ? push(SUM, stack, chunk, fold_own(SUM, values)) : fold_own(SUM, values);
     }
-    if (is_long) total = fold_stack(SUM, stack, teams.segments);
-    for (long segment = 0; segment < teams.segments; segment++) {
-        const long first = first_element(&teams, segment);
-        if (is_long) {
+    total = fold_team(SUM, total, &teams, shared[1]);
+
+    const long target = span_offset(&rows_to, row), row_feature = feature_of(&teams, row);
+    for (long chunk = 0; chunk < chunks; chunk++) {
+        const long first = first_element(&teams, chunk);
+        const int count = clamp(length - first, 0L, (long)DEPTH);
+        if (REREADS) {
             load_values(values, x, origin, &elements, first, length, -INFINITY);
             exponentials(values, greatest);
         }
-        ulong bits[DEPTH];
-        UNROLL for (int i = 0; i < DEPTH; i++)
-            bits[i] = post_finish(DST, divide(values[i], total), post_at(post, &teams, is_feature ? first + i : row));
-        if (STRIDED && SIZE_OF(DST) <= 4 && to.stride == 1 && to.block_mask == 0 && first + DEPTH <= length) {
-            Pack pack = zero_pack();
-            UNROLL for (int i = 0; i < (SIZE_OF(DST) <= 4 ? DEPTH : 0); i++) pack_put(DST, &pack, i, bits[i]);
-            store_pack(DST, SIZE_OF(DST) <= 4 ? DEPTH : 1, y, target + to.lower + first, DEPTH, pack);
-        } else {
-            UNROLL for (int i = 0; i < DEPTH; i++) {
-                if (first + i < length) store_bits(DST, y, target + axis_offset(to, first + i), bits[i]);
-            }
+        Pack pack = zero_pack();
+        EACH for (int i = 0; i < DEPTH; i++) {
+            const Post parameters = post_load(post, is_feature ? min(first + i, teams.length - 1) : row_feature);
+            const ulong bits = post_finish(DST, divide(values[i], total), parameters);
+            if (PACKED) pack_put(DST, &pack, i, bits);
+            else if (i < count) store_bits(DST, y, target + axis_offset(to, first + i), bits);
         }
+#if PACKED
+        store_pack(DST, DEPTH, y, target + to.lower + first, count, pack);
+#endif
     }
 }

@@ -6,26 +6,32 @@ from functools import partial
 import numpy as np
 
 from gpu.addressing import axis_struct
-from gpu.launch import Input, Launch, Output, Program, Traits, Variant
+from gpu.launch import Input, Launch, Output, Program, Traits, Variant, require
 from gpu.ops.teams import Teams, span, zero_tails
 from gpu.post import post_code
 from opspec.op import Problem
 from opspec.ops.softmax import Softmax
 
 
-def _launches(strided: bool, problem: Problem[Softmax], traits: Traits) -> list[Launch]:
+def _launches(strided: bool, rereads: bool, problem: Problem[Softmax], traits: Traits) -> list[Launch]:
     (x,), y = problem.inputs, problem.output
     axis, feature = problem.op.axis % x.rank, problem.feature_axis or 0
     kept = [other for other in range(x.rank) if other != axis]
     teams, post = Teams.of(x, kept, [axis]), post_code(problem)
-    feature_every = 1 if axis == feature else math.prod(x.shape[other] for other in kept if other > feature)
+    require(rereads or teams.chunks == 1, "a row does not fit in a team's registers")
+    feature_every = math.prod(x.shape[other] for other in kept if other > feature)
     arguments = [
-        *(Input(0), Output(0), post.table, teams.pack(teams.segments, feature_every, problem.features)),
+        *(Input(0), Output(0), post.table, teams.pack(teams.chunks, feature_every, problem.features)),
         *(span(x, kept, strided), span(x, [axis], strided), span(y, kept, strided), axis_struct(y.axes[axis])),
         np.int32(axis == feature),
     ]
     defines = post.defines | {"SRC": x.dtype.upper(), "DST": y.dtype.upper(), "STRIDED": strided}
+    defines |= {"REREADS": rereads, "PACKED": strided and y.axes[axis][1:3] == (1, 1) and y.itemsize <= 4}
     return [Launch(Program.of("softmax.cl", defines), "softmax", teams.work_groups, arguments), *zero_tails(y, traits)]
 
 
-VARIANTS = (Variant("strided", partial(_launches, True)), Variant("general", partial(_launches, False)))
+VARIANTS = (
+    Variant("short", partial(_launches, True, False)),
+    Variant("long", partial(_launches, True, True)),
+    Variant("general", partial(_launches, False, True)),
+)

@@ -1,5 +1,5 @@
-// Teams of items that fold a group of elements as a binary tree of neighbours. An item takes DEPTH neighbours, a team
-// one segment of DEPTH * size elements at a time, and a stack joins the segments. teams.py packs the structs.
+// Teams of items that fold a group of elements as a binary tree of neighbours. Each member takes a subtree: a power of
+// two of chunks of DEPTH elements, which a stack joins. teams.py packs the structs.
 #include "addressing.h"
 #include "post.h"
 
@@ -31,7 +31,7 @@ INLINE Value join(int how, Value a, Value b) {
 #endif
 }
 
-// A flat index over some axes: a Walk where strides describe them, or any layout with the shape that it is written in.
+// A flat index over some axes: a Walk where strides describe them, or any layout with those axes' sizes.
 #if STRIDED
 typedef Walk Span;
 INLINE long span_offset(const Span *span, long flat) { return walk_offset(*span, flat); }
@@ -49,7 +49,7 @@ INLINE long span_offset(const Span *span, long flat) {
 
 // Members are neighbouring items where a group's elements lie side by side; otherwise neighbouring groups do.
 typedef struct {
-    long groups, length, segments, feature_every, features;
+    long groups, length, chunks, feature_every, features;
     uint size_shift, member_shift;
 } Teams;
 
@@ -63,13 +63,13 @@ INLINE long group_of(const Teams *teams) {
     return (long)get_group_id(0) * (GROUP >> teams->size_shift) + own;
 }
 
-INLINE long first_element(const Teams *teams, long segment) {
-    return ((segment << teams->size_shift) + member_of(teams)) * DEPTH;
+// The second dimension of work-groups numbers the parts of a group that several teams share.
+INLINE long first_element(const Teams *teams, long chunk) {
+    return ((((long)get_group_id(1) << teams->size_shift) + member_of(teams)) * teams->chunks + chunk) * DEPTH;
 }
 
-// The post-ops' parameters for a group's or an element's flat index.
-INLINE Post post_at(PostTable post, const Teams *teams, long flat) {
-    return post_load(post, POST_OWN ? flat / teams->feature_every % teams->features : 0);
+INLINE long feature_of(const Teams *teams, long group) {
+    return POST_OWN ? group / teams->feature_every % teams->features : 0;
 }
 
 #define VECTOR (SIZE_OF(SRC) == 8 ? 4 : DEPTH)  // what a Pack holds
@@ -84,12 +84,17 @@ INLINE void load_values(Value *values, Source x, long origin, const Span *span, 
         }
         return;
     }
-    UNROLL
+    // Loads that do not branch are all in flight at once.
+    UNROLL for (int i = 0; i < DEPTH; i++) {
+        const uint index = max(min(first + i, length - 1), 0L), line = quotient(index, span->length);
+        const long gaps = line * span->line_gap + quotient(line, span->lines) * span->slab_gap;
+        const Value value = VALUE_OF(load_bits(SRC, x, origin + span->base + index * span->step + gaps));
+        values[i] = first + i < length ? value : missing;
+    }
 #else
-    _Pragma("unroll 1")
-#endif
-    for (int i = 0; i < DEPTH; i++)
+    _Pragma("unroll 1") for (int i = 0; i < DEPTH; i++)
         values[i] = first + i < length ? VALUE_OF(load_bits(SRC, x, origin + span_offset(span, first + i))) : missing;
+#endif
 }
 
 INLINE Value fold_own(int how, const Value *v) {
@@ -97,31 +102,35 @@ INLINE Value fold_own(int how, const Value *v) {
     return join(how, lower, join(how, join(how, v[4], v[5]), join(how, v[6], v[7])));
 }
 
-// Every item of the work-group must call this. Every member gets the result.
-INLINE Value fold_team(int how, Value own, const Teams *teams, local Value *shared) {
-    const uint item = get_local_id(0);
-    for (uint level = 0; level < teams->size_shift; level++) {
-        shared[item] = own;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        own = join(how, own, shared[item ^ (1u << (level + teams->member_shift))]);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
+INLINE Value fold_stage(int how, local const Value *shared, uint shift, uint count) {
+    if (count <= 1) return shared[get_local_id(0)];
+    const uint first = get_local_id(0) & ~((min(count, 8u) - 1) << shift);
+    Value values[8];
+    UNROLL for (uint i = 0; i < 8; i++) values[i] = i < count ? shared[first + (i << shift)] : identity(how);
+    return fold_own(how, values);
+}
+
+// Every item of the work-group must call this, and every member gets the result. Each stage joins eight results of the
+// one before. No barrier may stand in a loop: CPU drivers would take a minute to build that.
+#define STAGES 3
+
+INLINE Value fold_team(int how, Value own, const Teams *teams, local Value (*shared)[GROUP]) {
+#define STAGE(stage)                                                                      \
+    shared[stage][get_local_id(0)] = own;                                                 \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                         \
+    own = fold_stage(how, shared[stage], 3 * stage + teams->member_shift, (1u << teams->size_shift) >> 3 * stage)
+    STAGE(0);
+    STAGE(1);
+    STAGE(2);
     return own;
 }
 
-// The sums of finished subtrees, one for each set bit of the number of segments so far.
-#define STACK 48
+// The stack holds finished subtrees, one for each set bit of the number of chunks so far. After the last chunk, the
+// result is that of them all.
+#define STACK 40
 
-INLINE void push(int how, Value *stack, long segment, Value value) {
+INLINE Value push(int how, Value *stack, long chunk, Value value) {
     int level = 0;
-    for (; segment >> level & 1; level++) value = join(how, stack[level], value);
-    stack[level] = value;
-}
-
-INLINE Value fold_stack(int how, const Value *stack, long segments) {
-    Value total = identity(how);
-    for (int level = 0; segments >> level; level++) {
-        if (segments >> level & 1) total = join(how, stack[level], total);
-    }
-    return total;
+    for (; chunk >> level & 1; level++) value = join(how, stack[level], value);
+    return stack[level] = value;
 }

@@ -31,16 +31,17 @@ class Teams(NamedTuple):
         return cls(groups, length, size, along)
 
     @property
-    def segments(self) -> int:
-        return groups_for(self.length, DEPTH * self.size)
+    def chunks(self) -> int:
+        """For each member, if one team takes a whole group."""
+        return power_of_two_above(groups_for(self.length, DEPTH * self.size))
 
     @property
     def work_groups(self) -> int:
         return groups_for(self.groups * self.size)
 
-    def pack(self, segments: int, feature_every: int = 1, features: int = 1) -> bytes:
+    def pack(self, chunks: int, feature_every: int = 1, features: int = 1) -> bytes:
         shifts = (self.size.bit_length() - 1, 0 if self.along else (GROUP // self.size).bit_length() - 1)
-        return struct.pack("<5q2I", self.groups, self.length, segments, feature_every, features, *shifts)
+        return struct.pack("<5q2I", self.groups, self.length, chunks, feature_every, features, *shifts)
 
 
 def span(layout: Layout, axes: Sequence[int], strided: bool, base: int = 0) -> bytes:

@@ -32,7 +32,7 @@ def families(dice: Dice) -> list[Family]:
 
 
 def grouped_shape(dice: Dice) -> tuple[int, ...]:
-    """Now and then one axis is long enough for many segments."""
+    """Now and then one axis is long enough for several teams."""
     rank = dice.choice((4, 2, 3, 5, 1, 4, 6))
     if not dice.chance(0.3):
         return draw.shape(dice, rank)

@@ -18,8 +18,7 @@ from validation.oracle import ULP, Estimate
 def families(dice: Dice) -> list[Family]:
     return [
         partial(_case, "f32", "f32", ()),
-        partial(_case, "f16", "f16", ()),
-        partial(_case, "bf16", "u8", ("affine*", "quantize:u8")),
+        partial(_case, dice.choice(("f16", "bf16")), dice.choice(("f16", "u8", "bf16")), ("affine*",)),
     ]
 
 

@@ -61,7 +61,7 @@ def add_dots(arithmetic: Arithmetic, a: int, rows: Array, runs: Array, length: i
     """For each i, lane, run and k < length: sums[i, lane] += a[rows[i] + runs[run] + k] * b[run, k, lane].
 
     `a`, `b` and `sums` are addresses of words; `rows` and `runs` are contiguous i64. The number of rows must be a
-    multiple of ROWS. A run is one hopper step, so at most 16 long there. Lanewise, k stands for k * LANES + lane in `a`.
+    multiple of ROWS. A run is one hopper step, so at most 16 long there. Lanewise, `a` has k * LANES + lane for k.
     """
     offsets = np.int64(rows.ctypes.data), len(rows) // ROWS, np.int64(runs.ctypes.data), len(runs)
     call_at(arithmetic.function, (0, False, (np.int64(a), *offsets, np.int64(length), np.int64(b), np.int64(sums))))

@@ -14,7 +14,7 @@ from refimpl.intrinsics import call_at, pointer
 from refimpl.jit import entry_point, jit
 from refimpl.scalars import canonical, f32, from_bf16, from_f16, to_bf16, to_byte, to_f16, to_integer
 
-_ELEMENTS = {
+ELEMENTS = {
     "f32": types.float32,
     "f16": types.uint16,
     "bf16": types.int16,
@@ -60,7 +60,7 @@ def writer(buffer: Array) -> Writer:
 @cache
 def _for_dtype(function: Any, dtype: np.dtype[Any]) -> int:
     runs = typeof(Runs(np.zeros(1, np.int64), np.zeros(1, np.int64), 0, 0, 0))
-    return entry_point(function, types.CPointer(_ELEMENTS[dtype_name(dtype)]), types.int64, runs, types.float32[::1])
+    return entry_point(function, types.CPointer(ELEMENTS[dtype_name(dtype)]), types.int64, runs, types.float32[::1])
 
 
 def runs_between(offsets: Array, slots: Array) -> Runs:

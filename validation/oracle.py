@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
 
     value: Array
     error: Array | float = 0.0
+    steps_done: int = 0  # the post-ops that `value` has been through already
 
 
 class Bounds(NamedTuple):
@@ -43,7 +44,7 @@ def final_bounds(estimate: Estimate, problem: Problem[Any]) -> Bounds:
         known = np.broadcast_to(np.isfinite(estimate.error), value.shape)
         bounds = _mapped(Bounds(value - error, value + error, known), lambda x: x)
         per_feature = [-1 if axis == problem.feature_axis else 1 for axis in range(value.ndim)]
-        for step in problem.post:
+        for step in problem.post[estimate.steps_done :]:
             bounds = _after(step, [p.astype(np.float64).reshape(per_feature) for p in step.parameters], bounds)
         dtype = problem.output.dtype
         return Bounds(stored_as(bounds.low, dtype), stored_as(bounds.high, dtype), bounds.known)

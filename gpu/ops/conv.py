@@ -1,0 +1,13 @@
+"""Convolution's variants, fastest first."""
+
+from gpu.launch import Variant
+from gpu.ops import conv_portable
+from gpu.ops.conv_general import general
+
+VARIANTS = (
+    Variant("depthwise", conv_portable.depthwise),
+    Variant("tiled", conv_portable.tiled, slow_when=conv_portable.tiled_is_slow),
+    Variant("narrow_tiled", conv_portable.narrow_tiled),
+    Variant("direct", conv_portable.direct),
+    Variant("general", general),
+)

@@ -1,0 +1,202 @@
+// What the portable convolution kernels share; conv_portable.py makes the tables.
+//
+// A work-group stays in one phase. It takes k in steps: DEPTH features of one block at one tap. Output features come
+// in tiles of WIDTH, and the tiles of a set read the same inputs. Integers are summed as floats, which is exact for
+// 256 products at a time.
+#include "conv_epilogue.h"
+#include "conv_volume.h"
+
+#define ITEMS 128
+#define EXACT_STEPS (256 / DEPTH)
+#define PIECE (INPUTS * SIZE_OF(SRC) < 16 ? INPUTS : 16 / SIZE_OF(SRC))  // the features in one load
+#define INPUT_WORDS ((INPUTS * SIZE_OF(SRC) + 3) / 4)
+
+// GPUs keep an array in registers only if its loops are unrolled. A CPU's compiler just takes longer over them.
+#if IS_GPU
+#define UNROLL_ON_GPU UNROLL
+#else
+#define UNROLL_ON_GPU _Pragma("unroll 1")
+#endif
+
+typedef struct {
+    Volume x, y, residual;
+    Divisor grid[3];  // the outputs of the largest phase
+    Divisor tile_groups, phases, set_tiles;
+    int input_size[3], output_size[3], stride[3], output_step[3];
+    uint batches, positions, features, written_features;  // positions count over the batch and its tail lanes
+    uint set_outputs, tiles, group_inputs, blocks, kernel_taps;
+    uint reads_pieces, zero_word;  // the zero point in each element of a word
+    float zero_float;  // what `input_value` subtracts
+    uint near_shift, unused;
+} Job;
+
+typedef struct {
+    int first_output[3];
+    uint first_tap, taps;
+} Phase;
+
+typedef struct {
+    long offset;  // in x, from a Reader's
+    int shift[3];
+    uint number;  // in the kernel
+} Tap;
+
+#define CONV_PARAMETERS                                                                                  \
+    Source x, global const float4 *restrict panels, global const long *restrict feature_offsets,         \
+    global const Phase *restrict phases, global const Tap *restrict taps, Target y, EPILOGUE_PARAMETERS, \
+    Job job
+
+// An output position.
+typedef struct {
+    uint batch;
+    int in_phase[3], at[3];
+    bool exists;
+} Place;
+
+INLINE Place place_of(const Job *job, Phase phase, uint position) {
+    Place place;
+    place.exists = position < job->positions;
+    UNROLL for (int a = 2; a >= 0; a--) {
+        place.in_phase[a] = take_digit(&position, job->grid[a]);
+        place.at[a] = phase.first_output[a] + place.in_phase[a] * job->output_step[a];
+        place.exists &= place.at[a] < job->output_size[a];
+    }
+    place.batch = position;
+    return place;
+}
+
+// Where an output's taps are measured from.
+typedef struct {
+    long offset;
+    int at[3];
+} Reader;
+
+INLINE Reader reader_of(const Job *job, Place place) {
+    Reader reader;
+    UNROLL for (int a = 0; a < 3; a++) reader.at[a] = place.in_phase[a] * job->stride[a];
+    reader.offset = position_offset(&job->x, place.batch, reader.at[0], reader.at[1], reader.at[2]);
+    if (!place.exists || place.batch >= job->batches) reader.at[0] = -(1 << 30);
+    return reader;
+}
+
+// INPUTS features as they are stored.
+typedef struct {
+    uint words[INPUT_WORDS];
+} Inputs;
+
+// `offsets` holds each feature's, and repeats a real one in the place of one that is missing.
+INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, Reader reader, Tap tap) {
+    Inputs inputs;
+    bool inside = true;
+    UNROLL for (int a = 0; a < 3; a++) inside &= (uint)(reader.at[a] + tap.shift[a]) < (uint)job->input_size[a];
+    UNROLL for (int w = 0; w < INPUT_WORDS; w++) inputs.words[w] = INTEGER_SUM && !inside ? job->zero_word : 0;
+    const long at = reader.offset + tap.offset;
+    if (job->reads_pieces) {
+        UNROLL for (int first = 0; first < INPUTS; first += PIECE) {
+            const long offset = offsets[first];
+            if (inside) {
+                const Pack piece = load_aligned(SRC, PIECE, x, at + offset);
+                UNROLL for (int w = 0; w < min(INPUT_WORDS, 4); w++)
+                    inputs.words[first * SIZE_OF(SRC) / 4 + w] = piece.words[w];
+            }
+        }
+    } else if (inside) {
+        UNROLL for (int i = 0; i < INPUTS; i++)
+            inputs.words[i * SIZE_OF(SRC) / 4] |= (uint)load_bits(SRC, x, at + offsets[i]) << (i * SIZE_OF(SRC) % 4 * 8);
+    }
+    return inputs;
+}
+
+// A weight of zero cancels any integer, but not a float that is infinite or NaN.
+INLINE void clear_missing(Inputs *inputs, int count) {
+    if (INTEGER_SUM || count >= INPUTS) return;
+    UNROLL for (int w = 0; w < INPUT_WORDS; w++) {
+        const int bytes = count * SIZE_OF(SRC) - 4 * w;
+        inputs->words[w] &= bytes >= 4 ? ~0u : bytes == 2 ? 0xFFFFu : 0u;
+    }
+}
+
+INLINE float input_value(const Job *job, const Inputs *inputs, int i) {
+    const uint bits = low_bits(SRC, inputs->words[i * SIZE_OF(SRC) / 4] >> (i * SIZE_OF(SRC) % 4 * 8));
+    if (INTEGER_SUM) return as_float((as_uint(ROUNDER) | (SRC == I8 ? 0x80u : 0u)) ^ bits) - job->zero_float;
+    return to_float(SRC, bits);
+}
+
+INLINE void unpack4(float *values, float4 vector) {
+    values[0] = vector.x, values[1] = vector.y, values[2] = vector.z, values[3] = vector.w;
+}
+
+// Moves n float sums of integers into their totals.
+INLINE void settle(int n, Sum *totals, float *sums) {
+    UNROLL_ON_GPU for (int i = 0; i < n; i++) {
+        totals[i] += (int)sums[i];
+        sums[i] = 0.0f;
+    }
+}
+
+// RUN neighbouring output features.
+typedef struct {
+    uint first;
+    int real, written;  // counts; the run with the last feature also writes tail lanes
+    bool is_last;
+    Finish finishes[RUN];
+} Run;
+
+INLINE Run run_of(const Job *job, uint set, uint within, Source bias, BiasAt bias_at, PostTable post) {
+    Run run;
+    run.first = set * job->set_outputs + within;
+    run.real = clamp((int)(job->set_outputs - within), 0, RUN);
+    run.is_last = run.real && run.first + run.real == job->features;
+    run.written = run.is_last ? min(job->written_features - run.first, (uint)RUN) : run.real;
+    UNROLL for (int i = 0; i < RUN; i++)
+        run.finishes[i] = finish_load(bias, bias_at, post, min(run.first + i, job->features - 1));
+    return run;
+}
+
+INLINE bool is_one_pack(int dtype, Axis feature, long position, uint first, int count) {
+    const long start = axis_offset(feature, first);
+    return count == RUN && axis_offset(feature, first + RUN - 1) == start + RUN - 1
+        && is_aligned(dtype, RUN, position + start);
+}
+
+INLINE void store_features(Target y, Axis feature, long position, uint first, int count, Pack pack) {
+    if (is_one_pack(DST, feature, position, first, count)) {
+        store_aligned(DST, RUN, y, position + axis_offset(feature, first), pack);
+        return;
+    }
+    UNROLL for (int i = 0; i < RUN; i++) {
+        if (i < count) store_bits(DST, y, position + axis_offset(feature, first + i), pack_get(DST, &pack, i));
+    }
+}
+
+INLINE Pack load_residual(const Volume *volume, Source residual, Place place, uint first, int count) {
+    const long position = position_offset(volume, place.batch, place.at[0], place.at[1], place.at[2]);
+    if (is_one_pack(RESIDUAL, volume->feature, position, first, count))
+        return load_aligned(RESIDUAL, RUN, residual, position + axis_offset(volume->feature, first));
+    Pack pack = zero_pack();
+    UNROLL for (int i = 0; i < RUN; i++) {
+        const long at = position + axis_offset(volume->feature, first + i);
+        if (i < count) pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, at));
+    }
+    return pack;
+}
+
+// `totals` count only for integers.
+INLINE void finish_run(
+    const Job *job, Target y, Source residual, Place place, const Run *run, const Sum *totals, const float *sums
+) {
+    if (!place.exists) return;
+    const int real = place.batch < job->batches ? run->real : 0;
+    const Pack addends = HAS_RESIDUAL ? load_residual(&job->residual, residual, place, run->first, real) : zero_pack();
+    Pack done = zero_pack();
+    UNROLL for (int i = 0; i < RUN; i++) {
+        const Sum sum = INTEGER_SUM ? totals[i] + (int)sums[i] : (Sum)sums[i];
+        pack_put(DST, &done, i, finish_sum(sum, run->finishes[i], pack_get(RESIDUAL, &addends, i)));
+    }
+    if (real < RUN) pack_truncate(DST, RUN, &done, real);
+    const long position = position_offset(&job->y, place.batch, place.at[0], place.at[1], place.at[2]);
+    store_features(y, job->y.feature, position, run->first, run->written, done);
+    if (!run->is_last) return;
+    _Pragma("unroll 1") for (uint first = run->first + RUN; first < job->written_features; first += RUN)
+        store_features(y, job->y.feature, position, first, min(job->written_features - first, (uint)RUN), zero_pack());
+}

@@ -1,0 +1,227 @@
+"""Convolution: cases and oracle. Deconvolution shares them.
+
+Integer sums are exact. With n products whose magnitudes add up to S, an "fma" sum is within n 2^-24 S of the true one.
+A hopper step loses at most 17 * 2^-25 of its largest term and 2^-23 of its result, so s steps stay within s 2^-20 S,
+where S counts a subnormal factor as the least normal number. The bounds are claimed while S stays below 2^127.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layouts import ArgumentError, Layout
+from layouts.dtypes import BYTES, NUMPY, Array, integer_range
+from opspec.op import Problem, describe
+from opspec.ops.conv import FEATURE_BLOCK, Conv
+from opspec.ops.deconv import Deconv
+from validation import draw
+from validation.case import Case, Family
+from validation.dice import Dice
+from validation.oracle import ULP, Estimate, final_bounds
+from validation.values import Data
+
+_MOST_PRODUCTS = 3_000_000
+_FLOAT_KINDS = ("normal", "normal", "ties", "hostile", "bits", "tiny", "large", "offset", "constant")
+_QUANTIZED = ("affine*", "leaky_relu", "quantize:i8")
+
+Features = Callable[[Dice], tuple[int, int, int]]  # groups, and the inputs and outputs of each
+
+
+class Kind(NamedTuple):
+    """All that kernels compile in."""
+
+    features: Features
+    source: str
+    weights: str
+    target: str
+    bias: str = "f32"
+    post: Sequence[str] = ()
+    accumulate: str = "fma"
+    residual: str | None = None
+    residual_at: int | None = None
+
+
+def _wide(dice: Dice) -> tuple[int, int, int]:
+    return dice.choice((1, 1, 1, 2)), 4 + draw.size(dice, 66, (12, 28, 20, 36)), dice.choice((64, 40, 33, 48, 128, 100))
+
+
+def _medium(dice: Dice) -> tuple[int, int, int]:
+    return dice.choice((1, 1, 1, 3)), dice.choice((32, 16, 24, 64, 5, 17, 40)), dice.choice((32, 24, 17, 31, 70, 96))
+
+
+def _first_layer(dice: Dice) -> tuple[int, int, int]:
+    return dice.choice((1, 1, 2)), dice.integer(1, 4), 4 + draw.size(dice, 40, (4, 12, 28))
+
+
+def _last_layer(dice: Dice) -> tuple[int, int, int]:
+    return dice.choice((1, 1, 3)), 4 + draw.size(dice, 44, (12, 28)), dice.integer(1, 4)
+
+
+def _depthwise(dice: Dice) -> tuple[int, int, int]:
+    return 1 + draw.size(dice, 70, (7, 15, 31)), 1, dice.choice((1, 1, 1, 2, 3))
+
+
+def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
+    kinds = [
+        Kind(_wide, "f32", "f32", "f32"),
+        Kind(_wide, "u8", "i8", "i32", "i32"),
+        Kind(_medium, "i8", "i8", "i8", "i32", _QUANTIZED),
+        Kind(_medium, "f16", "f16", "f16", "f16", ("silu", "round_to:f16"), "hopper", "f16", 2),
+        Kind(_last_layer, "bf16", "bf16", "f32", "bf16", (), "hopper"),
+        Kind(_first_layer, "f16", "f32", "i8", "f32", _QUANTIZED, "fma", "bf16", 1),
+        Kind(_depthwise, "u8", "u8", "f16", "f32", ("affine*",)),
+        Kind(_depthwise, "f16", "f16", "f32", "f32", (), "hopper"),
+    ]
+    return [partial(draw_case, op_type, kind) for kind in kinds]
+
+
+def draw_case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
+    groups, inputs, outputs = kind.features(dice)
+    count, batch = dice.choice((2, 3, 2, 3, 1)), 0 if dice.chance(0.01) else dice.choice((1, 2, 1, 3))
+    inputs = 0 if dice.chance(0.01) else inputs
+    kernel, parameters = _window(dice, count, op_type is Deconv)
+    leading = (groups * inputs, outputs) if op_type is Deconv else (groups * outputs, inputs)
+    weights = Layout((*leading, *kernel), kind.weights)
+    if dice.chance(0.2):
+        weights = draw.layout(dice, weights.shape, kind.weights, draw.MISALIGNED)
+    if kind.source in BYTES:
+        parameters |= _zero_points(dice, kind, groups * outputs)
+    op = op_type(groups=groups, accumulate=kind.accumulate, **parameters)
+    work = max(1, batch * groups * max(inputs, 4) * outputs * math.prod(kernel))
+    room = max(12, min(1500, _MOST_PRODUCTS // work, 60_000 // (groups * outputs)))
+    sizes = draw.split_size(dice, draw.size(dice, room, (8, 16, 64, 128)), count)
+    blocking = dice.choice((draw.WIDE, draw.WIDE, draw.WIDE, draw.FOUR, draw.EIGHT, draw.MISALIGNED))
+    while True:
+        operands = [draw.layout(dice, (batch, groups * inputs, *sizes), kind.source, blocking), weights]
+        try:
+            shape = describe(op, operands).output.shape
+            break
+        except ArgumentError:  # too small for the kernel, or for the pads that a deconvolution cuts off
+            windows = op.windows(*operands)
+            sizes = [max(w.size, w.lower + w.upper + 1 if op_type is Deconv else w.reach) for w in windows]
+    if kind.bias != "i32" or dice.chance(0.8):
+        operands.append(Layout(shape[1:2], kind.bias, padding=dice.choice((0, 0, 3))))
+    if kind.source not in BYTES and dice.chance(0.3):
+        operands.pop()
+    if kind.residual:
+        operands.append(draw.layout(dice, shape, kind.residual, blocking))
+    values = [draw.data(dice) if kind.source in BYTES else draw.data(dice, _FLOAT_KINDS) for _ in operands]
+    if dice.chance(0.5):  # most sums of hostile values are NaN, which proves little
+        values[1:] = [Data("normal", each.seed) for each in values[1:]]
+    case = draw.case(
+        dice, replace(op, residual_at=kind.residual_at), operands, kind.target, kind.post, blocking, values
+    )
+    return _scaled_into_range(case, math.prod(kernel) * inputs) if kind.source in BYTES and kind.post else case
+
+
+def _window(dice: Dice, count: int, is_transposed: bool) -> tuple[list[int], dict[str, Any]]:
+    if dice.chance(0.5):  # the layers of real networks
+        usual = ((2, 2, 0), (3, 1, 1), (4, 2, 1), (3, 2, 1)) if is_transposed else ((3, 1, 1), (1, 1, 0), (3, 2, 1))
+        size, stride, pad = dice.choice(usual)
+        return [size] * count, {"strides": stride, "pads": pad}
+    kernel = [dice.choice((1, 3, 2, 3, 4, 5, 7)[: 10 - 2 * count]) for _ in range(count)]
+    parameters = {
+        "strides": [dice.choice((1, 1, 2, 2, 3, 4 if count < 3 else 1)) for _ in kernel],
+        "dilations": [dice.choice((1, 1, 1, 2, 3, 6 if count < 3 else 1)) for _ in kernel],
+        "pads": [(dice.integer(0, 3), dice.integer(0, 3)) for _ in kernel],
+    }
+    return kernel, parameters | ({"output_padding": [dice.integer(0, 2) for _ in kernel]} if is_transposed else {})
+
+
+def _zero_points(dice: Dice, kind: Kind, features: int) -> dict[str, Any]:
+    def one(dtype: str) -> int:
+        low, high = integer_range(dtype)
+        return dice.choice((0, dice.integer(low, high), low, high))
+
+    per_feature = np.random.RandomState(dice.seed()).randint(*integer_range(kind.weights), features).tolist()
+    return {"zero_point": one(kind.source), "weight_zero_point": dice.choice((0, 0, one(kind.weights), per_feature))}
+
+
+def _scaled_into_range(case: Case, length: int) -> Case:
+    """As in a quantized network, the first post-op shrinks the sums; otherwise every code would saturate."""
+    affine, *rest = case.problem.post
+    shrunk = replace(affine, scale=affine.parameters[0] / (2000 * math.sqrt(length + 1)))  # type: ignore[call-arg]
+    return replace(case, problem=replace(case.problem, post=(shrunk, *rest)))
+
+
+def huge(dice: Dice) -> list[Case]:
+    blocked = Layout((2, 32, 5800, 5801), "i8", "b_fs_yx_fsv32")
+    problems = [
+        describe(Conv(), [blocked, Layout((32, 32, 1, 1), "i8")], dtype="f16"),
+        describe(Conv(pads=(0, 1), groups=32), [blocked, Layout((32, 1, 1, 3), "i8")], dtype="f16"),
+    ]
+    return [Case(problem, (Data("repeating", dice.seed()), Data("normal", 1))) for problem in problems]
+
+
+def oracle(problem: Problem[Conv], inputs: Sequence[Array]) -> list[Array | Estimate]:
+    op, (x, weights) = problem.op, (values.astype(np.float64) for values in inputs[:2])
+    source, target = problem.inputs[0].dtype, problem.output.dtype
+    per_feature = (-1, *[1] * (x.ndim - 2))
+    if isinstance(op, Deconv):
+        outputs = problem.features // op.groups
+        grouped = weights.reshape(op.groups, len(weights) // op.groups, outputs, *weights.shape[2:])
+        weights = grouped.swapaxes(1, 2).reshape(problem.features, grouped.shape[1], *weights.shape[2:])
+    bias = inputs[2].reshape(per_feature) if op.bias_of(problem.inputs) else np.zeros(1, np.int32)
+    value = _sums(problem, x - op.zero_point, weights - np.reshape(op.weight_zero_point, (*per_feature, 1)))
+    error: Any = 0.0
+    if source not in BYTES:
+        error = _error_bound(problem, x, weights)
+    elif bias.dtype == np.int32:
+        whole = value.astype(np.int32) + bias
+        if not problem.post and op.residual_at is None and NUMPY[target].kind in "iu":
+            return [np.clip(whole.astype(np.int64), *integer_range(target)).astype(NUMPY[target])]
+        value, bias = whole.astype(np.float64), np.zeros(1)
+    total = value + bias.astype(np.float64)
+    estimate = Estimate(total, error + ULP * np.nan_to_num(abs(value) + abs(total), posinf=0))
+    return [estimate if op.residual_at is None else _with_residual(problem, estimate, inputs[-1])]
+
+
+def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:
+    """Weights are [Cout, Cin / groups, ...] here for both ops. Tap by tap, every output gathers its input or a zero."""
+    op, shape = problem.op, problem.output.shape
+    windows, groups = op.windows(*problem.inputs[:2]), op.groups
+    total = np.zeros(shape)
+    bordered = np.pad(x, [(0, 0), (0, 0), *[(0, 1)] * len(windows)])
+    for tap in np.ndindex(*weights.shape[2:]):
+        reads, writes = [], []
+        for w, t, size in zip(windows, tap, shape[2:], strict=True):
+            outputs = np.arange(size)
+            if isinstance(op, Deconv):
+                at, remainders = np.divmod(outputs + w.lower - t * w.dilation, w.stride)
+                outputs, at = outputs[remainders == 0], at[remainders == 0]
+            else:
+                at = outputs * w.stride + t * w.dilation - w.lower
+            reads.append(np.where((at >= 0) & (at < w.size), at, w.size))
+            writes.append(outputs)
+        taken = bordered[:, :, *np.ix_(*reads)]
+        columns = taken.reshape(shape[0], groups, weights.shape[1], math.prod(taken.shape[2:]))
+        rows = weights[:, :, *tap].reshape(groups, shape[1] // groups, weights.shape[1])
+        products = np.einsum("goi,bgip->bgop", rows, columns)  # a BLAS might skip the zeros beside a NaN
+        total[:, :, *np.ix_(*writes)] += products.reshape(*shape[:2], *taken.shape[2:])
+    return total
+
+
+def _error_bound(problem: Problem[Conv], x: Array, weights: Array) -> Array:
+    taps = math.prod(weights.shape[2:])
+    least_normal, relative = 0.0, taps * weights.shape[1] * 2.0**-24
+    if problem.op.accumulate == "hopper":
+        least_normal = 2.0**-14 if problem.inputs[0].dtype == "f16" else 2.0**-126
+        relative = taps * -(-weights.shape[1] // FEATURE_BLOCK) * 2.0**-20
+    sizes = (np.where(np.isfinite(v) & (v != 0), np.maximum(abs(v), least_normal), 0) for v in (x, weights))
+    magnitude = _sums(problem, *sizes)
+    return np.where(magnitude < 2.0**127, relative * (magnitude + 2.0**-125), np.inf)
+
+
+def _with_residual(problem: Problem[Conv], estimate: Estimate, residual: Array) -> Estimate:
+    position = problem.op.residual_at or 0
+    before = replace(problem, post=problem.post[:position], outputs=(problem.output.replace(dtype="f32"),))
+    low, high, known = final_bounds(estimate, before)
+    value = np.where(low == high, low, (low + high) / 2) + residual.astype(np.float64)
+    error = np.where(low == high, 0, (high - low) / 2) + ULP * np.nan_to_num(abs(value), posinf=0)
+    return Estimate(
+        value, np.where(known & (np.isnan(low) | np.isfinite(error)), np.nan_to_num(error), np.inf), position
+    )

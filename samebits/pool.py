@@ -87,14 +87,12 @@ class Pool:
                 self._target.fill(slot.buffer, byte)
 
     def __str__(self) -> str:
-        rows = [
-            (slot.number if not order else "", size_text(slot.nbytes) if not order else "", *cells)
-            for slot in self._slots
-            for order, cells in enumerate(self._cells(slot))
-        ]
-        table = table_text(("buffer", "size", "holds", "needs", "steps"), rows)
-        return f"{table}\n{size_text(self.nbytes)} in {len(self._slots)} buffers, after {self.allocations} allocations"
-
-    def _cells(self, slot: Slot) -> list[tuple[str, ...]]:
-        held = sorted(self._tenants.get(slot, ()), key=lambda need: need.first)
-        return [(need.name, size_text(need.nbytes), f"{need.first}-{need.last}") for need in held] or [("", "", "")]
+        """Each buffer, and what takes turns in it for the shape that was planned last."""
+        rows: list[tuple[object, ...]] = []
+        for slot in self._slots:
+            owner = slot.number, "not yet" if slot.buffer is None else size_text(slot.nbytes)
+            held = sorted(self._tenants.get(slot, ()), key=lambda need: need.first)
+            cells = [(size_text(need.nbytes), f"{need.first}-{need.last}", need.name) for need in held] or [("",) * 3]
+            rows += [(*(("", "") if order else owner), *each) for order, each in enumerate(cells)]
+        table = table_text(("buffer", "allocated", "needed", "lifetime", "for"), rows)
+        return f"{table}\n{size_text(self.nbytes)} allocated in {len(self._slots)} buffers"

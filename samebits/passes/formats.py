@@ -59,12 +59,12 @@ def _fold_reorders(trace: Trace, target: Target) -> None:
             continue
         source, result = step.inputs[0], step.output
         producer, users = producers.get(source), readers[result]
-        if producer and producer.launches and readers[source] == [step] and len(producer.outputs) == 1:
-            if _is_no_slower(producer, {source: result.layout}, target):
-                producer.outputs, producers[result] = [result], producer
-                producer.absorb(step)
-                trace.steps.remove(step)
-                continue
+        is_alone = producer and producer.launches and readers[source] == [step] and len(producer.outputs) == 1
+        if producer and is_alone and _is_no_slower(producer, {source: result.layout}, target):
+            producer.outputs, producers[result] = [result], producer
+            producer.absorb(step)
+            trace.steps.remove(step)
+            continue
         mvns = [user for user in users if user and isinstance(user.op, Mvn)]
         if len(mvns) == len(users) and all(_is_no_slower(mvn, {result: source.layout}, target) for mvn in mvns):
             for mvn in mvns:

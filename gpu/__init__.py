@@ -11,6 +11,7 @@ prepare = backend.prepare
 synchronize = backend.synchronize
 zeros = backend.zeros
 
+concat = backend.concat
 conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
@@ -19,9 +20,13 @@ grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
 max_pool = backend.max_pool
 mvn = backend.mvn
+prior_box = backend.prior_box
+prior_box_clustered = backend.prior_box_clustered
 reduce = backend.reduce
 reorder = backend.reorder
+resample = backend.resample
 softmax = backend.softmax
+strided_slice = backend.strided_slice
 topk = backend.topk
 
 __all__ = [
@@ -29,6 +34,7 @@ __all__ = [
     "DeviceTensor",
     "GpuBackend",
     "backend",
+    "concat",
     "conv",
     "deconv",
     "elementwise",
@@ -40,9 +46,13 @@ __all__ = [
     "mvn",
     "on",
     "prepare",
+    "prior_box",
+    "prior_box_clustered",
     "reduce",
     "reorder",
+    "resample",
     "softmax",
+    "strided_slice",
     "synchronize",
     "to_device",
     "topk",

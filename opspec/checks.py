@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout
-from layouts.arguments import axis_index, integers
+from layouts.arguments import axis_index, integers, is_sequence
 
 
 def one_of(value: Any, choices: Collection[str], argument: str) -> str:
@@ -29,6 +29,11 @@ def finite_f32(value: Any, argument: str) -> float:
     if not abs(value) <= np.finfo(np.float32).max.item():  # type: ignore[operator]
         raise ArgumentError(f"{argument} must be finite in f32, not {value!r}")
     return float(np.float32(float(value)))
+
+
+def finite_f32s(value: Any, argument: str) -> tuple[float, ...]:
+    """One real number, or a sequence of them, as a tuple."""
+    return tuple(finite_f32(item, argument) for item in (value if is_sequence(value) else [value]))
 
 
 def distinct_axes(axes: Any, rank: int, argument: str = "axes") -> tuple[int, ...]:

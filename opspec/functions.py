@@ -1,6 +1,7 @@
 """The list of user-facing functions."""
 
 from opspec.backend import Backend
+from opspec.ops import concat as _concat
 from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
 from opspec.ops import elementwise as _elementwise
@@ -9,15 +10,20 @@ from opspec.ops import grouped_gemm as _grouped_gemm
 from opspec.ops import matmul as _matmul
 from opspec.ops import max_pool as _max_pool
 from opspec.ops import mvn as _mvn
+from opspec.ops import prior_box as _prior_box
+from opspec.ops import prior_box_clustered as _prior_box_clustered
 from opspec.ops import reduce as _reduce
 from opspec.ops import reorder as _reorder
+from opspec.ops import resample as _resample
 from opspec.ops import softmax as _softmax
+from opspec.ops import strided_slice as _strided_slice
 from opspec.ops import topk as _topk
 
 
 class Ops(Backend):
     """A backend with every op as a method."""
 
+    concat = _concat.concat
     conv = _conv.conv
     deconv = _deconv.deconv
     elementwise = _elementwise.elementwise
@@ -26,7 +32,11 @@ class Ops(Backend):
     matmul = _matmul.matmul
     max_pool = _max_pool.max_pool
     mvn = _mvn.mvn
+    prior_box = _prior_box.prior_box
+    prior_box_clustered = _prior_box_clustered.prior_box_clustered
     reduce = _reduce.reduce
     reorder = _reorder.reorder
+    resample = _resample.resample
     softmax = _softmax.softmax
+    strided_slice = _strided_slice.strided_slice
     topk = _topk.topk

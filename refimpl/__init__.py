@@ -8,6 +8,7 @@ backend = CpuBackend()
 prepare = backend.prepare
 zeros = backend.zeros
 
+concat = backend.concat
 conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
@@ -16,13 +17,18 @@ grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
 max_pool = backend.max_pool
 mvn = backend.mvn
+prior_box = backend.prior_box
+prior_box_clustered = backend.prior_box_clustered
 reduce = backend.reduce
 reorder = backend.reorder
+resample = backend.resample
 softmax = backend.softmax
+strided_slice = backend.strided_slice
 topk = backend.topk
 
 __all__ = [
     "backend",
+    "concat",
     "conv",
     "deconv",
     "elementwise",
@@ -32,10 +38,14 @@ __all__ = [
     "max_pool",
     "mvn",
     "prepare",
+    "prior_box",
+    "prior_box_clustered",
     "reduce",
     "reorder",
+    "resample",
     "set_threads",
     "softmax",
+    "strided_slice",
     "thread_count",
     "topk",
     "zeros",

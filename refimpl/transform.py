@@ -26,14 +26,16 @@ class Walk(NamedTuple):
 class Transform:
     """Writes post(x), post(x - t0) or post(((x - t0) - t1) * t2), for 0, 1 or 3 rows of terms.
 
-    `term_placement` finds an element's column in the terms.
+    `term_placement` finds an element's column in the terms. `source` stands in for the input's own placement.
     """
 
-    def __init__(self, problem: Problem[Any], term_placement: Placement | None = None) -> None:
+    def __init__(
+        self, problem: Problem[Any], term_placement: Placement | None = None, source: Placement | None = None
+    ) -> None:
         x, y = problem.inputs[0], problem.output
         varying_axis = problem.feature_axis if problem.post_varies else None
         features = strided(int(axis == varying_axis) for axis in range(x.rank))
-        operands = [y.axes, x.axes, term_placement or strided([0] * x.rank), features]
+        operands = [y.axes, source or x.axes, term_placement or strided([0] * x.rank), features]
         self._chain = chain_of(problem.post, problem.features if problem.post_varies else 1)
         self._tilings = []
         for origins, offsets in tilings(x.shape, operands):

@@ -14,20 +14,21 @@ from refimpl.copying import Copy
 from refimpl.cpu import Compute
 from refimpl.jit import jit
 from refimpl.threads import in_parallel
-from refimpl.tiling import tilings
+from refimpl.tiling import Placement, tilings
 from refimpl.transform import Transform
 
 
-def build(problem: Problem[Reorder]) -> Compute:
+def build(problem: Problem[Reorder], source: Placement | None = None) -> Compute:
+    """`source` finds the elements, where the input's layout does not."""
     x, y = problem.inputs[0], problem.output
-    path = conversion(problem)
+    path, source = conversion(problem), source or x.axes
     if path == "copy":
-        copy = Copy(x.shape, x.axes, y.axes, x.itemsize)
+        copy = Copy(x.shape, source, y.axes, x.itemsize)
         return lambda inputs, outputs: copy.run(inputs[0], outputs[0])
     if path != "float":
-        return _between_integers(problem, integer_range(y.dtype if path == "saturate" else "i64"))
+        return _between_integers(problem, source, integer_range(y.dtype if path == "saturate" else "i64"))
     if len(problem.inputs) == 1:
-        transform = Transform(problem)
+        transform = Transform(problem, source=source)
         return lambda inputs, outputs: transform.run(inputs[0], outputs[0])
     return _minus_mean(problem)
 
@@ -40,8 +41,8 @@ def _minus_mean(problem: Problem[Reorder]) -> Compute:
     return lambda inputs, outputs: transform.run(inputs[0], outputs[0], inputs[1].buffer[None, first:])
 
 
-def _between_integers(problem: Problem[Reorder], limits: tuple[int, int]) -> Compute:
-    tiles = tilings(problem.output.shape, [problem.output.axes, problem.inputs[0].axes])
+def _between_integers(problem: Problem[Reorder], source: Placement, limits: tuple[int, int]) -> Compute:
+    tiles = tilings(problem.output.shape, [problem.output.axes, source])
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         for origins, offsets in tiles:

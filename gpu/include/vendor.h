@@ -135,21 +135,26 @@ INLINE void load_matrices(uint *words, local const uchar *tiles, uint offset, Ex
 #endif
 
 #if MMA_A == F16
-#define MMA_TYPES "k16", "f32", ".f16.f16"
+#define MMA_OPERANDS ".f16.f16"
 #elif MMA_A == BF16
-#define MMA_TYPES "k16", "f32", ".bf16.bf16"
+#define MMA_OPERANDS ".bf16.bf16"
 #elif MMA_A == I8 && MMA_B == I8
-#define MMA_TYPES "k32", "s32", ".s8.s8"
+#define MMA_OPERANDS ".s8.s8"
 #elif MMA_A == I8
-#define MMA_TYPES "k32", "s32", ".s8.u8"
+#define MMA_OPERANDS ".s8.u8"
 #elif MMA_B == I8
-#define MMA_TYPES "k32", "s32", ".u8.s8"
+#define MMA_OPERANDS ".u8.s8"
 #else
-#define MMA_TYPES "k32", "s32", ".u8.u8"
+#define MMA_OPERANDS ".u8.u8"
 #endif
-#define APPLY(macro, ...) macro(__VA_ARGS__)
-#define MMA_NAME(k, sum, operands) "mma.sync.aligned.m16n8" k ".row.col." sum operands "." sum
-#define WGMMA_NAME(n, k, sum, operands) "wgmma.mma_async.sync.aligned.m64n" #n k "." sum operands
+
+#if IS_FLOAT(MMA_A)
+#define MMA_NAME "mma.sync.aligned.m16n8k16.row.col.f32" MMA_OPERANDS ".f32"
+#define WGMMA_NAME(n) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" MMA_OPERANDS
+#else
+#define MMA_NAME "mma.sync.aligned.m16n8k32.row.col.s32" MMA_OPERANDS ".s32"
+#define WGMMA_NAME(n) "wgmma.mma_async.sync.aligned.m64n" #n "k32.s32" MMA_OPERANDS
+#endif
 
 #if !PTX
 static uint emulate_step(uint sum, Pack a, Pack b) {
@@ -173,7 +178,7 @@ INLINE Pack exchanged_row(Exchange words, uint r) {
 // g + i % 2 * 8, b[i] is word t + 4i of column g, and sums[i] lies in row g + i / 2 * 8 and column 2t + i % 2.
 INLINE void warp_mma(uint *sums, const uint *a, const uint *b, Exchange exchange) {
 #if PTX
-    __asm__(APPLY(MMA_NAME, MMA_TYPES) " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    __asm__(MMA_NAME " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 #else
@@ -249,10 +254,10 @@ INLINE uint operand_offset(local const uchar *tiles, Operand operand, uint row, 
 #define WGMMA_HELD_FLAGS ", 1;\n"
 #endif
 #define WGMMA_LOCAL(n, names, outputs, b_name, a_name, a_names)                                                 \
-    __asm__ volatile(SM_90A APPLY(WGMMA_NAME, n, MMA_TYPES) " {" names "}, " a_name ", " b_name WGMMA_LOCAL_FLAGS \
+    __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, " a_name ", " b_name WGMMA_LOCAL_FLAGS \
                      : outputs : "l"(b), "l"(a))
 #define WGMMA_HELD(n, names, outputs, b_name, a_name, a_names)                                                     \
-    __asm__ volatile(SM_90A APPLY(WGMMA_NAME, n, MMA_TYPES) " {" names "}, {" a_names "}, " b_name WGMMA_HELD_FLAGS \
+    __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, {" a_names "}, " b_name WGMMA_HELD_FLAGS \
                      : outputs : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 // Call this between writing operands to local memory, by stores or by copy_async, and the barrier before their use.

@@ -40,6 +40,10 @@ class _Line(NamedTuple):
     def is_pointwise(self) -> bool:
         return list(self.sweeps) == [Sweep(outputs=self.size, taps=1)]
 
+    def runs_on_into(self, inner: "_Line") -> bool:
+        is_nested = self.strides == tuple(inner.size * stride for stride in inner.strides)
+        return is_nested and self.is_pointwise and inner.is_pointwise and self.size * inner.size < _LONGEST_AXIS
+
     @property
     def reach(self) -> Reach:
         offsets = {offset for sweep in self.sweeps for offset in _offsets(sweep)}
@@ -125,11 +129,10 @@ class _Planner:
         lines: list[_Line] = []
         for axis, (size, sweeps) in enumerate(zip(self.g.input_size, self.g.sweeps, strict=True), 2):
             line = _Line(size, sweeps, tuple(five_axes(tensor)[axis].stride for tensor in self.tensors))
-            if lines and line.is_pointwise and lines[-1].is_pointwise and size * lines[-1].size < _LONGEST_AXIS:
-                if lines[-1].strides == tuple(size * stride for stride in line.strides):
-                    size *= lines.pop().size
-                    line = _Line(size, [Sweep(outputs=size, taps=1)], line.strides)
-                    lines.append(_Line(1, [_ONE_ROW], (0, 0, 0)))
+            if lines and lines[-1].runs_on_into(line):
+                size *= lines[-1].size
+                lines[-1] = _Line(1, [_ONE_ROW], (0, 0, 0))
+                line = _Line(size, [Sweep(outputs=size, taps=1)], line.strides)
             lines.append(line)
         return lines
 

@@ -76,6 +76,7 @@ class GpuBackend(Ops):
 
     def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = "plain", padding: Padding = None) -> Any:
         layout = Layout(shape, dtype, format, padding)
+        self.device.trim()
         tensor = DeviceTensor(layout, self.device.allocate(layout.nbytes), self.device)
         self.device.zero(tensor.buffer, layout.nbytes)
         return tensor

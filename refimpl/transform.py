@@ -9,6 +9,7 @@ import numpy as np
 from layouts import Tensor
 from layouts.dtypes import Array
 from opspec.op import Problem
+from refimpl.intrinsics import fma
 from refimpl.jit import jit
 from refimpl.memory import Reader, Runs, Writer, load, reader, runs_between, store, writer
 from refimpl.post import Chain, apply_chain, chain_of
@@ -24,7 +25,7 @@ class Walk(NamedTuple):
 
 
 class Transform:
-    """Writes post(x), post(x - t0) or post(((x - t0) - t1) * t2), for 0, 1 or 3 rows of terms.
+    """Writes post(x), post(x - t0) or post(fma(x - t0, t1, t2)), for 0, 1 or 3 rows of terms.
 
     `term_placement` finds an element's column in the terms. `source` stands in for the input's own placement.
     """
@@ -72,7 +73,7 @@ def _transform(
                 values[i] = values[i] - terms[0, i]
         elif term_count == 3:
             for i in range(len(values)):
-                values[i] = ((values[i] - terms[0, i]) - terms[1, i]) * terms[2, i]
+                values[i] = fma(values[i] - terms[0, i], terms[1, i], terms[2, i])
         apply_chain(chain, parameters, values, len(values))
         store(y, target.origins[tile], target.runs, values)
 

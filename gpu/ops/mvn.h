@@ -85,14 +85,14 @@ INLINE int lane_count(long left, uint lanes) {
     return clamp(left + lanes - 1, 0l, (long)lanes * LANE_DEPTH) >> (31 - clz(lanes));
 }
 
-// High, low and the factor.
+// High, r and -low * r.
 INLINE float4 terms_of(Moments all, Rule rule) {
     const float4 moments = as_floats(all, rule.length);
     const float variance = divide(moments.w, (float)rule.length);
     const float root = square_root(rule.inside_sqrt ? variance + rule.eps : variance);
     const float divisor = rule.inside_sqrt ? root : root + rule.eps;
     const float factor = !rule.normalize_variance ? 1.0f : divisor == 0.0f ? 0.0f : divide(1.0f, divisor);
-    return (float4)(moments.y, moments.z, factor, 0.0f);
+    return (float4)(moments.y, factor, -moments.z * factor, 0.0f);
 }
 
 // Merges n neighbours in registers. n is a constant power of two.

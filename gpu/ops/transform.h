@@ -1,5 +1,5 @@
 // What happens to one element on its way from SRC to DST. PATH names the conversion. TERMS is 0, 1 (a mean is
-// subtracted) or 3 (MVN's high, low and factor, in a float4).
+// subtracted) or 3 (MVN's high, factor and shift, in a float4).
 #include "addressing.h"
 #include "post.h"
 
@@ -28,7 +28,7 @@ INLINE ulong transform(ulong bits, const Step *step) {
     if (PATH == SATURATE) return low_bits(DST, clamp(to_integer(SRC, bits), least_of(DST), greatest_of(DST)));
     float x = to_float(SRC, bits);
     if (TERMS) x -= step->terms.x;
-    if (TERMS == 3) x = (x - step->terms.y) * step->terms.z;
+    if (TERMS == 3) x = fma(x, step->terms.y, step->terms.z);
     return post_finish(DST, x, step->post);
 }
 
@@ -53,6 +53,10 @@ INLINE Step step_at(const Job *job, Terms terms, PostTable post, uint batch, uin
     const long term = job->term_base + batch * job->term_batch_stride + feature * job->term_feature_stride;
     return load_step(terms, term, post, feature);
 }
+
+// MVN goes backwards here, because the cache still holds what it measured last.
+INLINE uint work_group(void) { return TERMS == 3 ? get_num_groups(0) - 1 - get_group_id(0) : get_group_id(0); }
+INLINE uint work_item(void) { return work_group() * GROUP + get_local_id(0); }
 
 // `width` neighbouring items (a power of two) take neighbouring places, and do that `depth` times.
 INLINE uint first_place(uint item, uint width, uint depth) { return (item & -width) * depth + (item & (width - 1)); }

@@ -86,7 +86,9 @@ class Transform:
 
     def packs(self, traits: Traits) -> Launch:
         has_steps = self.terms is not None or self.problem.post_varies
-        most = min(self._vector(), 8) if has_steps else self._vector()  # each feature's step takes registers
+        most = (
+            min(self._vector(), int(os.environ.get("T_PACK", 8))) if has_steps else self._vector()
+        )  # each feature's step takes registers
         return self._packs(traits, most, int(os.environ.get("T_ROUNDS", 4)) if has_steps else 1, table=False)
 
     def table(self, traits: Traits) -> Launch:
@@ -124,7 +126,7 @@ class Transform:
         widest = power_of_two_above(groups_for(GROUP, packs))
         width, items = _spread(positions, _DEPTH * rounds, widest, widest if table else 1)
         arguments = [job.packed, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
-        defines = {"PACK": pack, "DEPTH": _DEPTH, "TABLE": table}
+        defines = {"PACK": pack, "DEPTH": _DEPTH, "TABLE": table, "PREFETCH": int(os.environ.get("T_PREFETCH", 0))}
         return self._launch("packs", defines, _groups(job.batches * tiles * items * packs), arguments)
 
     def _transpose(self, job: _Job, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:

@@ -11,7 +11,7 @@ kernel GROUP_OF(GROUP) void transform_packs(
     Source x, Target y, Terms terms, PostTable post, Job job, Divisor packs, Divisor items, Divisor tiles, uint width,
     uint rounds
 ) {
-    uint batch = get_global_id(0);
+    uint batch = work_item();
     const uint pack = take_digit(&batch, packs), item = take_digit(&batch, items), tile = take_digit(&batch, tiles);
     const uint feature = (tile * packs.value + pack) * PACK;
 #if TABLE
@@ -32,12 +32,11 @@ kernel GROUP_OF(GROUP) void transform_packs(
     const long from = plane_offset(&job.from, batch, feature), to = plane_offset(&job.to, batch, feature);
 
     uint first = first_place(item, width, DEPTH * rounds);
+#define LOAD(place) load_pack(SRC, PACK, x, from + walk_offset(job.from.positions, min(place, job.positions - 1)), readable)
+    Pack loaded[DEPTH];
+    if (PREFETCH) UNROLL for (int k = 0; k < DEPTH; k++) loaded[k] = LOAD(first + k * width);
     for (uint round = 0; round < rounds; round++, first += DEPTH * width) {
-        Pack loaded[DEPTH];
-        UNROLL for (int k = 0; k < DEPTH; k++) {
-            const uint position = min(first + k * width, job.positions - 1);
-            loaded[k] = load_pack(SRC, PACK, x, from + walk_offset(job.from.positions, position), readable);
-        }
+        if (!PREFETCH) UNROLL for (int k = 0; k < DEPTH; k++) loaded[k] = LOAD(first + k * width);
         UNROLL for (int k = 0; k < DEPTH; k++) {
             Pack done = PATH == COPY ? loaded[k] : zero_pack();
             UNROLL for (int i = 0; i < (PATH == COPY ? 0 : PACK); i++) {
@@ -47,6 +46,7 @@ kernel GROUP_OF(GROUP) void transform_packs(
                 pack_put(DST, &done, i, transform(pack_get(SRC, &loaded[k], i), &steps[i]));
 #endif
             }
+            if (PREFETCH && round + 1 < rounds) loaded[k] = LOAD(first + (DEPTH + k) * width);
             if (real < PACK) pack_truncate(DST, PACK, &done, real);
             const uint position = first + k * width;
             if (position < job.positions)

@@ -4,7 +4,7 @@
 kernel GROUP_OF(GROUP) void transform_runs(
     Source x, Target y, Terms terms, PostTable post, Job job, Divisor items, Divisor features, uint width
 ) {
-    uint batch = get_global_id(0);
+    uint batch = work_item();
     const uint item = take_digit(&batch, items), feature = take_digit(&batch, features);
     if (batch >= job.batches) return;
     const long from = plane_offset(&job.from, batch, feature), to = plane_offset(&job.to, batch, feature);

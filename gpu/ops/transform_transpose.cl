@@ -30,7 +30,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     local uint4 staged[TILE * SIZE_OF(STAGED) / 16];
     local uchar *tile = (local uchar *)staged;
     const uint item = get_local_id(0), positions = TILE >> feature_bits;
-    uint batch = get_group_id(0);
+    uint batch = work_group();
     const uint first_feature = take_digit(&batch, feature_tiles) << feature_bits;
     const uint first_position = take_digit(&batch, position_tiles) * positions;
 

@@ -19,7 +19,7 @@ MAX_LANES = 256
 
 @dataclass(frozen=True)
 class Mvn(Op):
-    """((x - high) - low) * r for each group: the n elements that differ only along `axes`, in row-major order.
+    """fma(x - high, r, -low * r) for each group: the n elements that differ only along `axes`, in row-major order.
 
     high + low is the mean. With v = m2 / f32(n), r is 1 / sqrt(v + eps) or 1 / (sqrt(v) + eps); it is 0 where that
     divisor is 0, and 1 without `normalize_variance`.

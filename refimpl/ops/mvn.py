@@ -49,9 +49,7 @@ def build(problem: Problem[Mvn]) -> Compute:
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         moments = _moments(inputs[0], bundles)
-        _m2_to_factor(moments[M2], f32(bundles.length), f32(op.eps), op.eps_mode == "inside_sqrt")
-        if not op.normalize_variance:
-            moments[M2] = 1
+        _to_terms(moments, f32(bundles.length), f32(op.eps), op.eps_mode == "inside_sqrt", op.normalize_variance)
         transform.run(inputs[0], outputs[0], moments[HIGH:])
 
     return compute
@@ -222,8 +220,10 @@ def _sums_to_moments(sums: Array, n: int, moments: Array) -> None:
 
 
 @jit
-def _m2_to_factor(m2: Array, n: f32, eps: f32, inside_sqrt: bool) -> None:
-    for group in range(len(m2)):
-        variance = m2[group] / n
+def _to_terms(moments: Array, n: f32, eps: f32, inside_sqrt: bool, normalize_variance: bool) -> None:
+    """Turns the rows (high, low, m2) into (high, r, -low * r)."""
+    for group in range(moments.shape[1]):
+        variance = moments[M2, group] / n
         divisor = np.sqrt(variance + eps) if inside_sqrt else np.sqrt(variance) + eps
-        m2[group] = f32(0) if divisor == 0 else f32(1) / divisor
+        r = f32(1) if not normalize_variance else f32(0) if divisor == 0 else f32(1) / divisor
+        moments[LOW, group], moments[M2, group] = r, -moments[LOW, group] * r

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import gpu
+import refimpl
+from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, Quantize, Relu, RoundTo, Sigmoid, Silu
+
+f32 = np.float32
+
+
+def after(ops, values, *post, **options):
+    return ops.reorder(np.array(values, f32), post=post, **options)
+
+
+def test_quantize_ties_and_range(ops):
+    assert after(ops, [0.5, 1.5, 2.5, -0.5, 3e9], Quantize(1, 1, "i8")).tolist() == [1, 3, 3, 1, 127]
+    assert after(ops, [np.nan, np.inf, -np.inf], Quantize(1, 1, "i8")).tolist() == [1, 127, -128]
+
+
+def test_quantize_divides_exactly_next_to_every_tie(ops):
+    scales = np.random.default_rng(0).uniform(1e-3, 10, 600).astype(f32)
+    scales[:2] = np.nextafter(f32([1, 2**-7]), f32(0))  # the hardest reciprocals
+    ties = (np.arange(-130, 130, dtype=f32)[:, None] + f32(0.5)) * scales
+    x = np.concatenate([(ties.view(np.int32) + step).view(f32) for step in range(-2, 3)])
+    assert np.array_equal(ops.reorder(x, post=Quantize(scales, 3)), np.clip(np.rint(x / scales) + 3, -128, 127))
+
+
+def test_relu_and_clamp_keep_nan_and_order_the_zeros(ops):
+    assert after(ops, [-0.0, -1, np.nan], Relu()).view(np.uint32).tolist() == [0, 0, 0x7FFFFFFF]
+    assert after(ops, [0.0, 1, np.nan], Clamp(-1, -0.0)).view(np.uint32).tolist() == [1 << 31, 1 << 31, 0x7FFFFFFF]
+
+
+def test_sigmoid_and_silu_are_accurate_and_the_same_on_both_backends():
+    x = np.concatenate([np.linspace(-110, 110, 200_001), [np.inf, -np.inf, np.nan, 1e-40]]).astype(f32)
+    sigmoid = after(refimpl, x, Sigmoid())
+    np.testing.assert_allclose(sigmoid, expit(x.astype(float)), rtol=2**-21, atol=2**-127)
+    assert after(gpu, x, Sigmoid()).tobytes() == sigmoid.tobytes()
+    with np.errstate(invalid="ignore"):
+        assert np.array_equal(after(gpu, x, Silu()), x * sigmoid, equal_nan=True)
+
+
+def test_fake_quantize(ops):
+    assert after(ops, [-1, 0, 0.25, 0.75, 2, 2.1], FakeQuantize(0, 2, 10, 14, 5)).tolist() == [10, 10, 10, 12, 14, 14]
+
+
+def test_a_chain_rounds_once_unless_told_to(ops):
+    up, down = Affine(1, 2048), Affine(1, -2048)
+    assert after(ops, [1], up, down, dtype="f16") == 1
+    assert after(ops, [1], up, RoundTo("f16"), down) == 0
+
+
+@pytest.mark.parametrize(
+    ("post", "dtype"), [([Relu()], "u8"), ([Dequantize(2)], "f32"), ([LeakyRelu(), Quantize(1, dtype=np.int8)], "i8")]
+)
+def test_the_default_dtype_follows_the_chain(post, dtype):
+    assert refimpl.reorder(np.ones(3, np.uint8), "plain", post=post).dtype == dtype
+
+
+def test_post_ops_are_values_that_own_their_parameters():
+    gamma = np.ones(3)
+    step = Affine(gamma, 0)
+    gamma[:] = 5
+    assert {step} == {Affine([1, 1, 1], 0.0)}
+    assert step != Affine([1, 1, 1], -0.0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Quantize(0), "scale must be above 0"),
+        (lambda: Quantize(1, 200), "from -128 to 127"),
+        (lambda: Quantize(1, 0.5), "whole number"),
+        (lambda: Quantize(1, dtype="f16"), "i8 or u8"),
+        (lambda: Affine([1, 2], [1, 2, 3]), "one length"),
+        (lambda: Affine(np.ones((2, 2))), "one per feature"),
+        (lambda: Affine(np.nan), "NaN"),
+        (lambda: Affine("big"), "numbers"),
+        (lambda: Clamp(2, 1), "low must not be above"),
+        (lambda: FakeQuantize(0, 1, 0, 1, levels=1), "at least 2"),
+        (lambda: refimpl.reorder(np.ones((2, 3), f32), post=[Affine([1, 2])]), "each of the 3 features"),
+        (lambda: refimpl.reorder(np.ones(3, f32), post=[Relu]), "post must be a list of post-ops"),
+    ],
+)
+def test_bad_post_ops(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()

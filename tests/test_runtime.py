@@ -191,7 +191,7 @@ def test_the_pool_reuses_buffers_and_stays_bounded():
     x = ops.to_device(X)
     for _ in range(50):
         ops.reorder(x)
-    assert ops.device.pool.managed_bytes == 2 * X.nbytes
+    assert (ops.device.pool.active_blocks, ops.device.pool.held_blocks) == (1, 1)
     for megabytes in range(20, 90, 4):
         ops.zeros((megabytes, 1 << 18))
     assert ops.device.pool.managed_bytes < 400 << 20

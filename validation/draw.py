@@ -27,12 +27,9 @@ MISALIGNED: Blocking = (4, 8, 16, 32), (1, 3, 15)
 
 def size(dice: Dice, most: int, boundaries: Sequence[int] = (4, 8, 16, 32, 64)) -> int:
     """From 1 to `most`: small, next to a multiple of a boundary, or anything."""
-    kind, boundary = dice.integer(0, 3), dice.choice(boundaries)
-    if kind == 0:
-        return dice.integer(1, min(most, 4))
-    if kind == 3:
-        return dice.integer(1, most)
-    return max(1, min(most, boundary * dice.choice((1, 1, 2, 3)) + dice.choice((0, 0, -1, 1))))
+    # Every kind draws the same choices, so that shrinking one leaves the later ones in place.
+    near = dice.choice(boundaries) * dice.choice((1, 1, 2, 3)) + dice.choice((0, 0, -1, 1))
+    return dice.choice((dice.integer(1, min(most, 4)), *[max(1, min(most, near))] * 2, dice.integer(1, most)))
 
 
 def split_size(dice: Dice, total: int, parts: int) -> list[int]:
@@ -68,7 +65,7 @@ def format_name(dice: Dice, rank: int, blocks: Sequence[int] = WIDE[0]) -> str:
 def padding(dice: Dice, rank: int, feature_lowers: Sequence[int] = WIDE[1]) -> list[tuple[int, int]]:
     """None at all, on some axes, or on most."""
     density = dice.choice((0, 0, 0.3, 0.8))
-    sides = [(dice.integer(0, 2), dice.integer(0, 2)) if dice.chance(density) else (0, 0) for _ in range(rank)]
+    sides = [[(0, 0), (dice.integer(0, 2), dice.integer(0, 2))][dice.chance(density)] for _ in range(rank)]
     if rank > 1 and (0 not in feature_lowers or sides[1] != (0, 0)):
         sides[1] = (dice.choice(feature_lowers), dice.choice((0, 0, 1, 5, 16)))
     return sides
@@ -120,7 +117,8 @@ def _post_op(step: str, features: int, random: np.random.RandomState) -> opspec.
         return opspec.Quantize(scale, random.randint(low, high + 1, count) // random.choice((1, 8)), dtype)
     makers = {
         "affine": lambda: opspec.Affine(uniform(-3, 3), uniform(-2, 2)),
-        "leaky_relu": lambda: opspec.LeakyRelu(uniform(-0.5, 1.5)),
+        "leaky_relu": lambda: opspec.LeakyRelu(np.maximum(uniform(0, 1), 0.01)),
+        "leaky_relu_steep": lambda: opspec.LeakyRelu(uniform(1.5, 3) * random.choice((1, -1, 0))),
         "clamp": lambda: opspec.Clamp(uniform(-1, 0), uniform(0, 6)),
         "dequantize": lambda: opspec.Dequantize(uniform(-0.5, 2), np.rint(uniform(-20, 130))),
         "fake_quantize": lambda: opspec.FakeQuantize(

@@ -68,11 +68,21 @@ typedef struct {
 
 INLINE bool is_one_line(Walk walk) { return (walk.line_gap | walk.slab_gap) == 0; }
 
-INLINE long walk_offset(Walk walk, uint index) {
-    const long along = walk.base + index * walk.step;
-    if (is_one_line(walk)) return along;
+INLINE long gaps_before(Walk walk, uint index) {
     const uint line = quotient(index, walk.length);
-    return along + line * walk.line_gap + quotient(line, walk.lines) * walk.slab_gap;
+    return line * walk.line_gap + quotient(line, walk.lines) * walk.slab_gap;
+}
+
+INLINE long walk_offset(Walk walk, uint index) {
+    return walk.base + index * walk.step + (is_one_line(walk) ? 0 : gaps_before(walk, index));
+}
+
+// `origin` plus the offsets of first, first + stride and so on, with no index past `last`. One test for all n keeps
+// the divisions behind a real branch; tested one by one, they become predicated instructions that still take time.
+INLINE void walk_offsets(Walk walk, long origin, int n, uint first, uint stride, uint last, long *offsets) {
+    UNROLL for (int k = 0; k < n; k++) offsets[k] = origin + walk.base + min(first + k * stride, last) * walk.step;
+    if (is_one_line(walk)) return;
+    UNROLL for (int k = 0; k < n; k++) offsets[k] += gaps_before(walk, min(first + k * stride, last));
 }
 
 INLINE bool stays_in_line(Walk walk, uint index, int n) {

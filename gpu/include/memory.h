@@ -39,6 +39,18 @@ INLINE void pack_put(int dtype, Pack *pack, int i, ulong bits) {
     if (SIZE_OF(dtype) == 8) pack->words[2 * i + 1] = (uint)(bits >> 32);
 }
 
+// A pack of n elements. Compilers turn these vector casts into byte permutes, which shifts and masks hide from them.
+INLINE Pack pack_of(int dtype, int n, const ulong *each) {
+    Pack pack = zero_pack();
+    UNROLL for (int i = 0; i < n; i++) {
+        if (SIZE_OF(dtype) >= 4 || n * SIZE_OF(dtype) < 4) pack_put(dtype, &pack, i, each[i]);
+        else if (SIZE_OF(dtype) == 2 && i % 2 == 1) pack.words[i / 2] = as_uint((ushort2)(each[i - 1], each[i]));
+        else if (SIZE_OF(dtype) == 1 && i % 4 == 3)
+            pack.words[i / 4] = as_uint((uchar4)(each[i - 3], each[i - 2], each[i - 1], each[i]));
+    }
+    return pack;
+}
+
 // Moves every element up by one, and makes `bits` element 0.
 INLINE void pack_push(int dtype, int n, Pack *pack, ulong bits) {
     UNROLL for (int w = (n * SIZE_OF(dtype) - 1) / 4; w >= 0; w--) {

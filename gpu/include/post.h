@@ -21,6 +21,7 @@ INLINE Post post_load(PostTable table, long feature) {
 INLINE float post_affine(float x, float scale, float shift) { return fma(x, scale, shift); }
 INLINE float post_relu(float x) { return x <= 0.0f ? 0.0f : x; }
 INLINE float post_leaky_relu(float x, float alpha) { return x < 0.0f ? x * alpha : x; }
+INLINE float post_gentle_relu(float x, float alpha) { return fmax(x, x * alpha); }  // the same, for 0 < alpha <= 1
 INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
 INLINE float post_sigmoid(float x) { return sigmoid(x); }
 INLINE float post_silu(float x) { return x * sigmoid(x); }
@@ -34,11 +35,16 @@ INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
 
 // The same bits without a division: one fma step from a correctly rounded reciprocal gives the correctly rounded
 // quotient. Clamping x first saturates the code and keeps infinities out of that step.
-INLINE float post_quantize_by_reciprocal(float x, float scale, float reciprocal, float zero_point, int dtype) {
+// The code comes back with ROUNDER added.
+INLINE float post_quantize_to_bits(float x, float scale, float reciprocal, float zero_point, int dtype) {
     const float low = ((float)least_of(dtype) - zero_point) * scale;
     const float high = ((float)greatest_of(dtype) - zero_point) * scale;
     const float bounded = fmin(fmax(x == x ? x : 0.0f, low), high), estimate = bounded * reciprocal;
-    return (fma(fma(-estimate, scale, bounded), reciprocal, estimate) + ROUNDER) + (zero_point - ROUNDER);
+    return (fma(fma(-estimate, scale, bounded), reciprocal, estimate) + ROUNDER) + zero_point;
+}
+
+INLINE float post_quantize_by_reciprocal(float x, float scale, float reciprocal, float zero_point, int dtype) {
+    return post_quantize_to_bits(x, scale, reciprocal, zero_point, dtype) - ROUNDER;
 }
 
 INLINE float post_fake_quantize(float x, float in_low, float in_high, float out_low, float out_high, float steps) {
@@ -49,5 +55,5 @@ INLINE float post_fake_quantize(float x, float in_low, float in_high, float out_
 // The chain, and then the rounding of the store to the output's dtype.
 INLINE ulong post_finish(int dtype, float x, Post p) {
     const float value = POST_CHAIN(x, p);
-    return POST_ENDS_IN_CODES ? as_uint(value + ROUNDER) & 0xFFu : from_float(dtype, value);
+    return POST_ENDS_IN_CODES ? as_uint(value) & 0xFFu : from_float(dtype, value);
 }

@@ -1,7 +1,6 @@
 """MVN's variants. Two keep a whole group in one kernel. The others measure, merge, and then run a `Transform`."""
 
 import math
-import os
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,8 +30,7 @@ from opspec.op import Problem
 from opspec.ops.mvn import LANE_DEPTH, MAX_LANES, Mvn, lane_count
 
 _STATE_BYTES = 16  # Moments, and a group's terms
-_DEPTH = int(os.environ.get("M_DEPTH", 4))  # loads in flight per item
-_TEAMS_SIZE = int(os.environ.get("M_TEAMS", 128))  # a work-group of several teams; a small one waits less at barriers
+_TEAMS_SIZE = 128  # a work-group of several teams; a small one waits less at barriers
 _LONGEST_ROW = 16 * MAX_LANES
 _LONGEST_COLUMN = 1024
 
@@ -81,7 +79,7 @@ class _Groups:
 def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     groups = _Groups(problem)
     x, y = groups.x, groups.y
-    run = int(os.environ.get("M_RUN", 4))
+    run = 4  # lanes per item; with 16 elements each, a row of f32 takes 64 registers
     require(groups.length <= _LONGEST_ROW, f"a group has more than {_LONGEST_ROW} elements")
     require(y.written == y.shape, "the output has tail lanes")
     walks = []
@@ -113,7 +111,7 @@ def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     team = groups.lanes // run
     items = groups.count * groups.segments * team
     require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-    program = groups.program("runs", RUN=run, DEPTH=_DEPTH, TEAMS_SIZE=_TEAMS_SIZE)
+    program = groups.program("runs", RUN=run, DEPTH=4, TEAMS_SIZE=_TEAMS_SIZE)
     sizes = [origins.pack(), elements.pack(), divisor(team), divisor(groups.segments), np.uint32(groups.count)]
 
     def measure(results: Scratch) -> Launch:
@@ -129,14 +127,14 @@ def _packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     require(1 in groups.kept and all(x.shape[axis] == 1 for axis in groups.kept if axis > 1), "groups are not features")
     planes = Planes.of(x, batch=0 if 0 in groups.kept else None)
     require(planes.has_packs, "features lie apart")
-    features, pack = x.shape[1], planes.feature_run(int(os.environ.get("M_PACK", 16)) // x.itemsize)
+    features, pack = x.shape[1], planes.feature_run(max(4, 8 // x.itemsize))
     side_by_side = min(features, 64 if planes.feature.block == 1 else planes.feature.block)
     # A part has at least 8 lanes, and no more than a segment.
     packs = max(GROUP // groups.lanes, min(GROUP // 8, power_of_two_above(groups_for(side_by_side, pack))))
     parts, tiles = groups.segments * groups.lanes * packs // GROUP, groups_for(features, packs * pack)
     work_groups = groups.count // features * tiles * parts
     require(max(work_groups, features) < INDEX_LIMIT // GROUP, "an index needs more than 31 bits")
-    program = groups.program("packs", PACK=pack, DEPTH=_DEPTH)
+    program = groups.program("packs", PACK=pack, DEPTH=8, BLOCKED=planes.feature.block > 1)
     sizes = [planes.pack(), *map(divisor, (packs, parts, tiles)), np.uint32(features)]
 
     def measure(results: Scratch) -> Launch:

@@ -1,5 +1,6 @@
 // Statistics of features that lie side by side. An item keeps one lane of PACK features. A work-group takes
 // `packs` packs and GROUP / packs neighbouring lanes of one segment, which make one part of each feature's tree.
+// An item has DEPTH loads in flight. In a BLOCKED format they are all aligned and inside the buffer.
 #include "mvn.h"
 
 #define CHUNK (PACK < 4 ? PACK : 4)  // features that pass through local memory at a time
@@ -24,10 +25,10 @@ kernel GROUP_OF(GROUP) void mvn_packs(
     UNROLL for (int i = 0; i < PACK; i++) lanes[i] = lane_start(0);
     for (int row = 0; row < count; row += DEPTH) {
         Pack loaded[DEPTH];
-        UNROLL for (int k = 0; k < DEPTH; k++) {
-            const uint position = first + min(row + k, count - 1) * rule.lanes;
-            loaded[k] = load_pack(SRC, PACK, x, origin + walk_offset(planes.positions, position), readable);
-        }
+        long at[DEPTH];
+        walk_offsets(planes.positions, origin, DEPTH, first + row * rule.lanes, rule.lanes, rule.length - 1, at);
+        UNROLL for (int k = 0; k < DEPTH; k++)
+            loaded[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], readable);
         if (row == 0) {
             UNROLL for (int i = 0; i < PACK; i++) lanes[i] = lane_start(pack_get(SRC, &loaded[0], i));
         }

@@ -1,4 +1,5 @@
 // Statistics of groups whose elements lie side by side. An item keeps RUN neighbouring lanes, and a team one segment.
+// It has DEPTH loads in flight.
 #include "mvn.h"
 
 kernel GROUP_OF(TEAMS_SIZE) void mvn_runs(

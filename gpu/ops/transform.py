@@ -1,7 +1,6 @@
 """The elementwise pass behind reorder and MVN: load, subtract and scale, post-ops, store."""
 
 import math
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ from layouts import Layout
 from layouts.layout import Axis
 from opspec.op import Problem
 
-_DEPTH = int(os.environ.get("T_DEPTH", 4))  # loads in flight per item
-_TILE_DEPTH = int(os.environ.get("T_TILE_DEPTH", 2))
+_DEPTH = 4  # loads in flight per item
+_TILE_DEPTH = 2
 _TILE_FEATURES = 32
 _BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
 _TABLE_PAYS_FROM = 1 << 23  # elements; below that, too few work-groups share the cost of a table each
@@ -86,14 +85,12 @@ class Transform:
 
     def packs(self, traits: Traits) -> Launch:
         has_steps = self.terms is not None or self.problem.post_varies
-        most = (
-            min(self._vector(), int(os.environ.get("T_PACK", 8))) if has_steps else self._vector()
-        )  # each feature's step takes registers
-        return self._packs(traits, most, int(os.environ.get("T_ROUNDS", 4)) if has_steps else 1, table=False)
+        most = min(self._vector(), 8) if has_steps else self._vector()  # each feature's step takes registers
+        return self._packs(traits, most, 8 if has_steps else 1, table=False)
 
     def table(self, traits: Traits) -> Launch:
         require(self.path == "float" and self.x.itemsize == self.y.itemsize == 1, "needs arithmetic from 8 to 8 bits")
-        return self._packs(traits, 16, int(os.environ.get("T_TROUNDS", 8)), table=True)
+        return self._packs(traits, 16, 4, table=True)
 
     def table_is_slow(self) -> str | None:
         is_small = self.y.count < _TABLE_PAYS_FROM or math.prod(self.y.shape[2:]) < 4096
@@ -119,14 +116,15 @@ class Transform:
         else:
             tile = job.features if max(blocks) == 1 else max(blocks) if min(blocks) > 1 else max(*blocks, 64)
             packs = groups_for(min(job.features, tile), pack)
+        depth = 2 if most_rounds == 1 else _DEPTH  # with little to set up, more and smaller items end more evenly
         tiles, positions = groups_for(job.features, packs * pack), job.target.positions.size
         loads = job.batches * tiles * packs * positions
         # An item takes more rounds only once there are enough items to fill the device.
-        rounds = max(1, min(most_rounds, loads // (_DEPTH * 1024 * traits.compute_units), positions // _DEPTH))
+        rounds = max(1, min(most_rounds, loads // (depth * 1024 * traits.compute_units), positions // depth))
         widest = power_of_two_above(groups_for(GROUP, packs))
-        width, items = _spread(positions, _DEPTH * rounds, widest, widest if table else 1)
+        width, items = _spread(positions, depth * rounds, widest, widest if table else 1)
         arguments = [job.packed, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
-        defines = {"PACK": pack, "DEPTH": _DEPTH, "TABLE": table, "PREFETCH": int(os.environ.get("T_PREFETCH", 0))}
+        defines = {"PACK": pack, "DEPTH": depth, "TABLE": table, "BLOCKED": min(blocks) > 1}
         return self._launch("packs", defines, _groups(job.batches * tiles * items * packs), arguments)
 
     def _transpose(self, job: _Job, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:
@@ -140,9 +138,8 @@ class Transform:
         position_tiles = groups_for(in_runs.positions.size, GROUP * run * _TILE_DEPTH // features)
         defines = {"RUN": run, "PACK": pack, "DEPTH": _TILE_DEPTH, "TO_PACKS": to_packs}
         arguments = [job.packed, divisor(feature_tiles), divisor(position_tiles), np.uint32(features.bit_length() - 1)]
-        return self._launch(
-            "transpose", defines, _groups(job.batches * feature_tiles * position_tiles * GROUP), arguments
-        )
+        groups = _groups(job.batches * feature_tiles * position_tiles * GROUP)
+        return self._launch("transpose", defines, groups, arguments)
 
     def _vector(self) -> int:
         """The elements in 16 bytes of the wider dtype."""

@@ -1,6 +1,7 @@
 // Both tensors keep neighbouring features side by side. An item keeps one pack of PACK features, and moves it at
 // `rounds` times DEPTH positions. Neighbouring items take the packs of one tile of features, then the next position.
 //
+// With BLOCKED, both formats are blocked, so every pack is aligned and lies inside its buffer.
 // With TABLE, both dtypes are 8-bit and a work-group stays in one tile: it works out the 256 results of each feature
 // first, and then only looks them up.
 #include "transform.h"
@@ -29,28 +30,36 @@ kernel GROUP_OF(GROUP) void transform_packs(
     if (batch >= job.written_batches || feature >= job.written_features) return;
     const int real = batch < job.batches ? clamp((int)(job.features - feature), 0, PACK) : 0;
     const int readable = real ? job.from.readable_features - feature : 0, writable = job.written_features - feature;
-    const long from = plane_offset(&job.from, batch, feature), to = plane_offset(&job.to, batch, feature);
+    const long from = real ? plane_offset(&job.from, batch, feature) : 0, to = plane_offset(&job.to, batch, feature);
 
     uint first = first_place(item, width, DEPTH * rounds);
-#define LOAD(place) load_pack(SRC, PACK, x, from + walk_offset(job.from.positions, min(place, job.positions - 1)), readable)
-    Pack loaded[DEPTH];
-    if (PREFETCH) UNROLL for (int k = 0; k < DEPTH; k++) loaded[k] = LOAD(first + k * width);
     for (uint round = 0; round < rounds; round++, first += DEPTH * width) {
-        if (!PREFETCH) UNROLL for (int k = 0; k < DEPTH; k++) loaded[k] = LOAD(first + k * width);
+        Pack held[DEPTH];
+        long at[DEPTH];
+        walk_offsets(job.from.positions, from, DEPTH, first, width, job.positions - 1, at);
+        UNROLL for (int k = 0; k < DEPTH; k++)
+            held[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], readable);
         UNROLL for (int k = 0; k < DEPTH; k++) {
-            Pack done = PATH == COPY ? loaded[k] : zero_pack();
-            UNROLL for (int i = 0; i < (PATH == COPY ? 0 : PACK); i++) {
+            ulong each[PACK];
+            UNROLL for (int i = 0; i < PACK; i++) {
 #if TABLE
-                pack_put(DST, &done, i, results[i * 256 + (uint)pack_get(SRC, &loaded[k], i)]);
+                each[i] = results[i * 256 + (uint)pack_get(SRC, &held[k], i)];
 #else
-                pack_put(DST, &done, i, transform(pack_get(SRC, &loaded[k], i), &steps[i]));
+                each[i] = transform(pack_get(SRC, &held[k], i), &steps[i]);
 #endif
             }
-            if (PREFETCH && round + 1 < rounds) loaded[k] = LOAD(first + (DEPTH + k) * width);
-            if (real < PACK) pack_truncate(DST, PACK, &done, real);
-            const uint position = first + k * width;
-            if (position < job.positions)
-                store_pack(DST, PACK, y, to + walk_offset(job.to.positions, position), writable, done);
+            if (PATH != COPY) held[k] = pack_of(DST, PACK, each);
+            pack_truncate(DST, PACK, &held[k], real);
+        }
+        walk_offsets(job.to.positions, to, DEPTH, first, width, job.positions - 1, at);
+        if (BLOCKED && writable >= PACK) {
+            UNROLL for (int k = 0; k < DEPTH; k++) {
+                if (first + k * width < job.positions) store_aligned(DST, PACK, y, at[k], held[k]);
+            }
+        } else {
+            UNROLL for (int k = 0; k < DEPTH; k++) {
+                if (first + k * width < job.positions) store_pack(DST, PACK, y, at[k], writable, held[k]);
+            }
         }
     }
 }

@@ -64,8 +64,9 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint own = column + k * column_step, slot = slot_of(row, own, positions);
         if (first_position + own >= job.positions) continue;
-        Pack pack = zero_pack();
-        UNROLL for (int i = 0; i < PACK; i++) pack_put(DST, &pack, i, read_slot(tile, slot + i * positions));
+        ulong each[PACK];
+        UNROLL for (int i = 0; i < PACK; i++) each[i] = read_slot(tile, slot + i * positions);
+        const Pack pack = pack_of(DST, PACK, each);
         store_pack(DST, PACK, y, to + walk_offset(job.to.positions, first_position + own), writable, pack);
     }
 #else

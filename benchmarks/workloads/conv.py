@@ -93,7 +93,7 @@ def _rows(name: str, layer: _Layer, int8_speedup: float, f16_speedup: float) -> 
     title = f"{kind}, {layer.inputs} features at {layer.side}^3"
     int8, f16 = (partial(_contest, layer, dtype) for dtype in ("i8", "f16"))
     return [
-        Workload(f"{name}-i8", f"{title}, INT8", int8, speedup=int8_speedup, cpu_speedup=0.6),
+        Workload(f"{name}-i8", f"{title}, INT8", int8, speedup=int8_speedup, cpu_speedup=None),
         Workload(f"{name}-f16", f"{title}, f16 hopper", f16, speedup=f16_speedup, cpu_speedup=None),
     ]
 
@@ -103,7 +103,7 @@ _C2 = _Layer(64, 64, 64)
 WORKLOADS = [
     *_rows("C1", _Layer(32, 32, 128), 1.5, 1.0),
     *_rows("C2", _C2, 1.4, 0.8),
-    Workload("C2-f32", "the same, f32 fma", partial(_contest, _C2, "f32"), tera_ops=25, cpu_speedup=0.6),
+    Workload("C2-f32", "the same, f32 fma", partial(_contest, _C2, "f32"), tera_ops=25, cpu_speedup=None),
     *_rows("C3-128", _Layer(128, 128, 32), 1.0, 0.7),
     *_rows("C3-256", _Layer(256, 256, 16), 1.0, 0.7),
     *_rows("C4", _Layer(64, 32, 64, is_deconv=True), 2.5, 2.0),

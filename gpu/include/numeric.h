@@ -59,12 +59,17 @@ INLINE long to_integer(int dtype, ulong bits) {
     return dtype == I8 ? (long)(char)bits : dtype == I32 ? (long)(int)bits : (long)bits;
 }
 
+// A union may be accessed as another type. With a bare ushort, PoCL can move the read ahead of vstore_half's write.
+typedef union {
+    ushort bits;
+} HalfBits;
+
 INLINE float to_float(int dtype, ulong bits) {
     if (dtype == F32) return as_float((uint)bits);
     if (dtype == BF16) return as_float((uint)bits << 16);
     if (dtype == F16) {
-        const ushort stored = (ushort)bits;
-        return vload_half(0, (const private half *)&stored);
+        const HalfBits stored = {(ushort)bits};
+        return vload_half(0, (const private half *)&stored.bits);
     }
     // GPUs convert integers at a fraction of the rate at which they add.
     if (dtype == U8) return as_float(as_uint(ROUNDER) | (uint)bits) - ROUNDER;
@@ -78,9 +83,9 @@ INLINE ulong from_float(int dtype, float x) {
     if (dtype == F32) return x == x ? bits : NAN_32;
     if (dtype == BF16) return x == x ? (bits + 0x7FFFu + (bits >> 16 & 1)) >> 16 : NAN_16;
     if (dtype == F16) {
-        ushort stored;
-        vstore_half_rte(x, 0, (private half *)&stored);
-        return x == x ? stored : NAN_16;
+        HalfBits stored;
+        vstore_half_rte(x, 0, (private half *)&stored.bits);
+        return x == x ? stored.bits : NAN_16;
     }
     const float low = (float)least_of(dtype), high = (float)greatest_of(dtype), number = x == x ? x : 0.0f;
     if (SIZE_OF(dtype) == 1) return (uint)(int)fmin(fmax(number, low), high) & 0xFFu;

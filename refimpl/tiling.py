@@ -34,9 +34,9 @@ def outer_sum(vectors: Iterable[Array]) -> Array:
     return reduce(np.add.outer, vectors, np.zeros((), np.int64)).reshape(-1)
 
 
-def tilings(shape: Sequence[int], operands: Sequence[Placement]) -> list[Tiles]:
+def tilings(shape: Sequence[int], operands: Sequence[Placement], slots: int = TILE) -> list[Tiles]:
     """Whole tiles and the smaller ones at the edges. Slots follow the memory order of the first operand."""
-    tile = _tile_shape(shape, operands)
+    tile = _tile_shape(shape, operands, slots)
     cuts = []
     for size, step in zip(shape, tile, strict=True):
         whole = size - size % step
@@ -54,19 +54,19 @@ def tilings(shape: Sequence[int], operands: Sequence[Placement]) -> list[Tiles]:
     return found
 
 
-def _tile_shape(shape: Sequence[int], operands: Sequence[Placement]) -> list[int]:
+def _tile_shape(shape: Sequence[int], operands: Sequence[Placement], slots: int) -> list[int]:
     """Whole blocks, so that all tiles look alike; then whole cache lines of the first two operands; then more."""
     blocks = [max(operand[axis].block for operand in operands) for axis in range(len(shape))]
     tile = [min(size, block) for size, block in zip(shape, blocks, strict=True)]
-    for goal, operand in itertools.product((_CACHE_LINE, TILE), operands[:2]):
+    for goal, operand in itertools.product((_CACHE_LINE, slots), operands[:2]):
         run = 1
         for axis in sorted(range(len(shape)), key=lambda a: operand[a].inner_stride or operand[a].stride):
             if operand[axis].block == 1:
-                room = TILE * tile[axis] // math.prod(tile)
+                room = slots * tile[axis] // math.prod(tile)
                 wanted = min(-(-goal // run), room) // blocks[axis] * blocks[axis]
                 tile[axis] = min(shape[axis], max(tile[axis], wanted))
             run *= tile[axis]
     for axis in reversed(range(len(shape))):  # blocked axes take what room is left
-        room = TILE * tile[axis] // math.prod(tile) // blocks[axis] * blocks[axis]
+        room = slots * tile[axis] // math.prod(tile) // blocks[axis] * blocks[axis]
         tile[axis] = min(shape[axis], max(tile[axis], room))
     return tile

@@ -1,0 +1,173 @@
+"""The passes of resample's linear and cubic modes."""
+
+import math
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Walk, axis_struct, divisor, placement_struct, shape_struct
+from gpu.launch import GROUP, Constant, Declined, Launch, Program, Traits, groups_for, require
+from gpu.ops.resample_taps import Taps
+from gpu.ops.sites import Vectors
+from gpu.post import post_code
+from layouts import Layout
+from layouts.dtypes import Array
+from layouts.layout import Axis
+from opspec.op import Problem
+
+_LINE_ITEMS = 128  # each stages 8 columns of 16 bytes, in 18 KB of local memory
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The passes along the axes of `taps`, in that order. Each method describes one kernel, or raises Declined."""
+
+    problem: Problem[Any]
+    taps: Mapping[int, Taps]
+    source: Any
+    target: Any
+    rounds: bool
+
+    @property
+    def x(self) -> Layout:
+        return self.problem.inputs[0]
+
+    @property
+    def y(self) -> Layout:
+        return self.problem.output
+
+    def fastest(self, traits: Traits) -> Launch:
+        for method in (self.lines, self.vectors):
+            try:
+                return method(traits)
+            except Declined:
+                continue
+        return self.general(traits)
+
+    def general(self, traits: Traits) -> Launch:
+        ((resampled, taps),), x, y = self.taps.items(), self.x, self.y
+        order = sorted(range(y.rank), key=lambda axis: -(y.axes[axis].inner_stride or y.axes[axis].stride))
+        count = math.prod(y.written)
+        arguments = [
+            *_tables(taps),
+            axis_struct(x.axes[resampled]),
+            placement_struct([UNUSED_AXIS if axis == resampled else x.axes[axis] for axis in order]),
+            placement_struct([y.axes[axis] for axis in order]),
+            *(
+                placement_struct([Axis(0, 1, int(axis == wanted), 0) for axis in order])
+                for wanted in (resampled, self.problem.feature_axis)
+            ),
+            *(shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)),
+            np.int64(count),
+        ]
+        return self._launch("general", {}, min(groups_for(count), 64 * traits.compute_units), arguments)
+
+    def lines(self, traits: Traits) -> Launch:
+        ((resampled, taps),), x, y = self.taps.items(), self.x, self.y
+        require(self._tap_step(resampled) == 1, "the taps lie apart")
+        require(y.written == y.shape and not self.problem.post_varies, "the output has tail lanes or varying post-ops")
+        others = [axis for axis in range(y.rank) if axis != resampled]
+        source, target = Walk.over(x, others), Walk.over(y, others)
+        source = source._replace(base=source.base + x.axes[resampled].offset(0))
+        items = int(os.environ.get("B_ITEMS", _LINE_ITEMS))
+        tile_outputs, spans = _spans(taps, items)
+        lines = min(8, 16 // x.itemsize)
+        groups = len(spans) * groups_for(source.size, lines)
+        require(groups * items < INDEX_LIMIT, "an index needs more than 31 bits")
+        arguments = [*_tables(taps), Constant(spans), divisor(len(spans)), np.uint32(tile_outputs)]
+        arguments += [source.pack(), target.pack(), axis_struct(y.axes[resampled])]
+        arguments += [np.uint32(source.size), np.int32(x.shape[resampled])]
+        return self._launch("lines", {"LINES": lines, "ITEMS": items}, groups, arguments, items)
+
+    def vectors(self, traits: Traits) -> Launch:
+        ((resampled, taps),) = self.taps.items()
+        vectors, sources = self._vectors([resampled]), self._sources(self.taps)
+        sites = vectors.sites(sources, resampled)
+        grid, groups = vectors.grid(sites, 1)
+        arguments = [sites.table, _vector_starts(vectors, sources), grid, Constant(taps.weights)]
+        arguments += [np.uint32(len(taps.weights)), np.uint32(self._tap_step(resampled))]
+        return self._launch("vectors", vectors.defines, groups, arguments)
+
+    def march(self, traits: Traits) -> Launch:
+        require(len(self.taps) in (2, 3), "needs two or three resampled axes")
+        widest = max(len(taps.weights) for taps in self.taps.values())
+        require(widest <= 4, "needs windows of at most 4 taps")
+        count = 2 if widest <= 2 else 4
+        require(all(self.x.shape[axis] >= count for axis in self.taps), "an axis is shorter than the window")
+        taps = {axis: each.widened(count, self.x.shape[axis]) for axis, each in self.taps.items()}
+        inner, *middle, outer = taps
+        vectors, sources = self._vectors([*middle, outer], int(os.environ.get("B_MOST", 16))), self._sources(taps)
+        sources[outer] = taps[outer].first
+        sources[inner] = sources[inner] + self.x.axes[outer].offset(0)
+        weights, is_across = taps[inner].weights, inner in vectors.axes
+        if is_across:
+            outputs = [np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)]
+            weights = weights[:, vectors.by_lane(outputs).reshape(-1)].copy()
+        lanes = Constant(vectors.by_lane(sources).astype(np.uint32)) if is_across else _vector_starts(vectors, sources)
+        sites = vectors.sites(sources, outer, [inner, *middle])
+        # A longer march starts less often from an empty window, but leaves fewer items to fill the device.
+        marches = groups_for(4096 * traits.compute_units, sites.columns * sites.planes)
+        depth = int(os.environ.get("B_DEPTH", max(4, groups_for(sites.rows, marches))))
+        grid, groups = vectors.grid(sites, depth)
+        between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
+        steps = [self._tap_step(axis) for axis in (inner, (middle or [inner])[0], outer)]
+        arguments = [sites.table, lanes, grid, sites.extras, *map(Constant, (weights, between, taps[outer].weights))]
+        arguments.append(struct.pack("<6I", *steps, weights.shape[1], between.shape[1], 0))
+        defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "ACROSS": is_across, "UNIT_STEP": is_across and steps[0] == 1}
+        return self._launch("march", vectors.defines | defines, groups, arguments)
+
+    def _vectors(self, apart: Sequence[int], most: int = 16) -> Vectors:
+        """The output's vectors, which must not run along the axes that are to stay `apart`."""
+        joinable = [axis for axis in range(self.y.rank) if axis not in apart]
+        vectors = Vectors(self.problem, min(most, 8, 16 // max(self.x.itemsize, self.y.itemsize)), joinable)
+        require(not set(apart) & set(vectors.axes), "a resampled axis is the innermost of the output")
+        require(all(self.y.axes[axis].block == 1 for axis in self.taps), "a resampled axis is blocked")
+        require(all(each.weights.size < INDEX_LIMIT for each in self.taps.values()), "an index needs more than 31 bits")
+        return vectors
+
+    def _sources(self, taps: Mapping[int, Taps]) -> list[Array]:
+        """Each axis's terms of the offset of an output's first tap."""
+        x = self.x
+        return [x.axes[axis].offset(taps[axis].first) if axis in taps else x.offsets(axis) for axis in range(x.rank)]
+
+    def _tap_step(self, axis: int) -> int:
+        require(self.x.axes[axis].block == 1, "a resampled axis is blocked")
+        return self.x.axes[axis].stride
+
+    def _launch(
+        self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any], group_size: int = GROUP
+    ) -> Launch:
+        post, is_fixed_point = post_code(self.problem), next(iter(self.taps.values())).weights.dtype == np.int32
+        shared = {"SRC": self.x.dtype.upper(), "DST": self.y.dtype.upper(), "FIXED_POINT": is_fixed_point}
+        shared["ROUNDS"] = self.rounds and not is_fixed_point
+        program = Program.of(f"blend_{kernel}.cl", shared | post.defines | defines)
+        return Launch(program, f"blend_{kernel}", groups, [self.source, self.target, post.table, *arguments], group_size)
+
+
+def _tables(taps: Taps) -> list[Any]:
+    return [Constant(taps.first.astype(np.int32)), Constant(taps.weights), *map(np.uint32, taps.weights.shape)]
+
+
+def _vector_starts(vectors: Vectors, sources: Sequence[Array]) -> Constant:
+    offsets = vectors.by_lane(sources)
+    require(vectors.repeats(offsets, 1), "neighbours in the output are not neighbours in the input")
+    return Constant(offsets[:, 0].astype(np.uint32))
+
+
+def _spans(taps: Taps, items: int) -> tuple[int, Array]:
+    """How many outputs make a tile whose taps the items can stage, and each tile's columns."""
+    outputs, most = len(taps.first), items
+    while most:
+        tile = groups_for(outputs, groups_for(outputs, most))
+        cuts = np.arange(0, outputs, tile)
+        starts = np.minimum.reduceat(taps.first, cuts) // 8 * 8
+        stops = np.maximum.reduceat(taps.first, cuts) + len(taps.weights)
+        if (stops - starts).max() <= 8 * items:
+            require(int(taps.weights.size) < INDEX_LIMIT, "an index needs more than 31 bits")
+            return tile, np.stack([starts, stops], axis=1).astype(np.int32)
+        most = tile * 7 // 8
+    raise Declined("a window is too wide for local memory")

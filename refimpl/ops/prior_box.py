@@ -1,0 +1,5 @@
+"""Prior boxes. The rule is in `opspec.ops.prior_box`."""
+
+from refimpl.priors import build
+
+__all__ = ["build"]

@@ -1,0 +1,5 @@
+"""Expand. The rule is in `opspec.ops.expand`."""
+
+from refimpl.selection import build
+
+__all__ = ["build"]

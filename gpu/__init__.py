@@ -15,6 +15,7 @@ concat = backend.concat
 conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
+expand = backend.expand
 gather = backend.gather
 grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
@@ -27,7 +28,9 @@ reorder = backend.reorder
 resample = backend.resample
 softmax = backend.softmax
 strided_slice = backend.strided_slice
+tile = backend.tile
 topk = backend.topk
+transpose = backend.transpose
 
 __all__ = [
     "DeviceError",
@@ -38,6 +41,7 @@ __all__ = [
     "conv",
     "deconv",
     "elementwise",
+    "expand",
     "gather",
     "grouped_gemm",
     "list_devices",
@@ -54,8 +58,10 @@ __all__ = [
     "softmax",
     "strided_slice",
     "synchronize",
+    "tile",
     "to_device",
     "topk",
     "trace",
+    "transpose",
     "zeros",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu.launch import Constant
 from layouts.dtypes import Array
-from opspec import LeakyRelu, PostOp, Quantize, RoundTo
+from opspec import LeakyRelu, PostOp, Quantize, RoundTo, Silu
 from opspec.op import Problem
 
 TABLE_ROUNDING = 256  # rows; a kernel may load the parameters of features in the rest of its last tile
@@ -37,7 +37,7 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
             table, name = (shared, "shared") if values.size == 1 else (varying, "own")
             arguments.append(f"p.{name}[{len(table)}]")
             table.append(values)
-        if isinstance(step, (Quantize, RoundTo)):
+        if isinstance(step, (Quantize, RoundTo, Silu)):
             arguments.append(step.dtype.upper())
         expression = f"post_{function}({', '.join(arguments)})"
     if ends_in_residual:

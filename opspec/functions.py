@@ -5,6 +5,7 @@ from opspec.ops import concat as _concat
 from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
 from opspec.ops import elementwise as _elementwise
+from opspec.ops import expand as _expand
 from opspec.ops import gather as _gather
 from opspec.ops import grouped_gemm as _grouped_gemm
 from opspec.ops import matmul as _matmul
@@ -17,7 +18,9 @@ from opspec.ops import reorder as _reorder
 from opspec.ops import resample as _resample
 from opspec.ops import softmax as _softmax
 from opspec.ops import strided_slice as _strided_slice
+from opspec.ops import tile as _tile
 from opspec.ops import topk as _topk
+from opspec.ops import transpose as _transpose
 
 
 class Ops(Backend):
@@ -27,6 +30,7 @@ class Ops(Backend):
     conv = _conv.conv
     deconv = _deconv.deconv
     elementwise = _elementwise.elementwise
+    expand = _expand.expand
     gather = _gather.gather
     grouped_gemm = _grouped_gemm.grouped_gemm
     matmul = _matmul.matmul
@@ -39,4 +43,6 @@ class Ops(Backend):
     resample = _resample.resample
     softmax = _softmax.softmax
     strided_slice = _strided_slice.strided_slice
+    tile = _tile.tile
     topk = _topk.topk
+    transpose = _transpose.transpose

@@ -129,9 +129,14 @@ class Sigmoid(PostOp):
 
 @dataclass(frozen=True, eq=False)
 class Silu(PostOp):
-    """x * sigmoid(x): the bits of a Sigmoid followed by a product."""
+    """x * sigmoid(x), with the sigmoid rounded to `dtype`: the bits of a Sigmoid, its store, and a product."""
 
     name = "silu"
+    dtype: Any = "f32"
+
+    def _check(self) -> None:
+        vars(self)["dtype"] = dtype_name(self.dtype, "Silu")
+        self._require(self.dtype in FLOATS, f"dtype must be f32, f16 or bf16, not {self.dtype}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ concat = backend.concat
 conv = backend.conv
 deconv = backend.deconv
 elementwise = backend.elementwise
+expand = backend.expand
 gather = backend.gather
 grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
@@ -24,7 +25,9 @@ reorder = backend.reorder
 resample = backend.resample
 softmax = backend.softmax
 strided_slice = backend.strided_slice
+tile = backend.tile
 topk = backend.topk
+transpose = backend.transpose
 
 __all__ = [
     "backend",
@@ -32,6 +35,7 @@ __all__ = [
     "conv",
     "deconv",
     "elementwise",
+    "expand",
     "gather",
     "grouped_gemm",
     "matmul",
@@ -47,6 +51,8 @@ __all__ = [
     "softmax",
     "strided_slice",
     "thread_count",
+    "tile",
     "topk",
+    "transpose",
     "zeros",
 ]

@@ -66,6 +66,12 @@ def _apply(steps: Array, parameters: Array, values: Array, count: int) -> None:
         elif kind == SIGMOID:
             for i in range(count):
                 values[i] = sigmoid(values[i])
+        elif kind == SILU and dtype == F16:
+            for i in range(count):
+                values[i] = values[i] * from_f16(to_f16(sigmoid(values[i])))
+        elif kind == SILU and dtype == BF16:
+            for i in range(count):
+                values[i] = values[i] * from_bf16(to_bf16(sigmoid(values[i])))
         elif kind == SILU:
             for i in range(count):
                 values[i] = values[i] * sigmoid(values[i])

@@ -124,6 +124,7 @@ def _post_op(step: str, features: int, random: np.random.RandomState) -> opspec.
         "fake_quantize": lambda: opspec.FakeQuantize(
             uniform(-2, 0), uniform(0, 2), uniform(-9, 9), uniform(-9, 9), int(random.choice((2, 16, 255, 256)))
         ),
+        "silu": lambda: opspec.Silu(dtype or "f32"),
         "round_to": lambda: opspec.RoundTo(dtype),
     }
-    return (makers | {"relu": opspec.Relu, "sigmoid": opspec.Sigmoid, "silu": opspec.Silu})[name]()
+    return (makers | {"relu": opspec.Relu, "sigmoid": opspec.Sigmoid})[name]()

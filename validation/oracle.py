@@ -16,6 +16,8 @@ from opspec.op import Problem
 ULP = 2.0**-23
 _LEAST = 2.0**-149
 _SILU_MINIMUM = (-1.278464542761074, -0.278464542761074)  # where, and the value
+# Relative and absolute, by the dtype that the sigmoid is rounded to.
+_SILU_ERRORS = {"f32": (4 * ULP, 2.0**-120), "f16": (2.0**-10, 2.0**-20), "bf16": (2.0**-7, 2.0**-120)}
 
 
 class Estimate(NamedTuple):
@@ -86,7 +88,9 @@ def _after(step: PostOp, p: list[Array], bounds: Bounds) -> Bounds:
         case "sigmoid":  # exp overflows where the true result is below 2^-127
             return _mapped(bounds, expit, 4 * ULP, 2.0**-127)
         case "silu":
-            return _through_minimum(bounds, _mapped(bounds, lambda x: x * expit(x), 4 * ULP, 2.0**-120), *_SILU_MINIMUM)
+            slack, floor = _SILU_ERRORS[dtype]
+            product = _mapped(bounds, lambda x: x * expit(x), slack, floor)
+            return _through_minimum(bounds, product, _SILU_MINIMUM[0], _SILU_MINIMUM[1] * (1 + slack))
         case "quantize":
             quotient = _mapped(bounds, lambda x: np.where(np.isnan(x), 0, x) / p[0])
             return _mapped(quotient, lambda x: np.clip(np.rint(x) + p[1], *integer_range(dtype)))

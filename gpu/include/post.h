@@ -24,9 +24,9 @@ INLINE float post_leaky_relu(float x, float alpha) { return x < 0.0f ? x * alpha
 INLINE float post_gentle_relu(float x, float alpha) { return fmax(x, x * alpha); }  // the same, for 0 < alpha <= 1
 INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
 INLINE float post_sigmoid(float x) { return sigmoid(x); }
-INLINE float post_silu(float x) { return x * sigmoid(x); }
 INLINE float post_dequantize(float x, float scale, float zero_point) { return (x - zero_point) * scale; }
 INLINE float post_round_to(float x, int dtype) { return to_float(dtype, from_float(dtype, x)); }
+INLINE float post_silu(float x, int dtype) { return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid(x), dtype)); }
 
 INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
     const float code = rint(divide(x == x ? x : 0.0f, scale)) + zero_point;

@@ -4,9 +4,12 @@ from collections.abc import Callable, Collection
 
 from samebits.passes.concat import concat_in_place
 from samebits.passes.constants import fold_constants
+from samebits.passes.epilogues import fuse_residuals, fuse_silu
+from samebits.passes.expressions import fuse_expressions
 from samebits.passes.formats import choose_formats
 from samebits.passes.fusion import fuse_post_ops
 from samebits.passes.skip import skip_idle_reorders
+from samebits.passes.transposes import absorb_transposes
 from samebits.steps import Trace, Value, copy_step
 from samebits.targets import Target
 
@@ -14,7 +17,11 @@ from samebits.targets import Target
 _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
     ("constants", fold_constants),
     ("skip", skip_idle_reorders),
+    ("fusion", absorb_transposes),
+    ("fusion", fuse_silu),
     ("fusion", fuse_post_ops),
+    ("fusion", fuse_residuals),
+    ("fusion", fuse_expressions),
     ("skip", skip_idle_reorders),
     ("formats", choose_formats),
     ("skip", skip_idle_reorders),

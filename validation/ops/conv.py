@@ -70,7 +70,7 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_wide, "f32", "f32", "f32"),
         Kind(_wide, "u8", "i8", "i32", "i32"),
         Kind(_medium, "i8", "i8", "i8", "i32", _QUANTIZED),
-        Kind(_medium, "f16", "f16", "f16", "f16", ("silu", "round_to:f16"), "hopper", "f16", 2),
+        Kind(_medium, "f16", "f16", "f16", "f16", ("silu:f16", "round_to:f16"), "hopper", "f16", 2),
         Kind(_last_layer, "bf16", "bf16", "f32", "bf16", (), "hopper"),
         Kind(_first_layer, "f16", "f32", "i8", "f32", _QUANTIZED, "fma", "bf16", 1),
         Kind(_depthwise, "u8", "u8", "f16", "f32", ("affine*",)),

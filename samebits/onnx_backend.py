@@ -1,0 +1,86 @@
+"""ONNX's backend interface. The device "CPU" is the reference, and "GPU" or "CUDA" is OpenCL."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+import gpu
+from layouts import ArgumentError
+from opspec.checks import one_of
+from samebits.loading import load
+from samebits.model import Model
+
+__all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_BACKENDS = {"CPU": "cpu", "GPU": "gpu", "CUDA": "gpu"}
+_TOLERANCES = ("rtol", "atol")  # ONNX's test runner passes its own options on to `prepare`
+
+
+class BackendRep(base.BackendRep):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+        """Inputs in order or by name. The outputs are in order, and can be indexed by name too."""
+        if isinstance(inputs, (list, tuple)):
+            if len(inputs) != len(self.model.inputs):
+                raise ArgumentError(f"{len(inputs)} inputs were given, but the model takes {self.model.inputs}")
+            inputs = dict(zip(self.model.inputs, inputs, strict=True))
+        outputs = self.model.run(inputs, **options)
+        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())  # type: ignore[misc]
+
+
+class Backend(base.Backend):
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
+        """`options` are those of `samebits.load`."""
+        options = {name: value for name, value in options.items() if name not in _TOLERANCES}
+        return BackendRep(load(model, _BACKENDS[one_of(device, _BACKENDS, "device")], **options))
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        try:
+            cls.prepare(model, device, **options)
+        except (ValueError, TypeError):
+            return False
+        return True
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Sequence[Any] | Mapping[str, Any],
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """`opset_version` is the newest by default."""
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
+        arrays = {name: np.asarray(value) for name, value in given.items()}
+        graph = helper.make_graph(
+            [node],
+            node.op_type,
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+                for n, a in arrays.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        opset = helper.make_opsetid(node.domain, options.pop("opset_version", onnx.defs.onnx_opset_version()))
+        model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[opset]))
+        return cls.prepare(model, device, **options).run(arrays)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            return device == "CPU" or (device in _BACKENDS and bool(gpu.backend.device))
+        except gpu.DeviceError:
+            return False
+
+
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device

@@ -32,8 +32,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    if a.rank != 2 or b.rank != 2:
-        raise ArgumentError("A and B must be matrices")
+    if b.rank != 2:
+        raise ArgumentError("B must be a matrix")
     c = c if beta else None
     if alpha == 1 and (c is None or beta == 1):
         return _product(ops, a, b, c, bool(transA), bool(transB), a.dtype)

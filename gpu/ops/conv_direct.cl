@@ -38,8 +38,7 @@ INLINE void add_step(const Job *job, float *sums, const Inputs *inputs, global c
 kernel GROUP_OF(ITEMS) void conv_direct(CONV_PARAMETERS) {
     const uint near_shift = DEPTHWISE ? job.near_shift : 0, spacing = ITEMS >> near_shift;
     uint first = get_group_id(0);
-    const uint tile = (take_digit(&first, job.tile_groups) << near_shift) + (get_local_id(0) & ((1 << near_shift) - 1));
-    const uint set = quotient(tile, job.set_tiles);
+    const uint tile = near_tile(&job, &first, near_shift), set = quotient(tile, job.set_tiles);
     const Phase phase = phases[take_digit(&first, job.phases)];
     first = first * ROWS * spacing + (get_local_id(0) >> near_shift);
     if (tile >= job.tiles) return;

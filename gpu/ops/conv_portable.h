@@ -25,9 +25,9 @@ typedef struct {
     int input_size[3], output_size[3], stride[3], output_step[3];
     uint batches, positions, features, written_features;  // positions count over the batch and its tail lanes
     uint set_outputs, tiles, group_inputs, blocks, kernel_taps;
-    uint reads_pieces, zero_word;  // the zero point in each element of a word
+    uint zero_word;  // the zero point in each element of a word
     float zero_float;  // what `input_value` subtracts
-    uint near_shift, unused;
+    uint near_shift;
 } Job;
 
 typedef struct {
@@ -45,6 +45,11 @@ typedef struct {
     Source x, global const float4 *restrict panels, global const long *restrict feature_offsets,         \
     global const Phase *restrict phases, global const Tap *restrict taps, Target y, EPILOGUE_PARAMETERS, \
     Job job
+
+// Takes an item's tile off its work-group's number.
+INLINE uint near_tile(const Job *job, uint *group, uint near_shift) {
+    return (take_digit(group, job->tile_groups) << near_shift) + (get_local_id(0) & ((1 << near_shift) - 1));
+}
 
 // An output position.
 typedef struct {
@@ -91,7 +96,7 @@ INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, 
     UNROLL for (int a = 0; a < 3; a++) inside &= (uint)(reader.at[a] + tap.shift[a]) < (uint)job->input_size[a];
     UNROLL for (int w = 0; w < INPUT_WORDS; w++) inputs.words[w] = INTEGER_SUM && !inside ? job->zero_word : 0;
     const long at = reader.offset + tap.offset;
-    if (job->reads_pieces) {
+    if (READS_PIECES) {
         UNROLL for (int first = 0; first < INPUTS; first += PIECE) {
             const long offset = offsets[first];
             if (inside) {

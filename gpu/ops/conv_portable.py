@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import struct
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ class Tile(NamedTuple):
     depth: int
     width: int
     run: int
-    rows: int = 1  # the positions that an item reads
+    rows: int = 1  # the positions that an item reads for
     is_depthwise: bool = False
 
     @property
@@ -36,11 +37,20 @@ class Tile(NamedTuple):
         return self.width if self.is_depthwise else self.depth
 
 
+def depthwise_rows(problem: Problem[Conv], traits: Traits) -> list[Launch]:
+    geometry = _depthwise_geometry(problem)
+    along_x = geometry.windows[2]
+    require(not geometry.is_transposed, "is a deconvolution")
+    is_usual = along_x.kernel in (3, 5, 7) and along_x.stride <= 2 and along_x.dilation == 1
+    require(is_usual, "needs 3, 5 or 7 taps along x, side by side, and a stride of 1 or 2")
+    require(not geometry.is_integer or math.prod(geometry.kernel) <= _EXACT_PRODUCTS, "has too many taps")
+    rows = 4 if geometry.arithmetic == "hopper" or along_x.stride == 2 else int(os.environ.get("ROWS", 8))
+    return _launches(problem, traits, Tile("sliding", 1, 4, 4, rows, True), TAPS=along_x.kernel, STRIDE=along_x.stride)
+
+
 def depthwise(problem: Problem[Conv], traits: Traits) -> list[Launch]:
-    geometry = Geometry(problem)
-    require(geometry.groups > 1 and geometry.group_inputs == 1, "is not depthwise")
-    require(geometry.group_outputs <= 4, "has many outputs for each input feature")
-    return _launches(problem, traits, Tile("direct", 1, 8, 8, 1 if geometry.arithmetic == "hopper" else 2, True))
+    _depthwise_geometry(problem)
+    return _launches(problem, traits, Tile("direct", 1, 8, 8, 2, True))
 
 
 def tiled(problem: Problem[Conv], traits: Traits) -> list[Launch]:
@@ -71,6 +81,13 @@ def direct(problem: Problem[Conv], traits: Traits) -> list[Launch]:
     return _launches(problem, traits, Tile("direct", depth, width, min(width, 8), 2))
 
 
+def _depthwise_geometry(problem: Problem[Conv]) -> Geometry:
+    geometry = Geometry(problem)
+    require(geometry.groups > 1 and geometry.group_inputs == 1, "is not depthwise")
+    require(geometry.group_outputs <= 4, "has many outputs for each input feature")
+    return geometry
+
+
 def _geometry_for_tiles(problem: Problem[Conv]) -> Geometry:
     geometry = Geometry(problem)
     require(geometry.arithmetic != "hopper", "the hopper rule needs no tiles")
@@ -83,7 +100,7 @@ def _wide_tile(geometry: Geometry) -> int:
     return 32 if 4 * groups_for(geometry.group_outputs, 32) <= 6 * groups_for(geometry.group_outputs, 64) else 64
 
 
-def _launches(problem: Problem[Conv], traits: Traits, tile: Tile) -> list[Launch]:
+def _launches(problem: Problem[Conv], traits: Traits, tile: Tile, **defines: Any) -> list[Launch]:
     geometry, epilogue = Geometry(problem), epilogue_of(problem)
     require(problem.output.itemsize <= 4, "the output is 64-bit")
     require(geometry.group_inputs, "has no input features")
@@ -92,7 +109,9 @@ def _launches(problem: Problem[Conv], traits: Traits, tile: Tile) -> list[Launch
         reach = w.lower + w.size + w.upper + w.reach + w.stride + outputs
         require(reach < _COORDINATE_LIMIT, "a position needs more than 29 bits")
     tiling = _Tiling(geometry, tile)
-    defines = {
+    panels, (offsets, reads_pieces) = tiling.panels(), tiling.feature_offsets()
+    defines |= {
+        "READS_PIECES": reads_pieces,
         "SRC": geometry.x.dtype.upper(),
         "IS_GPU": traits.is_gpu,
         "DEPTH": tile.depth,
@@ -100,11 +119,11 @@ def _launches(problem: Problem[Conv], traits: Traits, tile: Tile) -> list[Launch
         "WIDTH": tile.width,
         "RUN": tile.run,
     }
+    if tile.kernel != "tiled":
+        defines |= {"ROWS": tile.rows, "DEPTHWISE": tile.is_depthwise, "HOPPER": geometry.arithmetic == "hopper"}
     if tile.kernel == "direct":
         products = tiling.blocks * tile.depth * math.prod(geometry.kernel)
-        defines |= {"ROWS": tile.rows, "DEPTHWISE": tile.is_depthwise, "HOPPER": geometry.arithmetic == "hopper"}
         defines["LONG_SUMS"] = geometry.is_integer and products > _EXACT_PRODUCTS
-    panels, (offsets, reads_pieces) = tiling.panels(), tiling.feature_offsets()
     job, groups = tiling.job(reads_pieces)
     arguments = [Input(0), panels, Constant(offsets), *_phase_tables(geometry), Output(0), *epilogue.arguments, job]
     program = Program.of(f"conv_{tile.kernel}.cl", defines | epilogue.defines)
@@ -158,28 +177,29 @@ class _Tiling:
         """The Job, and the number of work-groups."""
         geometry, x, y = self.geometry, self.geometry.x, self.geometry.y
         first_phase = next(geometry.phases())
-        grid = [sweep.outputs for sweep in first_phase]
+        spans = (1, 1, self.tile.rows if self.tile.kernel == "sliding" else 1)  # the outputs of one place in the grid
+        grid = [groups_for(sweep.outputs, span) for sweep, span in zip(first_phase, spans, strict=True)]
         positions, near = y.written[0] * math.prod(grid), 1
         if self.tile.is_depthwise and reads_pieces:
             adjacent = x.axes[1].block if x.axes[1].block > 1 else 64
             near = min(groups_for(min(adjacent, 64), self.tile.width), power_of_two_above(self.tiles))
         tile_groups = groups_for(self.tiles, near)
-        groups = tile_groups * geometry.phase_count * groups_for(positions, self.tile.rows * _ITEMS // near)
+        groups = tile_groups * geometry.phase_count * groups_for(positions, self.tile.rows // spans[2] * _ITEMS // near)
         require(max(positions, groups * _ITEMS // 2) < INDEX_LIMIT - (1 << 16), "an index needs more than 31 bits")
         zero_point = geometry.op.zero_point
         numbers: list[Any] = [
             *geometry.input_size,
             *geometry.output_size,
-            *(sweep.stride for sweep in first_phase),
-            *(sweep.output_step for sweep in first_phase),
+            *(sweep.stride * span for sweep, span in zip(first_phase, spans, strict=True)),
+            *(sweep.output_step * span for sweep, span in zip(first_phase, spans, strict=True)),
             *(geometry.batch, positions, y.shape[1], y.written[1]),
             *(self.set_outputs, self.tiles, geometry.group_inputs, self.blocks, math.prod(geometry.kernel)),
-            *(reads_pieces, zero_point % 256 * 0x01010101, _ROUNDER + zero_point + (128 if x.dtype == "i8" else 0)),
+            *(zero_point % 256 * 0x01010101, _ROUNDER + zero_point + (128 if x.dtype == "i8" else 0)),
             near.bit_length() - 1,
         ]
         volumes = map(volume_struct, (x, y, geometry.residual or y))
         divisors = map(divisor, (*grid, tile_groups, geometry.phase_count, self.set_tiles))
-        return b"".join([*volumes, *divisors, struct.pack("<23IfI4x", *numbers)]), groups
+        return b"".join([*volumes, *divisors, struct.pack("<22IfI", *numbers)]), groups
 
 
 def _phase_tables(geometry: Geometry) -> tuple[Constant, Constant]:

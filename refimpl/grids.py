@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
 from layouts.dtypes import INTEGERS, Array, dtype_name, integer_range
-from refimpl.intrinsics import call_at, pointer
+from refimpl.intrinsics import call_at, intrinsic, pointer
 from refimpl.jit import entry_point, jit
 from refimpl.memory import ELEMENTS, decode, encode
 from refimpl.scalars import f32
+from refimpl.vectors import LANES
 
+STRIP = 64  # the most positions for `scatter`
+
+_STACK = STRIP * LANES
 _OFFSETS = types.int64[::1]
 
 
@@ -23,7 +28,7 @@ class Source(NamedTuple):
 
     address: int
     function: int
-    zero_point: f32
+    zero_point: int
 
 
 class Target(NamedTuple):
@@ -36,7 +41,7 @@ class Target(NamedTuple):
 
 
 def source(buffer: Array, zero_point: int = 0) -> Source:
-    return Source(buffer.ctypes.data, _compiled(_gather, dtype_name(buffer.dtype), types.float32), f32(zero_point))
+    return Source(buffer.ctypes.data, _compiled(_gather, dtype_name(buffer.dtype), types.int64), zero_point)
 
 
 def target(buffer: Array, from_integers: bool) -> Target:
@@ -59,33 +64,88 @@ def gather(source: Source, positions: Array, lanes: Array, tile: int) -> None:
 
 @jit
 def scatter(target: Target, positions: Array, lanes: Array, tile: int) -> None:
-    """Every position must exist."""
+    """Takes LANES lanes, and up to STRIP positions, which must all exist."""
     call_at(target.function, (target.address, positions, lanes, np.int64(tile), target.low, target.high))
 
 
 @jit
-def _gather(data: Any, positions: Array, lanes: Array, tile: int, zero_point: f32) -> None:
-    values, width = pointer(tile, np.float32), len(lanes)
-    for lane in range(width):
-        offset = lanes[lane]
-        for p in range(len(positions)):
-            exists = (positions[p] | offset) >= 0
-            values[p * width + lane] = decode(data, positions[p] + offset) - zero_point if exists else f32(0)
+def _gather(data: Any, positions: Array, lanes: Array, tile: int, zero_point: int) -> None:
+    """Elements move as they are, and are converted in one flat loop, which vectorises."""
+    values, width, raw = pointer(tile, np.float32), len(lanes), _stack_like(data)
+    is_whole = _is_one_vector(lanes)
+    for first in range(0, len(positions), _STACK // width):
+        some = positions[first : first + _STACK // width]
+        if is_whole:
+            for p in range(len(some)):
+                if some[p] >= 0:
+                    _copy_vector(raw, p * LANES, data, some[p] + lanes[0])
+                else:
+                    for lane in range(LANES):
+                        raw[p * LANES + lane] = zero_point
+        else:
+            for lane in range(width):
+                offset = lanes[lane]
+                for p in range(len(some)):
+                    raw[p * width + lane] = zero_point
+                    if (some[p] | offset) >= 0:
+                        raw[p * width + lane] = data[some[p] + offset]
+        for i in range(len(some) * width):
+            values[first * width + i] = decode(raw, i) - f32(zero_point)
 
 
 @jit
 def _scatter(data: Any, positions: Array, lanes: Array, tile: int, low: int, high: int) -> None:
-    values, width = pointer(tile, np.float32), len(lanes)
-    for lane in range(width):
-        offset = lanes[lane]
-        for p in range(len(positions) if offset >= 0 else 0):
-            encode(data, positions[p] + offset, values[p * width + lane])
+    values, raw = pointer(tile, np.float32), _stack_like(data)
+    for i in range(len(positions) * LANES):
+        encode(raw, i, values[i])
+    _place(data, positions, lanes, raw)
 
 
 @jit
 def _scatter_integers(data: Any, positions: Array, lanes: Array, tile: int, low: int, high: int) -> None:
-    values, width = pointer(tile, np.int32), len(lanes)
-    for lane in range(width):
+    values, raw = pointer(tile, np.int32), _stack_like(data)
+    for i in range(len(positions) * LANES):
+        raw[i] = min(max(values[i], low), high)
+    _place(data, positions, lanes, raw)
+
+
+@jit
+def _place(data: Any, positions: Array, lanes: Array, raw: Any) -> None:
+    if _is_one_vector(lanes):
+        for p in range(len(positions)):
+            _copy_vector(data, positions[p] + lanes[0], raw, p * LANES)
+        return
+    for lane in range(LANES):
         offset = lanes[lane]
         for p in range(len(positions) if offset >= 0 else 0):
-            data[positions[p] + offset] = min(max(values[p * width + lane], low), high)
+            data[positions[p] + offset] = raw[p * LANES + lane]
+
+
+@jit
+def _is_one_vector(lanes: Array) -> bool:
+    is_whole = len(lanes) == LANES and lanes[0] >= 0
+    for lane in range(len(lanes)):
+        is_whole &= lanes[lane] == lanes[0] + lane
+    return bool(is_whole)
+
+
+@intrinsic
+def _stack_like(_: Any, data: Any) -> Any:
+    """Room for _STACK elements of a pointer's type, until the caller returns."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(data.dtype), size=_STACK)
+
+    return data(data), generate
+
+
+@intrinsic
+def _copy_vector(_: Any, to: Any, to_index: Any, source: Any, source_index: Any) -> Any:
+    """LANES elements between two pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        ends = builder.gep(values[0], [values[1]]), builder.gep(values[2], [values[3]])
+        cgutils.raw_memcpy(builder, *ends, context.get_constant(types.int64, LANES), to.dtype.bitwidth // 8)
+        return context.get_dummy_value()
+
+    return types.none(to, types.int64, source, types.int64), generate

@@ -20,6 +20,7 @@ _ALL_ZERO = 2 * _BIAS - 512
 _LEAST_E = -133
 _KEPT_BITS = 25
 _MODERATE = 100  # while E is within this of 0, every product that outlives the truncation is exact in f32
+_MOST_PRODUCTS = 2**31 - 2**27  # in units of 2^(E - 25); this leaves room in i32 for c
 
 # For an index k, the two operands of each sum's k-th product.
 Operands = Callable[[Any], Sequence[tuple[Vector, Vector]]]
@@ -39,35 +40,56 @@ def hopper_step(sums: Sequence[Vector], count: Any, operands: Operands) -> list[
         return [top.call("smax", (a & _FIELD) + (b & _FIELD)) for top, (a, b) in zip(tops, operands(k), strict=True)]
 
     tops = fold(count, [_field_of_sum(c) for c in sums], raise_tops)
+    results, fails = _narrow_step(sums, tops, count, operands)
+    repeats = builder.zext(fails.any(), count.type)
+    return fold(repeats, results, lambda *_: _wide_step(sums, tops, count, operands))
+
+
+def _wide_step(sums: Sequence[Vector], tops: Sequence[Vector], count: Any, operands: Operands) -> list[Vector]:
+    """The rule as it is stated, in f64, where every operation is exact."""
     exponents = [(top - 2 * _BIAS).call("smax", _LEAST_E) for top in tops]
-    is_extreme = tops[0] < 0
-    for top, exponent in zip(tops, exponents, strict=True):
-        is_extreme |= (exponent > _MODERATE) | ((exponent < -_MODERATE) & (top > _ALL_ZERO))
 
-    def add_narrow(k: Any, totals: list[Vector]) -> list[Vector]:
-        """16 terms below 2^27 fit in i32."""
-        terms = (_value(a) * _value(b) * scale for (a, b), scale in zip(operands(k), scales, strict=True))
-        return [total + term.convert("fptosi", I32) for total, term in zip(totals, terms, strict=True)]
-
-    def add_wide(k: Any, totals: list[Vector]) -> list[Vector]:
+    def add_terms(k: Any, totals: list[Vector]) -> list[Vector]:
         products = (_value(a).convert("fpext", F64) * _value(b).convert("fpext", F64) for a, b in operands(k))
         return [total + _in_units(p, e) for total, p, e in zip(totals, products, exponents, strict=True)]
 
-    # One of the two loops is empty. The wide one is right for any operands, and the narrow one is several times faster.
-    wide_count = builder.select(is_extreme.any(), count, count.type(0))
-    scales = [((e.full(127 + _KEPT_BITS) - e.call("smax", -_MODERATE)) << 23).view(F32) for e in exponents]
-    narrow = fold(builder.sub(count, wide_count), [top.full(0) for top in tops], add_narrow)
-    totals = [
-        _in_units(c.convert("fpext", F64), e) + total.convert("sitofp", F64)
-        for c, e, total in zip(sums, exponents, narrow, strict=True)
-    ]
-    totals = fold(wide_count, totals, add_wide)
+    carried = [_in_units(c.convert("fpext", F64), e) for c, e in zip(sums, exponents, strict=True)]
+    totals = fold(count, carried, add_terms)
     return [_truncated(total * _power(e - _KEPT_BITS)) for total, e in zip(totals, exponents, strict=True)]
+
+
+def _narrow_step(
+    sums: Sequence[Vector], tops: Sequence[Vector], count: Any, operands: Operands
+) -> tuple[list[Vector], Vector]:
+    """The same in 32 bits, and the lanes in which that is too few for any of the sums."""
+    exponents = [(top - 2 * _BIAS).call("smax", -_MODERATE) for top in tops]
+    scales = [((e.full(127 + _KEPT_BITS) - e) << 23).view(F32) for e in exponents]
+
+    def add_terms(k: Any, totals: list[Vector]) -> list[Vector]:
+        terms = (_value(a) * _value(b) * scale for (a, b), scale in zip(operands(k), scales, strict=True))
+        return [total + _whole(term) for total, term in zip(totals, terms, strict=True)]
+
+    totals = fold(count, [top.full(0) for top in tops], add_terms)  # 16 terms below 2^27 fit in i32
+    results, fails = [], tops[0] < 0
+    for c, top, exponent, scale, products in zip(sums, tops, exponents, scales, totals, strict=True):
+        is_extreme = (exponent > _MODERATE) | ((top < 2 * _BIAS - _MODERATE) & (top > _ALL_ZERO))
+        fails |= is_extreme.choose(is_extreme, products.magnitude() > _MOST_PRODUCTS)  # extreme products are undefined
+        total = products + _whole(c * scale)
+        nearest = total.convert("sitofp", F32)
+        went_up = _whole(nearest).magnitude() > total.magnitude()
+        unit = ((exponent + (127 - _KEPT_BITS)) << 23).view(F32)
+        results.append((nearest.view(I32) + went_up.convert("sext", I32)).view(F32) * unit)
+    return results, fails
 
 
 def _field_of_sum(c: Vector) -> Vector:
     """exp(c), with the bias of a product."""
-    return (c.call("fabs") > 0.0).choose(((c.view(I32) >> 23) & 0xFF).call("smax", 1) + (2 * _BIAS - 127), 0)
+    size = c.view(I32) & 0x7FFFFFFF
+    return (size > 0).choose((size >> 23).call("smax", 1) + (2 * _BIAS - 127), 0)
+
+
+def _whole(x: Vector) -> Vector:
+    return x.convert("fptosi", I32)
 
 
 def _value(word: Vector) -> Vector:

@@ -55,6 +55,10 @@ class Vector:
     def choose(self, if_true: "Vector", if_false: Any) -> "Vector":
         return self._new(self.builder.select(self.value, if_true.value, if_true.full(if_false).value))
 
+    def magnitude(self) -> "Vector":
+        """Of integers."""
+        return self.call("smax", self.full(0) - self)
+
     def any(self) -> Any:
         mask = self.builder.bitcast(self.value, ir.IntType(LANES))
         return self.builder.icmp_unsigned("!=", mask, mask.type(0))

@@ -15,7 +15,8 @@ from opspec.ops.conv_geometry import Geometry, Phase, five_axes
 from refimpl import grids
 from refimpl.cpu import Compute
 from refimpl.dots import ROWS, arithmetic_of, to_words
-from refimpl.ops.conv_boxes import STRIP, BoxAxis, Job, Operands, Scratch, Side, convolve_boxes
+from refimpl.grids import STRIP
+from refimpl.ops.conv_boxes import BoxAxis, Job, Operands, Scratch, Side, convolve_boxes
 from refimpl.post import chain_of
 from refimpl.threads import in_parallel, thread_count
 from refimpl.tiling import outer_sum
@@ -31,6 +32,7 @@ class _Boxes(NamedTuple):
     phase: Phase
     axes: tuple[BoxAxis, ...]
     runs: Array
+    run_length: int
     items: int
 
 
@@ -50,7 +52,6 @@ class _Convolution:
         position = len(problem.post) if problem.op.residual_at is None else problem.op.residual_at
         self._job = Job(
             arithmetic_of(geometry.arithmetic, geometry.x.dtype, self._lanewise),
-            self._run_length,
             np.array(geometry.input_size),
             _side(geometry.x, self._input_features(outputs)),
             _side(geometry.y, outputs),
@@ -78,7 +79,8 @@ class _Convolution:
         residual = source if geometry.residual is None else grids.source(inputs[-1].buffer)
         target = grids.target(outputs[0].buffer, geometry.stays_integer)
         for boxes, words in zip(self._phases, kept[self._weights_key], strict=True):
-            operands = Operands(source, residual, target, words, integer_bias, float_bias)
+            panels = words.reshape(*words.shape[:2], len(boxes.runs), boxes.run_length, LANES)
+            operands = Operands(source, residual, target, panels, integer_bias, float_bias)
             cost = math.prod(axis.box for axis in boxes.axes) * (words[0].size // LANES + LANES)
             in_parallel(partial(self._part, boxes, operands), boxes.items, cost)
 
@@ -159,7 +161,10 @@ class _Convolution:
         depth, height, width = (len(axis.coordinates) for axis in axes)
         blocks = np.arange(self._blocks) * depth * height * width
         runs = outer_sum([blocks, tap_slots[0] * height * width, tap_slots[1] * width, tap_slots[2]]) * self._words
-        return _Boxes(phase, axes, runs, items())
+        # Taps that lie side by side make one run, unless each is a step of its own.
+        is_joined = self._geometry.arithmetic != "hopper" and np.all(np.diff(tap_slots[2]) == 1)
+        joined = max(phase[2].taps, 1) if is_joined else 1
+        return _Boxes(phase, axes, runs[::joined].copy(), joined * self._run_length, items())
 
 
 def _slot_count(sweep: Sweep, box: int) -> int:

@@ -6,13 +6,12 @@ import numpy as np
 
 from layouts.dtypes import Array
 from refimpl.dots import INTEGER, ROWS, Arithmetic, add_dots, to_words
-from refimpl.grids import Source, Target, gather, scatter
+from refimpl.grids import STRIP, Source, Target, gather, scatter
 from refimpl.jit import jit
 from refimpl.post import Chain, apply_chain
 from refimpl.scalars import f32
 from refimpl.vectors import LANES
 
-STRIP = 64  # positions that are converted or finished at a time
 _WORDS_IN_CACHE = 432  # of k: so many rows of a panel stay in L1 while every position passes them
 
 
@@ -28,7 +27,6 @@ class Job(NamedTuple):
     """Output features come in panels of LANES. The panels of one set read the same staged input."""
 
     arithmetic: Arithmetic
-    run_length: int  # the words of k in one block and tap
     input_size: Array
     x: Side
     y: Side
@@ -57,7 +55,7 @@ class Operands(NamedTuple):
     x: Source
     residual: Source
     y: Target
-    weights: Array  # words [set, panel, block and tap, k, lane]
+    weights: Array  # words [set, panel, run, k, lane]
     integer_bias: Array
     float_bias: Array
 
@@ -78,9 +76,9 @@ class Scratch(NamedTuple):
 def convolve_boxes(
     job: Job, axes: tuple[BoxAxis, ...], runs: Array, operands: Operands, scratch: Scratch, start: int, stop: int
 ) -> None:
-    """`runs` holds the offset in the patch of each block and tap. Items count boxes, then sets, then the batch."""
-    sets, panels, _ = job.features.shape
-    patch, sums, runs_at_once = scratch.patch.ctypes.data, scratch.sums, _WORDS_IN_CACHE // job.run_length
+    """`runs` holds the offset in the patch of each run of k. Items count boxes, then sets, then the batch."""
+    sets, panels, _, run_length, _ = operands.weights.shape
+    patch, sums, runs_at_once = scratch.patch.ctypes.data, scratch.sums, max(1, _WORDS_IN_CACHE // run_length)
     spread_for = -1
     for item in range(start, stop):
         rest, x = _take_box(item, axes[2])
@@ -96,7 +94,7 @@ def convolve_boxes(
             for run in range(0, len(runs), runs_at_once):
                 weights = operands.weights[own_set, panel, run].ctypes.data
                 some = runs[run : run + runs_at_once]
-                add_dots(job.arithmetic, patch, rows, some, job.run_length, weights, sums.ctypes.data)
+                add_dots(job.arithmetic, patch, rows, some, run_length, weights, sums.ctypes.data)
             if spread_for != own_set * panels + panel:
                 spread_for = own_set * panels + panel
                 _spread_panel(job, job.features[own_set, panel], operands, scratch)

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -15,6 +16,7 @@ from layouts import ArgumentError
 from validation.batch import REFERENCE, Failure, judge
 from validation.campaign import Campaign, Settings
 from validation.case import from_replay_string, to_replay_string
+from validation.graphs.campaign import GRAPHS, REPLAY_PREFIX, fuzz_graphs, replay_graph
 from validation.ops import op_names
 from validation.report import print_failure, print_report
 
@@ -44,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="samebits-validate", description="Checks every OpenCL variant against the reference, byte for byte."
     )
-    parser.add_argument("--ops", type=_op_list, default=op_names(), help=f"some of {','.join(op_names())}")
+    parser.add_argument("--ops", type=_op_list, default=_names(), help=f"some of {','.join(_names())}")
     parser.add_argument("--device", help="gpu, cpu or a part of a device's name (default: the best one)")
     parser.add_argument("--seed", type=int, default=0, help="changes the cases, and some of the dtypes (default: 0)")
     parser.add_argument("--cases", type=_positive, default=200, help="the least for each variant (default: 200)")
@@ -61,16 +63,29 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _names() -> list[str]:
+    return [*op_names(), GRAPHS]
+
+
 def _op_list(text: str) -> list[str]:
     names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not names or not set(names) <= set(op_names()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ops; use some of {', '.join(op_names())}")
+    if not names or not set(names) <= set(_names()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ops; use some of {', '.join(_names())}")
     return names
 
 
 def _fuzz(console: Console, backend: gpu.GpuBackend, options: argparse.Namespace) -> int:
     jobs = options.jobs or min(refimpl.thread_count(), 8)
-    settings = Settings(options.ops, options.device, options.seed, options.cases, options.duration, options.huge, jobs)
+    ops, with_graphs = [op for op in options.ops if op != GRAPHS], GRAPHS in options.ops and not options.huge
+    graph_seconds = options.duration / len(options.ops) if with_graphs else 0
+    settings = Settings(ops, options.device, options.seed, options.cases, options.duration - graph_seconds, options.huge, jobs)
+    passed = not ops or _fuzz_ops(console, backend, settings)
+    if with_graphs:
+        passed &= fuzz_graphs(console, replace(settings, duration=graph_seconds), backend.device.traits.is_gpu)
+    return 0 if passed else 1
+
+
+def _fuzz_ops(console: Console, backend: gpu.GpuBackend, settings: Settings) -> bool:
     campaign = Campaign(settings, backend.device.traits)
     started = logged = time.monotonic()
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
@@ -89,10 +104,12 @@ def _fuzz(console: Console, backend: gpu.GpuBackend, options: argparse.Namespace
     total = sum(tally.cases[REFERENCE] for tally in campaign.tallies.values())
     verdict = "no mismatch" if campaign.passed else "FAILED"
     console.print(f"\n{total} cases in {time.monotonic() - started:.0f} s: {verdict}")
-    return 0 if campaign.passed else 1
+    return campaign.passed
 
 
 def _replay(console: Console, backend: gpu.GpuBackend, options: argparse.Namespace) -> int:
+    if REPLAY_PREFIX in options.replay[:16]:
+        return int(not replay_graph(console, options.replay, options.device))
     case = from_replay_string(options.replay)
     problem, verdicts = case.problem, list(judge(case, backend))
     console.print(str(problem), markup=False, soft_wrap=True)

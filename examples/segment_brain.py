@@ -1,0 +1,85 @@
+"""Segments a T1 brain MRI into grey and white matter with an INT8 nnU-Net, and saves a picture of slices.
+
+python examples/segment_brain.py VOLUME [-o slices.png]    # .npy, .npz or .nii.gz
+
+The model is a demonstration, trained briefly on the ICBM152 2009a template (McConnell Brain Imaging Centre, Montreal
+Neurological Institute). It is not for clinical use. An .npz file may hold `labels` beside `t1`, to score against.
+"""
+
+import argparse
+import hashlib
+import time
+from pathlib import Path
+
+import numpy as np
+
+import gpu
+import samebits
+from layouts import ArgumentError, ArgumentTypeError
+from layouts.dtypes import Array
+from layouts.files import read_arrays
+
+MODEL = Path(__file__).with_name("brain_unet_int8.onnx")
+MEAN, DEVIATION = 38.44, 74.82  # of the volume that the model was trained on
+TISSUES = {1: "grey matter", 2: "white matter"}
+COLOURS = np.array([(0, 0, 0), (230, 120, 40), (90, 170, 255)])
+
+
+def dice(found: Array, truth: Array) -> float:
+    return 2 * np.count_nonzero(found & truth) / max(1, np.count_nonzero(found) + np.count_nonzero(truth))
+
+
+def picture(volume: Array, labels: Array) -> Array:
+    """The middle slice across each axis, and below it the same slice with its labels."""
+    grey = np.clip(volume * (255 / max(float(volume.max()), 1)), 0, 255)
+    columns = []
+    for axis, size in enumerate(volume.shape):
+        plain, marks = (np.rot90(np.take(each, size // 2, axis)) for each in (grey, labels))
+        plain = np.repeat(plain[..., None], 3, 2)
+        tinted = np.where(marks[..., None] > 0, 0.45 * plain + 0.55 * COLOURS[marks], plain)
+        margin = [(0, max(volume.shape[1:]) - len(plain)), (0, 0), (0, 0)]
+        columns.append(np.vstack([np.pad(plain, margin), np.pad(tinted, margin)]))
+    return np.hstack(columns).astype(np.uint8)
+
+
+def segment(options: argparse.Namespace) -> tuple[Array, Array]:
+    arrays = read_arrays(options.volume)
+    volume = arrays.get("t1", next(iter(arrays.values()), np.empty(0)))
+    if volume.ndim != 3 or min(volume.shape) < 4:
+        raise ArgumentError(f"the volume has shape {list(volume.shape)}; it needs three axes of at least 4 voxels")
+    crop = tuple(slice(size - size % 4) for size in volume.shape)  # the model halves each axis twice
+    image = (volume[crop].astype(np.float32) - np.float32(MEAN)) / np.float32(DEVIATION)
+
+    model = samebits.load(options.model, options.backend)
+    started = time.perf_counter()
+    logits = model.run({"image": image[None, None]})["logits"]
+    seconds, labels = time.perf_counter() - started, logits[0].argmax(0)
+    print(f"{list(image.shape)} in one piece on {model.backend.name}: {seconds:.1f} s, with building the kernels")
+    print(f"logits sha256 {hashlib.sha256(logits).hexdigest()}")
+    for label, tissue in TISSUES.items():
+        has_truth = "labels" in arrays and arrays["labels"].shape == volume.shape
+        score = f", Dice {dice(labels == label, arrays['labels'][crop] == label):.3f}" if has_truth else ""
+        print(f"{tissue}: {np.count_nonzero(labels == label):,} voxels{score}")
+    return volume[crop].astype(np.float32), labels
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Segments a T1 brain MRI, and saves a picture of slices.")
+    parser.add_argument("volume", type=Path, help="a 3D volume with intensities of 0 to 255: .npy, .npz or .nii.gz")
+    parser.add_argument("-o", "--output", type=Path, default=Path("slices.png"), help="default: slices.png")
+    parser.add_argument("--model", type=Path, default=MODEL)
+    parser.add_argument("--backend", choices=("auto", "cpu", "gpu"), default="auto")
+    options = parser.parse_args()
+    try:
+        from PIL import Image
+    except ImportError:
+        parser.error("the picture needs Pillow; run `pip install Pillow`")
+    try:
+        Image.fromarray(picture(*segment(options))).save(options.output)
+    except (ValueError, ArgumentTypeError, OSError, gpu.DeviceError) as error:
+        parser.error(str(error))
+    print(f"saved {options.output}")
+
+
+if __name__ == "__main__":
+    main()

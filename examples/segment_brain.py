@@ -26,7 +26,7 @@ COLOURS = np.array([(0, 0, 0), (230, 120, 40), (90, 170, 255)])
 
 
 def dice(found: Array, truth: Array) -> float:
-    return 2 * np.count_nonzero(found & truth) / max(1, np.count_nonzero(found) + np.count_nonzero(truth))
+    return 2 * int((found & truth).sum()) / max(1, int(found.sum() + truth.sum()))
 
 
 def picture(volume: Array, labels: Array) -> Array:

@@ -45,7 +45,8 @@ class Executable:
     def __init__(self, trace: Trace, target: Target, pool: Pool, constants: Constants) -> None:
         self.trace, self._target, self._pool = trace, target, pool
         self.work = [step for step in trace.steps if step.launches or isinstance(step.op, Tap)]
-        self.plans = {step: self._plan(step) for step in self.work if step.launches}
+        launching = [step for step in self.work if step.launches]
+        self.plans = dict(zip(launching, target.map_builds(self._plan, launching), strict=True))
         self.specialized: set[Step] = set()
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}

@@ -1,7 +1,9 @@
 """All that passes and the executor need to know about a backend."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +23,7 @@ DOT_PRODUCTS = ("conv", "deconv", "grouped_gemm", "matmul")  # their variants di
 
 _FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
 _IMPOSSIBLE = 1000
+_BUILD_THREADS = 8
 
 
 class Speed(NamedTuple):
@@ -78,6 +81,9 @@ class Target(ABC):
     @abstractmethod
     def replay(self) -> Replay: ...
 
+    def map_builds(self, build: Callable[[Any], Plan], steps: Sequence[Any]) -> list[Plan]:
+        return list(map(build, steps))
+
     def synchronize(self) -> None:
         """Waits for the work that was started."""
         return
@@ -129,6 +135,7 @@ def _host_tensor(layout: Layout, buffer: Any) -> Tensor:
 
 class GpuTarget(Target):
     ops: GpuBackend
+    _has_built = False
 
     def _rate(self, problem: Problem[Any]) -> Speed:
         choice, names = self.ops.choose(problem), [variant.name for variant in variants_of(problem.op.name)]
@@ -155,6 +162,14 @@ class GpuTarget(Target):
 
     def replay(self) -> Replay:
         return Recording(self.ops.device)
+
+    def map_builds(self, build: Callable[[Any], Plan], steps: Sequence[Any]) -> list[Plan]:
+        """A model's first shape needs dozens of programs, and drivers build them side by side."""
+        if self._has_built:
+            return super().map_builds(build, steps)
+        self._has_built = True
+        with ThreadPoolExecutor(min(_BUILD_THREADS, os.cpu_count() or 1)) as threads:
+            return list(threads.map(build, steps))
 
     def synchronize(self) -> None:
         self.ops.synchronize()

@@ -167,7 +167,7 @@ class Tracer(Ops):
     def plan(self, *_: Any) -> NoReturn:
         raise ArgumentTypeError("this function works on tensors directly, so it cannot be part of a graph")
 
-    allocate = resident = plan
+    allocate = resident = plan  # type: ignore[assignment]
 
 
 def evaluate(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:

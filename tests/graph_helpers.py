@@ -42,6 +42,8 @@ def onnx_model(nodes, inputs, constants=None, output_type=TensorProto.FLOAT, ops
         for name, given in inputs.items()
     ]
     initializers = [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()]
-    graph = helper.make_graph(nodes, "test", infos, [helper.make_tensor_value_info("y", output_type, None)], initializers)
+    graph = helper.make_graph(
+        nodes, "test", infos, [helper.make_tensor_value_info("y", output_type, None)], initializers
+    )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("org.openvinotoolkit", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)

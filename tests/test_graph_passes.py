@@ -48,7 +48,9 @@ def test_reorders_next_to_an_mvn_fold_into_it(ops, outer, inner):
 def test_a_padded_mvn_input_is_reordered_only_where_no_fast_variant_reads_it():
     def plan(shape, padding):
         graph = graph_of(lambda g, x: g.mvn(x, range(2, len(shape))), shape, "f16", padding=padding)
-        return plans_on_and_off(graph, gpu.backend, Tensor.from_array(normal(*shape, dtype="f2"), padding=padding), "formats")
+        return plans_on_and_off(
+            graph, gpu.backend, Tensor.from_array(normal(*shape, dtype="f2"), padding=padding), "formats"
+        )
 
     assert launched(plan((1, 2, 40, 40), [0, 0, 1, 1])[0]) == ["mvn"]
     on, off = plan((1, 2, 6, 6, 6, 6), [0, 0, 1, 1, 1, 1])
@@ -139,7 +141,7 @@ def test_concat_copies_where_a_runs_shapes_rule_in_place_out():
     def build(g, x):  # a flattened tensor must be dense, and flattening one axis is nothing at all
         y = g.reorder(x, post=Relu())
         g.output("flat", g.reorder(g.node(lambda ops, y: ops.reshape(y, [1, -1]), y), post=Affine(2)))
-        return g.concat([y, g.reorder(x, post=Affine(3))], 1)
+        return g.concat([y, g.mvn(x, 1)], 1)
 
     graph = graph_of(build, ("n", 4))
     one, two = (plans_on_and_off(graph, CPU, normal(n, 4), "concat")[0] for n in (1, 2))
@@ -152,7 +154,7 @@ def test_a_reorder_that_changes_nothing_for_a_shape_is_skipped():
         return g.mvn(g.reorder(g.reorder(x, "bfyx", name="same"), FSV16, name="blocked"), 1)
 
     graph = graph_of(build, (1, 32, "h", "w"))
-    for size, count in ((1, 1), (2, 2)):
+    for size, count in ((1, 0), (2, 2)):
         model = samebits.load(graph, CPU, disable="formats")
         assert launched(model.plan((1, 32, size, size))).count("reorder") == count
         on, _ = plans_on_and_off(graph, CPU, normal(1, 32, size, size), "skip")

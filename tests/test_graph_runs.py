@@ -79,7 +79,11 @@ def test_threads_share_a_model(ops):
     [
         ({}, ArgumentError, r"'x' is missing. The model takes x: f32 \[rows, 64\]"),
         ({"x": normal(1, 64), "z": 1}, ArgumentError, "no input 'z'"),
-        ({"x": normal(1, 64, dtype="f2")}, ArgumentTypeError, "'x', which node 'norm0' reads, is f16; convert it to f32"),
+        (
+            {"x": normal(1, 64, dtype="f2")},
+            ArgumentTypeError,
+            "'x', which node 'norm0' reads, is f16; convert it to f32",
+        ),
         ({"x": np.zeros((1, 64))}, ArgumentTypeError, "input 'x'.*float64"),
         ({"x": normal(1, 63)}, ArgumentError, r"node 'norm0' reads, has shape \[1, 63\]"),
         ({"x": normal(64)}, ArgumentError, r"has shape \[64\]"),
@@ -113,7 +117,7 @@ def test_the_builder_refuses_mistakes():
     graph.output("y", graph.mvn(x, 5, name="norm"))
     with pytest.raises(ArgumentError, match="a name of its own"):
         graph.mvn(x, 1, name="norm")
-    with pytest.raises(ArgumentError, match="node 'norm'.*out of range"):
+    with pytest.raises(ArgumentError, match=r"node 'norm'.*out of range"):
         samebits.load(graph, "cpu")
     with pytest.raises(ArgumentError, match="disable must be one of"):
         samebits.load(CHAIN, "cpu", disable=["fuse"])
@@ -204,7 +208,9 @@ def test_exit_is_clean_while_kernels_are_being_built():
         "model = samebits.load(g, 'gpu')\n"
         "for rows in (1, 2, 3): [model.run(np.ones((rows, 24), 'f4')) for _ in range(20)]\n"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=Path(__file__).parents[1], timeout=200)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, cwd=Path(__file__).parents[1], timeout=200
+    )
     assert (done.returncode, done.stderr) == (0, b"")
 
 
@@ -215,7 +221,11 @@ def test_chosen_layers_are_dumped_even_if_they_would_fuse(ops, tmp_path, text):
     dumps = {parse_dump_name(path)[:2]: np.asarray(read_dump(path)) for path in tmp_path.iterdir()}
     assert set(dumps) == {(layer, port) for layer in ("norm0", "norm3", "relu") for port in ("src0", "dst0")}
     assert y.tobytes() == model.run(x)["y"].tobytes()
-    for found, expected in ((dumps["norm0", "src0"], x), (dumps["relu", "dst0"], y), (dumps["norm3", "dst0"].clip(0), y)):
+    for found, expected in (
+        (dumps["norm0", "src0"], x),
+        (dumps["relu", "dst0"], y),
+        (dumps["norm3", "dst0"].clip(0), y),
+    ):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * text)
 
 

@@ -128,7 +128,9 @@ def test_all_unsupported_nodes_are_listed_at_once():
     ]
 
 
-@pytest.mark.parametrize("content", [b"", b"PK\3\4 a checkpoint", b"hello\n", *(slice(n) for n in (2, 999, 200_000, -3))])
+@pytest.mark.parametrize(
+    "content", [b"", b"PK\3\4 a checkpoint", b"hello\n", *(slice(n) for n in (2, 999, 200_000, -3))]
+)
 def test_truncated_and_foreign_files_are_refused(tmp_path, content):
     (tmp_path / "m.onnx").write_bytes(content if isinstance(content, bytes) else BRAIN.read_bytes()[content])
     with pytest.raises(ArgumentError, match=r"m\.onnx.*cut short, or is not an ONNX model"):
@@ -151,7 +153,9 @@ def test_the_int8_brain_model_on_the_device():
     assert "concat" not in launched(plan)
     quantize, *skips = (row for row in plan.rows if row.op == "reorder")
     assert quantize is plan.rows[0]
-    assert [(row.post, row.launches, row.outputs[0].is_padded) for row in skips] == [(("dequantize", "quantize"), 1, True)] * 2
+    assert [(row.post, row.launches, row.outputs[0].is_padded) for row in skips] == [
+        (("dequantize", "quantize"), 1, True)
+    ] * 2
 
 
 def test_the_example_segments_a_volume(tmp_path, shared_file):
@@ -159,7 +163,9 @@ def test_the_example_segments_a_volume(tmp_path, shared_file):
     with np.load(shared_file("data/brain_t1.npz")) as volume:
         np.savez(tmp_path / "slab.npz", **{name: volume[name][::, ::, 80:89] for name in ("t1", "labels")})
     command = [sys.executable, "-m", "examples.segment_brain", tmp_path / "slab.npz", "-o", tmp_path / "slices.png"]
-    printed = subprocess.run([*command, "--backend", "cpu"], capture_output=True, text=True, check=True, cwd=ROOT).stdout
+    printed = subprocess.run(
+        [*command, "--backend", "cpu"], capture_output=True, text=True, check=True, cwd=ROOT
+    ).stdout
     assert [float(line[-5:]) > 0.6 for line in printed.splitlines() if "Dice" in line] == [True, True]
     assert (tmp_path / "slices.png").read_bytes().startswith(b"\x89PNG")
 

@@ -78,7 +78,9 @@ def _fuzz(console: Console, backend: gpu.GpuBackend, options: argparse.Namespace
     jobs = options.jobs or min(refimpl.thread_count(), 8)
     ops, with_graphs = [op for op in options.ops if op != GRAPHS], GRAPHS in options.ops and not options.huge
     graph_seconds = options.duration / len(options.ops) if with_graphs else 0
-    settings = Settings(ops, options.device, options.seed, options.cases, options.duration - graph_seconds, options.huge, jobs)
+    settings = Settings(
+        ops, options.device, options.seed, options.cases, options.duration - graph_seconds, options.huge, jobs
+    )
     passed = not ops or _fuzz_ops(console, backend, settings)
     if with_graphs:
         passed &= fuzz_graphs(console, replace(settings, duration=graph_seconds), backend.device.traits.is_gpu)

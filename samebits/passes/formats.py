@@ -151,7 +151,7 @@ def _options(step: Step, wanted: Layouts, target: Target) -> Iterator[Layouts]:
     blocked, plain = ({v: _blocked(v.layout, target) for v in inputs}, {v: _plain(v.layout) for v in inputs})
     sources = [{}, {v: v.layout.replace(padding=None) for v in inputs}, blocked, plain]
     if isinstance(step.op, Conv):  # it takes plain input too, but gathers it element by element
-        sources[:2] = [{v: blocked[v] for v in inputs if v.layout.order.is_plain and not blocked[v].is_dense}]
+        sources = [{v: blocked[v] for v in inputs if v.layout.order.is_plain and not blocked[v].is_dense}, blocked]
     if step.conversion == "copy":  # another reorder would not help it
         return iter([wanted])
     results = [wanted, *({v: form(v.layout) for v in step.outputs} for form in (lambda x: _blocked(x, target), _plain))]

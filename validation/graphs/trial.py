@@ -65,7 +65,9 @@ def _mismatch(reference: Tensor, result: Any) -> str | None:
 
 def _in_graph(graph: samebits.Graph, op: str, *arguments: Any, **keywords: Any) -> Any:
     if op == "flat_relu":
-        return graph.node(lambda ops, x: ops.reshape(ops.reorder(ops.reshape(x, [-1]), post=Relu()), x.shape), *arguments)
+        return graph.node(
+            lambda ops, x: ops.reshape(ops.reorder(ops.reshape(x, [-1]), post=Relu()), x.shape), *arguments
+        )
     return getattr(graph, op)(*arguments, **keywords)
 
 

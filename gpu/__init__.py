@@ -20,6 +20,7 @@ gather = backend.gather
 grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
 max_pool = backend.max_pool
+moe = backend.moe
 mvn = backend.mvn
 prior_box = backend.prior_box
 prior_box_clustered = backend.prior_box_clustered
@@ -27,6 +28,7 @@ reduce = backend.reduce
 reorder = backend.reorder
 resample = backend.resample
 softmax = backend.softmax
+sort_by_expert = backend.sort_by_expert
 strided_slice = backend.strided_slice
 tile = backend.tile
 topk = backend.topk
@@ -47,6 +49,7 @@ __all__ = [
     "list_devices",
     "matmul",
     "max_pool",
+    "moe",
     "mvn",
     "on",
     "prepare",
@@ -56,6 +59,7 @@ __all__ = [
     "reorder",
     "resample",
     "softmax",
+    "sort_by_expert",
     "strided_slice",
     "synchronize",
     "tile",

@@ -1,5 +1,6 @@
 """The list of user-facing functions."""
 
+from opspec import moe as _moe
 from opspec.backend import Backend
 from opspec.ops import concat as _concat
 from opspec.ops import conv as _conv
@@ -17,6 +18,7 @@ from opspec.ops import reduce as _reduce
 from opspec.ops import reorder as _reorder
 from opspec.ops import resample as _resample
 from opspec.ops import softmax as _softmax
+from opspec.ops import sort_by_expert as _sort_by_expert
 from opspec.ops import strided_slice as _strided_slice
 from opspec.ops import tile as _tile
 from opspec.ops import topk as _topk
@@ -35,6 +37,7 @@ class Ops(Backend):
     grouped_gemm = _grouped_gemm.grouped_gemm
     matmul = _matmul.matmul
     max_pool = _max_pool.max_pool
+    moe = _moe.moe
     mvn = _mvn.mvn
     prior_box = _prior_box.prior_box
     prior_box_clustered = _prior_box_clustered.prior_box_clustered
@@ -42,6 +45,7 @@ class Ops(Backend):
     reorder = _reorder.reorder
     resample = _resample.resample
     softmax = _softmax.softmax
+    sort_by_expert = _sort_by_expert.sort_by_expert
     strided_slice = _strided_slice.strided_slice
     tile = _tile.tile
     topk = _topk.topk

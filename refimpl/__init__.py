@@ -17,6 +17,7 @@ gather = backend.gather
 grouped_gemm = backend.grouped_gemm
 matmul = backend.matmul
 max_pool = backend.max_pool
+moe = backend.moe
 mvn = backend.mvn
 prior_box = backend.prior_box
 prior_box_clustered = backend.prior_box_clustered
@@ -24,6 +25,7 @@ reduce = backend.reduce
 reorder = backend.reorder
 resample = backend.resample
 softmax = backend.softmax
+sort_by_expert = backend.sort_by_expert
 strided_slice = backend.strided_slice
 tile = backend.tile
 topk = backend.topk
@@ -40,6 +42,7 @@ __all__ = [
     "grouped_gemm",
     "matmul",
     "max_pool",
+    "moe",
     "mvn",
     "prepare",
     "prior_box",
@@ -49,6 +52,7 @@ __all__ = [
     "resample",
     "set_threads",
     "softmax",
+    "sort_by_expert",
     "strided_slice",
     "thread_count",
     "tile",

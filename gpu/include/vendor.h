@@ -48,6 +48,41 @@ INLINE uint dot_bytes(int a_dtype, uint a, int b_dtype, uint b, uint sum) {
     return sum;
 }
 
+// (bits & mask) ^ flips. With two constants the compiler would take two instructions.
+INLINE uint masked_and_flipped(uint bits, uint mask, uint flips) {
+#if PTX
+    __asm__("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
+    return bits;
+#else
+    return (bits & mask) ^ flips;
+#endif
+}
+
+// One half of a word in both halves. In this form it costs nothing as an operand of the arithmetic below.
+INLINE uint half_twice(uint word, bool is_upper) {
+#if PTX
+    if (is_upper) __asm__("{ .reg .b16 l, u; mov.b32 {l, u}, %0; mov.b32 %0, {u, u}; }" : "+r"(word));
+    else __asm__("{ .reg .b16 l, u; mov.b32 {l, u}, %0; mov.b32 %0, {l, l}; }" : "+r"(word));
+    return word;
+#else
+    return (is_upper ? word >> 16 : word & 0xFFFF) * 0x10001;
+#endif
+}
+
+// Arithmetic on words that hold two F16 or two BF16, rounded to even. A difference must be exact in f32.
+#if PTX >= 90
+#define ON_PAIRS(name, operator)                                                 \
+    if (dtype == F16) __asm__(name ".rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); \
+    else __asm__(name ".rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));             \
+    return a
+#else
+#define ON_PAIRS(name, operator)                                                             \
+    return from_float(dtype, to_float(dtype, a & 0xFFFF) operator to_float(dtype, b & 0xFFFF)) | \
+           from_float(dtype, to_float(dtype, a >> 16) operator to_float(dtype, b >> 16)) << 16
+#endif
+INLINE uint subtract_pairs(int dtype, uint a, uint b) { ON_PAIRS("sub", -); }
+INLINE uint multiply_pairs(int dtype, uint a, uint b) { ON_PAIRS("mul", *); }
+
 // Starts to copy the first `bytes` of 16, and to zero the rest. Both sides are aligned to 16 bytes.
 INLINE void copy_async(local uchar *to, global const uchar *from, uint bytes) {
 #if PTX >= 80
@@ -232,6 +267,9 @@ INLINE uint operand_offset(local const uchar *tiles, Operand operand, uint row, 
 #define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define SUMS_48(i) SUMS_32(i), SUMS_16(i + 32)
+#define SUMS_72(i) SUMS_64(i), SUMS_8(i + 64)
+#define SUMS_80(i) SUMS_64(i), SUMS_16(i + 64)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 #define TEN(d) ",%" #d "0,%" #d "1,%" #d "2,%" #d "3,%" #d "4,%" #d "5,%" #d "6,%" #d "7,%" #d "8,%" #d "9"
 #define NAMES_10 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
@@ -244,6 +282,10 @@ INLINE uint operand_offset(local const uchar *tiles, Operand operand, uint row, 
     if (n == 32) issue(32, NAMES_10 ",%10,%11,%12,%13,%14,%15", SUMS_16(0), "%16", "%17", "%17,%18,%19,%20"); \
     if (n == 64) issue(64, NAMES_30 ",%30,%31", SUMS_32(0), "%32", "%33", "%33,%34,%35,%36");                 \
     if (n == 128) issue(128, NAMES_60 ",%60,%61,%62,%63", SUMS_64(0), "%64", "%65", "%65,%66,%67,%68");       \
+    if (n == 144)                                                                                             \
+        issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76");                  \
+    if (n == 160) issue(160, NAMES_60 TEN(6) TEN(7), SUMS_80(0), "%80", "%81", "%81,%82,%83,%84");            \
+    if (n == 96) issue(96, NAMES_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47", SUMS_48(0), "%48", "%49", "%49,%50,%51,%52"); \
     if (n == 256)                                                                                             \
     issue(256, NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127", SUMS_128(0), "%128", "%129", "%129,%130,%131,%132")
 #if IS_FLOAT(MMA_A)
@@ -327,7 +369,7 @@ INLINE void warpgroup_mma_held(int n, uint *sums, const uint *a, local const uch
 #endif
 }
 
-// One step on the 64 by n sums of 128 neighbouring items; n is a power of two from 8 to 256, and b has a row for each
+// One step on the 64 by n sums of 128 neighbouring items; n is in WGMMA_FOR_EACH_N, and b has a row for each
 // column. Warp w holds rows 16w to 16w + 15, and sums[4j] to sums[4j + 3] are those of warp_mma for columns from 8j on.
 INLINE void warpgroup_mma(int n, uint *sums, local const uchar *tiles, Operand a, Operand b) {
     const uint lane = get_local_id(0) % WARP, first_row = get_local_id(0) % WARPGROUP / WARP * 16;

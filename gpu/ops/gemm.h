@@ -3,7 +3,6 @@
 // A_TYPE, W_TYPE, SCALE_TYPE, BIAS_TYPE and DST are dtypes in memory. CODE_BITS is 0 for float weights, else 4 or 8.
 // Offsets, scales, zero points and the bias are null where the problem has none.
 #include "addressing.h"
-#include "post.h"
 
 #define FMA 0
 #define HOPPER 1
@@ -26,6 +25,9 @@ INLINE long offset_at(Source offsets, Offsets layout, long expert) {
     return layout.are_wide ? (long)load_bits(I64, offsets, at) : to_integer(I32, load_bits(I32, offsets, at));
 }
 
+#ifdef DST
+#include "post.h"
+
 // The output's bits, from those of the sum and the bias. An integer sum is an i32, and every other an f32.
 INLINE ulong finish(uint sum, uint bias, Post post) {
     if (BIAS_TYPE == I32) sum += bias;
@@ -33,3 +35,4 @@ INLINE ulong finish(uint sum, uint bias, Post post) {
     const float value = ARITHMETIC == INTEGER ? (float)as_int(sum) : as_float(sum) + 0.0f;
     return post_finish(DST, BIAS_TYPE == I32 ? value : value + to_float(BIAS_TYPE, bias), post);
 }
+#endif

@@ -50,19 +50,25 @@ class GemmCall(Product):
         return self.rows if self.offsets is None else max(1, self.rows / max(self.batches, 1))
 
     def program(self, file: str, **defines: Any) -> Program:
-        shared = {
-            "A_TYPE": self.a.dtype.upper(),
-            "W_TYPE": self.weights.dtype.upper(),
-            "SCALE_TYPE": Operand.of(self.scales).matrix.dtype.upper(),
+        output = {
             "BIAS_TYPE": (self.bias.dtype if self.bias else self._usual_bias_type()).upper(),
             "BIAS_BY_ROW": self.bias is not None and self.bias.rows != REPEATED,
             "DST": self.y.dtype.upper(),
+            "STAYS_INTEGER": self.stays_integer,
+        }
+        return self.weights_program(file, **output, **self.post.defines, **defines)
+
+    def weights_program(self, file: str, **defines: Any) -> Program:
+        """For a kernel that writes no output."""
+        operands = {
+            "A_TYPE": self.a.dtype.upper(),
+            "W_TYPE": self.weights.dtype.upper(),
+            "SCALE_TYPE": Operand.of(self.scales).matrix.dtype.upper(),
             "CODE_BITS": self.code_bits,
             "SIGNED_CODES": self.code_type.startswith("i"),
             "ARITHMETIC": self.arithmetic.upper(),
-            "STAYS_INTEGER": self.stays_integer,
         }
-        return Program.of(file, shared | self.post.defines | defines)
+        return Program.of(file, operands | defines)
 
     def _usual_bias_type(self) -> str:
         """A problem without a bias shares its program with one that has the usual kind."""
@@ -95,11 +101,16 @@ class GemmCall(Product):
         if self.offsets:  # each expert, and the spare rows, may end with a tile of one row
             row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
         groups = row_tiles * column_tiles * (1 if self.offsets else self.batches)
-        sizes = self.rows, self.columns, self.depth
-        require(max(groups, *sizes) < INDEX_LIMIT - (1 << 16), "an index needs more than 31 bits")
-        strides = b"".join(struct.pack("<7q", each.base, *(axis.stride for axis in each.axes)) for each in matrices)
-        divisors = b"".join(map(divisor, (*self.batch, self.group_size, row_tiles, column_tiles)))
-        return groups, strides + self.offsets_struct() + divisors + struct.pack("<3Ii", *sizes, self.op.zero_point)
+        require(
+            max(groups, self.rows, self.columns, 2 * self.depth) < INDEX_LIMIT - (1 << 16),
+            "an index needs more than 31 bits",
+        )
+        return groups, self.job(matrices, self.batch, row_tiles, column_tiles)
+
+    def job(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+        divisors = b"".join(map(divisor, (*batch, self.group_size, row_tiles, column_tiles)))
+        sizes = struct.pack("<3Ii", self.rows, self.columns, self.depth, self.op.zero_point)
+        return b"".join(map(matrix_struct, matrices)) + self.offsets_struct() + divisors + sizes
 
     def own_batch(self, *matrices: Matrix) -> list[int]:
         """The batch shape, with 1 where these all repeat."""
@@ -135,6 +146,10 @@ class GemmCall(Product):
         launch = Launch(program, "gemm_rows", groups_for(count), arguments)
         packed = Packed(matrix.number, ("gemm_rows", matrix[1:], shape, columns), 16 * count, [launch])
         return Operand(packed, dense_matrix(matrix.dtype, (*batch, rows, vectors * per_vector)))
+
+
+def matrix_struct(matrix: Matrix) -> bytes:
+    return struct.pack("<7q", matrix.base, *(axis.stride for axis in matrix.axes))
 
 
 def dense_matrix(dtype: str, shape: Sequence[int]) -> Matrix:

@@ -64,7 +64,7 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(
 #else
             // Two chains at a time, so that one need not wait for its own last step.
             UNROLL for (int pair = 0; pair < HEIGHT; pair += 2) {
-                if (pair >= tile.rows) break;
+                if (pair >= tile.rows) continue;
                 UNROLL for (int row = pair; row < pair + 2; row++) {
                     UNROLL for (int i = 0; i < STEP; i += 4) {
                         const float4 x = activations[(row * CHUNK + i) / 4 + k / 4];

@@ -38,10 +38,7 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
 }
 
 INLINE void load_scales(float *to, const Job *job, const Tile *tile, uint column, uint group, Source scales) {
-    UNROLL for (int j = 0; j < 8; j++) {
-        const long at = matrix_offset(&job->scales, tile, min(tile->column + own_column(column, j), job->columns - 1), group);
-        to[j] = ARITHMETIC == SCALED ? to_float(SCALE_TYPE, load_bits(SCALE_TYPE, scales, at)) : 0.0f;
-    }
+    UNROLL for (int j = 0; j < 8; j++) to[j] = sum_scale(job, tile, tile->column + own_column(column, j), group, scales);
 }
 
 kernel GROUP_OF(GROUP) void gemm_tiled(

@@ -1,5 +1,6 @@
 // How work-groups find their tile of a product, and store it. gpu/ops/gemm.py packs these structs.
 #include "gemm.h"
+#include "scan.h"
 
 #define BATCH_RANK (MAX_RANK - 2)
 
@@ -26,24 +27,10 @@ INLINE long matrix_offset(const Matrix *matrix, const Tile *tile, uint row, uint
     return offset;
 }
 
-#define SEARCH_WORDS(items) ((items) + (items) / 16 + 4)
-
-// The maximum or the sum of `*carry` and the values of earlier items. `*carry` takes in those of all items.
-INLINE uint scan_before(bool is_maximum, int items, uint value, uint *carry, local uint *words) {
-#define COMBINED(a, b) (is_maximum ? max(a, b) : (a) + (b))
-    const uint item = get_local_id(0);
-    words[item] = value;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    uint before = 0;
-    UNROLL for (uint i = 0; i < 15; i++) before = COMBINED(before, i < item % 16 ? words[item / 16 * 16 + i] : 0);
-    if (item % 16 == 15) words[items + item / 16] = COMBINED(before, value);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    uint earlier = *carry;
-    UNROLL for (uint run = 0; run < items / 16; run++) {
-        *carry = COMBINED(*carry, words[items + run]);
-        if (run < item / 16) earlier = *carry;
-    }
-    return COMBINED(earlier, before);
+// What multiplies a group's exact sum. `column` may lie past the end.
+INLINE float sum_scale(const Job *job, const Tile *tile, uint column, uint group, Source scales) {
+    const long at = matrix_offset(&job->scales, tile, min(column, job->columns - 1), group);
+    return ARITHMETIC == SCALED ? to_float(SCALE_TYPE, load_bits(SCALE_TYPE, scales, at)) : 1.0f;
 }
 
 // Part `number` of the rows from `start` to `end`. The parts are of about one height, and all but the last of whole 8s.
@@ -54,7 +41,8 @@ INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number)
 }
 
 // Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
-// many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this.
+// many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this,
+// with twice that many `words`.
 INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int items, local uint *words) {
     Tile tile;
     uint number = get_group_id(0);
@@ -80,6 +68,7 @@ INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int
     return tile;
 }
 
+#ifdef DST
 INLINE void zero_tile(const Job *job, const Tile *tile, int width, Target y) {
     _Pragma("unroll 1") for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
         const uint column = tile->column + i % width;
@@ -119,3 +108,4 @@ INLINE void store_columns(int n, Columns *own, const Job *job, uint row, const u
     UNROLL for (int i = 0; i < n; i++) pack_put(DST, &pack, i, finish(sums[i], own->bias[i], own->post[i]));
     store_pack(DST, n, y, own->y_at + row * job->y.row, own->count, pack);
 }
+#endif

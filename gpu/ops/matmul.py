@@ -5,6 +5,7 @@ import struct
 
 from gpu.addressing import placement_struct, shape_struct
 from gpu.launch import GROUP, Launch, Traits, Variant, groups_for, require
+from gpu.ops import gemm_tensor
 from gpu.ops.gemm import GemmCall, Operand
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
@@ -53,6 +54,8 @@ def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:
 
 
 VARIANTS = (
+    Variant("tensor_decode", gemm_tensor.decode, slow_when=gemm_tensor.has_many_rows, ptx=gemm_tensor.CAPABILITIES),
+    Variant("tensor_prefill", gemm_tensor.prefill, ptx=gemm_tensor.CAPABILITIES),
     Variant("streamed", _streamed, slow_when=_fills_tiles),
     Variant("tiled", _tiled),
     Variant("general", _general),

@@ -1,0 +1,78 @@
+"""The whole MoE block with 4-bit weights. The peer is the same block in PyTorch, around `torch._grouped_mm` on bf16."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import refimpl
+from benchmarks.workload import Call, Contest, Machine, Workload, random_array, resident
+from benchmarks.workloads.gemm import GPT_OSS, QWEN3, Model, random_weights
+from layouts.dtypes import NUMPY
+from opspec import Ops
+
+
+def _torch_block(model: Model, x: Any, router: Any, gate_up: Any, down: Any, biases: list[Any]) -> Any:
+    logits = torch.nn.functional.linear(x, router, *biases[:1]).float()
+    if model is QWEN3:
+        weights, indices = logits.softmax(-1).topk(model.top_k)
+        weights = weights / weights.sum(-1, keepdim=True)
+    else:
+        best, indices = logits.topk(model.top_k)
+        weights = best.softmax(-1)
+    experts, order = indices.flatten().sort(stable=True)
+    offsets = torch.searchsorted(experts, torch.arange(model.experts, device=x.device), right=True, out_int32=True)
+    both = torch._grouped_mm(x[order // model.top_k], gate_up.mT, offs=offsets)
+    if model is QWEN3:
+        gate, up = both.chunk(2, -1)
+        results = torch._grouped_mm(torch.nn.functional.silu(gate) * up, down.mT, offs=offsets)
+    else:
+        both = both + biases[1][experts]
+        gate, up = both[:, ::2].clamp(max=7), both[:, 1::2].clamp(-7, 7)
+        gated = gate * torch.sigmoid(1.702 * gate) * (up + 1)
+        results = torch._grouped_mm(gated, down.mT, offs=offsets) + biases[2][experts]
+    by_slot = torch.empty_like(results).index_copy_(0, order, results).view(len(x), model.top_k, -1)
+    return (by_slot * weights.to(x.dtype)[..., None]).sum(1)
+
+
+def _block(model: Model, tokens: int, machine: Machine) -> Contest:
+    experts, hidden, width = model.experts, model.hidden, model.width
+    x = random_array((tokens, hidden), "bf16")
+    router = (random_array((experts, hidden), "f32", 4) / hidden**0.5).astype(NUMPY["bf16"])
+    sides = (2 * width, hidden), (hidden, width)
+    weights = {"router": router} | {
+        name: random_weights(model, "4-bit", *side) for name, side in zip(("gate_up", "down"), sides, strict=True)
+    }
+    shapes = {"router_bias": (experts,), "gate_up_bias": (experts, 2 * width), "down_bias": (experts, hidden)}
+    biases = {name: random_array(shape, "bf16", 5) / 64 for name, shape in shapes.items() if model is GPT_OSS}
+    biases = {name: bias.astype(NUMPY["bf16"]) for name, bias in biases.items()}
+    options: dict[str, Any] = {"top_k": model.top_k, "form": model.name, "accumulate": "hopper"}
+
+    def ours(ops: Ops) -> Call:
+        prepared = {name: ops.prepare(each) for name, each in (weights | biases).items()}
+        return partial(ops.moe, resident(ops, x), **prepared, **options)
+
+    def is_right(result: Any) -> bool:
+        return bool(np.asarray(result)[-1:].tobytes() == refimpl.moe(x[-1:], **weights, **biases, **options).tobytes())
+
+    dense = [torch.randn(experts, *side, dtype=torch.bfloat16, device="cuda") / 50 for side in sides]
+    operands = *map(machine.peer_tensor, (x, router)), *dense, [machine.peer_tensor(b) for b in biases.values()]
+    return Contest(
+        ours,
+        machine.peers(partial(_torch_block, model), *operands, compiled=False),
+        operations=6 * tokens * model.top_k * hidden * width,
+        is_right=is_right,
+    )
+
+
+WORKLOADS = [
+    Workload(
+        f"G5-{model.name}-{tokens}",
+        f"MoE block, {model.name}, {tokens} token{'s' * (tokens > 1)}, 4-bit weights",
+        partial(_block, model, tokens),
+        cpu_speedup=None,
+    )
+    for model in (QWEN3, GPT_OSS)
+    for tokens in (1, 32, 4096)
+]

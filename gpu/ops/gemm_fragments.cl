@@ -1,0 +1,47 @@
+// Packs weights and their codings as gemm_fragments.h describes. Beyond N and K both are zeros.
+#include "gemm_fragments.h"
+
+// Takes the block and the matrix off a flat index.
+INLINE Tile block_of(const Job *job, uint index) {
+    Tile tile;
+    tile.column = take_digit(&index, job->column_tiles) * BLOCK;
+    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&index, job->batch[axis]);
+    return tile;
+}
+
+// A work-group makes one stage of one block.
+kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job job, Divisor stages) {
+    uint index = get_group_id(0);
+    const uint stage = take_digit(&index, stages), per_word = 32 / ELEMENT_BITS;
+    const Tile tile = block_of(&job, index);
+    const long origin = matrix_offset(&job.weights, &tile, 0, 0);
+    for (uint place = get_local_id(0); place < BLOCK_BYTES / 4; place += GROUP) {
+        const uint lane = place / 4 % 32, first = (place / 128 * 4 + place % 4) * SHRINK;
+        uint word = 0;
+        UNROLL for (uint i = 0; i < SHRINK * per_word; i++) {
+            const uint operand = first + i / per_word, column = tile.column + lane / 4 * 4 + operand / 4 % 2 * 2 + operand % 2;
+            const uint k = stage * STAGE_DEPTH + (operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4) * per_word + i % per_word;
+            if (column >= job.columns || k >= job.depth) continue;
+            const uint bits = load_bits(W_TYPE, weights, origin + column * job.weights.row + (CODE_BITS == 4 ? k / 2 : k) * job.weights.column);
+            const uint element = EXPANDS ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
+            word |= element << (i % per_word * ELEMENT_BITS + i / per_word * CODE_BITS);
+        }
+        to[get_group_id(0) * (long)(BLOCK_BYTES / 4) + place] = word;
+    }
+}
+
+#if EXPANDS
+kernel GROUP_OF(GROUP) void gemm_codings(Source scales, Source zeros, Target to, Job job, Divisor groups, long start, long count) {
+    if (get_global_id(0) >= count) return;
+    uint index = get_global_id(0) / BLOCK;
+    const uint group = take_digit(&index, groups);
+    const Tile tile = block_of(&job, index);
+    const uint column = tile.column + get_global_id(0) % BLOCK;
+    uint coding = 0;
+    if (column < job.columns) {
+        coding = load_bits(SCALE_TYPE, scales, matrix_offset(&job.scales, &tile, column, group));
+        if (ZERO_POINTS) coding |= subtrahend(unsigned_code(zeros[matrix_offset(&job.zeros, &tile, column, group)])) << 16;
+    }
+    store_bits(ZERO_POINTS ? I32 : F16, to + start, get_global_id(0), coding);
+}
+#endif

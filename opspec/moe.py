@@ -1,0 +1,105 @@
+"""A whole mixture-of-experts block, made of other ops. Its bits follow from theirs."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
+from layouts.arguments import integer
+from layouts.dtypes import FLOATS
+from opspec.backend import Backend, Padding, Post
+from opspec.checks import one_of, require_dtype
+from opspec.ops.elementwise import elementwise
+from opspec.ops.gather import gather
+from opspec.ops.grouped_gemm import grouped_gemm
+from opspec.ops.matmul import matmul
+from opspec.ops.softmax import softmax
+from opspec.ops.sort_by_expert import sort_by_expert
+from opspec.ops.topk import topk
+
+MOST_SLOTS = 32
+
+# x0 is the first GEMM's result, and WIDTH half its columns.
+_ACTIVATIONS = {
+    "qwen3": "g = x0[i0, i1]; g * sigmoid(g) * x0[i0, i1 + WIDTH]",
+    "gpt_oss": "g = min(x0[i0, 2 * i1], 7.0); g * sigmoid(1.702 * g) * (min(max(x0[i0, 2 * i1 + 1], -7.0), 7.0) + 1.0)",
+}
+
+
+def moe(
+    backend: Backend,
+    x: Any,
+    router: Any,
+    gate_up: Any,
+    down: Any,
+    *,
+    top_k: int,
+    form: str = "qwen3",
+    router_bias: Any = None,
+    gate_up_bias: Any = None,
+    down_bias: Any = None,
+    accumulate: str = "fma",
+    dtype: Any = None,
+    padding: Padding = None,
+    post: Post = None,
+    out: Any = None,
+) -> Any:
+    """Sends each token of x [T, H] through its `top_k` experts, and adds up their weighted results.
+
+    `router` is [E, H], `gate_up` [E, 2 W, H] and `down` [E, H, W]; each may be compressed. Routing is in f32, and both
+    GEMMs and the activation round to the dtype of x. From s = 0, the slots give s = fma(weight, result, s), best first.
+
+    "qwen3": softmax, then TopK; s is divided by the sum of the weights, taken in slot order. `gate_up` holds all of g,
+    then all of u, and the activation is g * sigmoid(g) * u.
+
+    "gpt_oss": TopK, then softmax. g and u alternate, and with g at most 7 and u clamped to [-7, 7] the activation is
+    g * sigmoid(1.702 g) * (u + 1).
+    """
+    try:
+        tensor = backend.tensor(x)
+        experts, width = _check(backend, tensor.layout, router, gate_up, down, top_k, form)
+        is_on_host = isinstance(tensor, Tensor)
+        source, count = backend.resident(tensor) if is_on_host else x, tensor.shape[0]
+
+        logits = matmul(backend, source, router, router_bias, transpose_b=True, accumulate=accumulate, dtype="f32")
+        best, indices = topk(backend, softmax(backend, logits) if form == "qwen3" else logits, top_k)
+        weights = best if form == "qwen3" else softmax(backend, best)
+        offsets, tokens, rows = sort_by_expert(backend, indices, experts)
+        both = grouped_gemm(
+            backend, gather(backend, source, tokens), gate_up, offsets, gate_up_bias, accumulate=accumulate
+        )
+        activation = _ACTIVATIONS[form].replace("WIDTH", str(width))
+        gated = elementwise(backend, activation, both, shape=(count * top_k, width), dtype=tensor.dtype)
+        results = grouped_gemm(backend, gated, down, offsets, down_bias, accumulate=accumulate)
+
+        if dtype is None and out is None and not post:
+            dtype = tensor.dtype
+        options = {"shape": tensor.shape, "dtype": dtype, "padding": padding, "post": post, "out": out}
+        y = elementwise(backend, _weighted_sum(int(top_k), form), results, rows, weights, **options)
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise type(error)(f"moe: {error}") from None
+    if out is not None or not is_on_host:
+        return y
+    return Tensor(y.layout, y.raw()) if x is tensor or padding is not None else np.asarray(y)
+
+
+@cache
+def _weighted_sum(slots: int, form: str) -> str:
+    steps = "s = 0.0; " + "".join(f"s = fma(x2[i0, {j}], x0[x1[i0, {j}], i1], s); " for j in range(slots))
+    return steps + (f"s / ({' + '.join(f'x2[i0, {j}]' for j in range(slots))})" if form == "qwen3" else "s")
+
+
+def _check(backend: Backend, x: Layout, router: Any, gate_up: Any, down: Any, top_k: int, form: str) -> tuple[int, int]:
+    """Returns E and W."""
+    one_of(form, _ACTIVATIONS, "form")
+    require_dtype(x, FLOATS, "x")
+    named = {"router": router, "gate_up": gate_up, "down": down}
+    shapes = [tuple((w if hasattr(w, "shape") else backend.tensor(w, name)).shape) for name, w in named.items()]
+    experts, hidden, width = shapes[2] if len(shapes[2]) == 3 else (0, -1, 0)
+    if x.shape[1:] != (hidden,) or shapes[:2] != [(experts, hidden), (experts, 2 * width, hidden)]:
+        given = ", ".join(f"{name} {list(shape)}" for name, shape in zip(named, shapes, strict=True))
+        raise ArgumentError(f"x has shape {list(x.shape)}, {given}; give [T, H], [E, H], [E, 2 W, H] and [E, H, W]")
+    if integer(top_k, "top_k", 1) > min(experts, MOST_SLOTS):
+        raise ArgumentError(f"top_k must be at most E = {experts} and at most {MOST_SLOTS}, not {top_k}")
+    return experts, width

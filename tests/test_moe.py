@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import gpu
+import refimpl
+from layouts import ArgumentError, Tensor
+from layouts.dtypes import NUMPY
+from opspec import CompressedWeights, compress_weights
+from tests.helpers import fuzz
+
+EXPERTS, HIDDEN, WIDTH, TOP_K = 6, 64, 32, 2
+FORMS = ("qwen3", "gpt_oss")
+
+
+def block(form, dtype, tokens=21):
+    random = np.random.default_rng(1)
+
+    def normal(scale, *shape):
+        return (random.standard_normal(shape) * scale).astype(NUMPY[dtype])
+
+    weights = {
+        "router": normal(0.3, EXPERTS, HIDDEN),
+        "gate_up": normal(0.5, EXPERTS, 2 * WIDTH, HIDDEN),  # large enough to reach the clamps
+        "down": normal(0.1, EXPERTS, HIDDEN, WIDTH),
+    }
+    if form == "gpt_oss":
+        weights |= {f"{name}_bias": normal(0.5, *each.shape[:-1]) for name, each in weights.items()}
+    return normal(1, tokens, HIDDEN), weights
+
+
+def compressed(weights):
+    return weights | {name: compress_weights(weights[name], "u4", 32) for name in ("gate_up", "down")}
+
+
+def in_float64(x, weights, form):
+    w = {k: (v.decompress() if isinstance(v, CompressedWeights) else v).astype(np.float64) for k, v in weights.items()}
+    result = np.zeros(x.shape)
+    for token, total in zip(x.astype(np.float64), result, strict=True):
+        logits = w["router"] @ token + w.get("router_bias", 0)
+        chosen = np.argsort(-logits, kind="stable")[:TOP_K]
+        for expert, share in zip(chosen, softmax(logits[chosen]), strict=True):
+            both = w["gate_up"][expert] @ token
+            if form == "qwen3":
+                gate, up = np.split(both, 2)
+                total += share * (w["down"][expert] @ (gate * expit(gate) * up))
+            else:
+                both += w["gate_up_bias"][expert]
+                gate, up = np.minimum(both[::2], 7), np.clip(both[1::2], -7, 7)
+                total += share * (w["down"][expert] @ (gate * expit(1.702 * gate) * (up + 1)) + w["down_bias"][expert])
+    return result
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("dtype", "accumulate", "bound"), [("f32", "fma", 2**-17), ("f16", "hopper", 2**-8), ("bf16", "hopper", 2**-5)]
+)
+def test_the_block_agrees_with_float64(form, dtype, accumulate, bound):
+    x, weights = block(form, dtype)
+    for each in (weights, compressed(weights)):
+        result = refimpl.moe(x, **each, top_k=TOP_K, form=form, accumulate=accumulate)
+        expected = in_float64(x, each, form)
+        assert result.dtype == x.dtype
+        assert np.all(abs(result.astype(np.float64) - expected) <= bound * abs(expected).max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_device_has_the_same_bits_for_any_batch_and_never_waits(form, monkeypatch):
+    x, weights = block(form, "f32")
+    x[3] = np.nan
+    expected = refimpl.moe(x, **weights, top_k=TOP_K, form=form)
+    prepared, batches = {name: gpu.prepare(each) for name, each in weights.items()}, (x, x[7:8], x[:0])
+    inputs = [gpu.to_device(each) for each in batches]
+    with monkeypatch.context() as patch:
+        patch.delattr(type(inputs[0].device), "download")
+        results = [gpu.moe(each, **prepared, top_k=TOP_K, form=form) for each in inputs]
+    assert [each.raw().tobytes() for each in results] == [expected.tobytes(), expected[7].tobytes(), b""]
+    assert np.isnan(expected).any(1).tolist() == [token == 3 for token in range(len(x))]
+
+
+def test_the_result_is_of_the_kind_of_x(ops):
+    x, weights = block("qwen3", "f32")
+    array, tensor, out = ops.moe(x, **weights, top_k=2), ops.moe(Tensor.from_array(x), **weights, top_k=2), 0 * x
+    assert type(array) is np.ndarray and type(tensor) is Tensor
+    assert ops.moe(x, **weights, top_k=2, out=out) is out
+    assert array.tobytes() == tensor.raw().tobytes() == out.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"top_k": 7}, "at most E = 6"),
+        ({"form": "mixtral"}, "one of qwen3, gpt_oss"),
+        ({"down": np.zeros((EXPERTS, WIDTH, HIDDEN), np.float32)}, r"\[E, H, W\]"),
+    ],
+)
+def test_bad_arguments_are_named(ops, change, message):
+    x, weights = block("qwen3", "f32")
+    with pytest.raises(ArgumentError, match=f"moe: .*{message}"):
+        ops.moe(x, **(weights | {"top_k": 2} | change))
+
+
+def test_the_sort_is_stable_and_clamps(ops):
+    offsets, tokens, rows = ops.sort_by_expert(np.array([[2, 0], [0, 9], [-1, 2]], np.int32), 4)
+    assert offsets.tolist() == [3, 3, 5, 6]
+    assert tokens.tolist() == [0, 1, 2, 0, 2, 1]
+    assert rows.tolist() == [[3, 0], [1, 5], [2, 4]]
+
+
+def test_the_sort_passes_validation():
+    assert "general" in fuzz("sort_by_expert", 0, 12)

@@ -111,7 +111,7 @@ INLINE void multiply(
 }
 
 kernel GROUP_OF(ITEMS) void gemm_tensor(
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job,
+    Source a, Source weights, Source offsets, Source scales, Source bias, Target y, PostTable post, Job job,
     Matrix codings
 ) {
     local uchar ring[WEIGHTS_START + STAGES * WARPS * WARP_BYTES] __attribute__((aligned(1024)));

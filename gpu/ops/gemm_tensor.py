@@ -79,7 +79,7 @@ class Fragments:
         stages = min(tile.stages, (_room(traits) - 1024) // slot)
         require(stages >= 3, "needs more local memory")
         a, (weights, codings) = call.aligned_activations(), self.operand()
-        call_job = call.tiled_job(a, weights, height, tile.warps * _BLOCK)
+        groups, job = call.tiled_job(a, weights, height, tile.warps * _BLOCK)
         program = call.program(
             "gemm_tensor.cl",
             WEIGHT_OPERAND=(call.a if self.expands else call.weights).dtype.upper(),
@@ -92,8 +92,8 @@ class Fragments:
             STAGES=stages,
             **defines,
         )
-        groups, job = call_job
-        arguments = [*call.arguments(a, weights, job), matrix_struct(codings)]
+        a_buffer, packed, offsets, scales, _, *rest = call.arguments(a, weights, job)
+        arguments = [a_buffer, packed, offsets, None if self.expands else scales, *rest, matrix_struct(codings)]
         return [Launch(program, "gemm_tensor", groups, arguments, tile.warps * 32)]
 
 

@@ -1,6 +1,6 @@
 """Tensors: a layout and the buffer that it describes."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +14,8 @@ from layouts.layout import Layout
 from layouts.placement import read_logical, write_logical
 
 
-class BaseTensor(ABC):
-    """What host and device tensors share."""
+class BaseTensor:
+    """What host and device tensors share. It is no ABC, since each call makes many isinstance checks against it."""
 
     __slots__ = ("buffer", "layout", "packed")
 

@@ -144,8 +144,13 @@ class GemmCall(Product):
         ]
         program = Program.of("gemm_rows.cl", {"ELEMENT": BITS_OF_SIZE[ITEMSIZE[matrix.dtype]]})
         launch = Launch(program, "gemm_rows", groups_for(count), arguments)
-        packed = Packed(matrix.number, ("gemm_rows", matrix[1:], shape, columns), 16 * count, [launch])
+        packed = Packed(matrix.number, packed_key("gemm_rows", matrix[1:], shape, columns), 16 * count, [launch])
         return Operand(packed, dense_matrix(matrix.dtype, (*batch, rows, vectors * per_vector)))
+
+
+def packed_key(*form: Any) -> tuple[str]:
+    """Each call looks the key up, and a string keeps its hash."""
+    return (repr(form),)
 
 
 def matrix_struct(matrix: Matrix) -> bytes:

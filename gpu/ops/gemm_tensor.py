@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu.addressing import INDEX_LIMIT, divisor
 from gpu.launch import Input, Launch, Output, Packed, Traits, groups_for, require
-from gpu.ops.gemm import GemmCall, Operand, dense_matrix, matrix_struct
+from gpu.ops.gemm import GemmCall, Operand, dense_matrix, matrix_struct, packed_key
 from layouts.dtypes import FLOATS, ITEMSIZE
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
@@ -68,7 +68,7 @@ class Fragments:
             numbers = [job, divisor(call.groups), np.int64(start), np.int64(entries)]
             launches.append(Launch(program, "gemm_codings", groups_for(entries), buffers + numbers))
         form = ITEMSIZE[call.a.dtype], call.code_type, self.expands, call.op.weight_zero_point, call.columns, call.depth
-        key = ("gemm_fragments", call.weights[1:], *batch, *form)
+        key = packed_key("gemm_fragments", call.weights[1:], batch, form)
         return Operand(Packed(1, key, start + count * call.groups * self.coding_bytes, launches), fragments), codings
 
     def launches(self, tile: Tile, traits: Traits, **defines: Any) -> list[Launch]:

@@ -14,7 +14,7 @@ DEEPEST = 4  # stages in the ring
 SPOT_LIMITS = (127, 511, 8191)
 _BLOCK_ROWS = 64
 _LOCAL_MEMORY = 228 * 1024  # of a multiprocessor
-_OWN_MEMORY = 2048  # what the driver and the kernel's small tables take of each work-group's share
+_OWN_MEMORY = 2304  # what the driver and the kernel's small tables take of each work-group's share
 
 
 class Reach(NamedTuple):

@@ -81,49 +81,88 @@ class Blend:
         arguments = [*_tables(taps), Constant(spans), divisor(len(spans)), np.uint32(tile_outputs)]
         arguments += [source.pack(), target.pack(), axis_struct(y.axes[resampled])]
         arguments += [np.uint32(source.size), np.int32(x.shape[resampled])]
-        return self._launch("lines", {"LINES": lines, "ITEMS": items}, groups, arguments, items)
+        steps = source.base, x.shape[resampled], *(stride for _, stride in source.dims)
+        defines = {"LINES": lines, "ITEMS": items, "ALIGNED": math.gcd(8, *steps) == 8}
+        return self._launch("lines", defines, groups, arguments, items)
 
     def vectors(self, traits: Traits) -> Launch:
         ((resampled, taps),) = self.taps.items()
-        vectors, sources = self._vectors([resampled]), self._sources(self.taps)
+        vectors, sources, step = self._vectors([resampled]), self._sources(self.taps), self._tap_step(resampled)
+        offsets = vectors.by_lane(sources)
+        require(vectors.repeats(offsets, 1), "neighbours in the output are not neighbours in the input")
         sites = vectors.sites(sources, resampled)
         grid, groups = vectors.grid(sites, 1)
-        arguments = [sites.table, _vector_starts(vectors, sources), grid, Constant(taps.weights)]
-        arguments += [np.uint32(len(taps.weights)), np.uint32(self._tap_step(resampled))]
-        return self._launch("vectors", vectors.defines, groups, arguments)
+        arguments = [sites.table, Constant(offsets[:, 0].astype(np.uint32)), grid, Constant(taps.weights)]
+        arguments += [np.uint32(len(taps.weights)), np.uint32(step)]
+        is_aligned = vectors.is_aligned(sources, np.append(offsets[:, 0], step), vectors.length)
+        return self._launch("vectors", vectors.defines | {"ALIGNED": is_aligned}, groups, arguments)
 
     def march(self, traits: Traits) -> Launch:
         require(len(self.taps) in (2, 3), "needs two or three resampled axes")
         widest = max(len(taps.weights) for taps in self.taps.values())
         require(widest <= 4, "needs windows of at most 4 taps")
-        count = 2 if widest <= 2 else 4
-        require(all(self.x.shape[axis] >= count for axis in self.taps), "an axis is shorter than the window")
-        taps = {axis: each.widened(count, self.x.shape[axis]) for axis, each in self.taps.items()}
+        count, shape = 2 if widest <= 2 else 4, self.x.shape
+        require(all(shape[axis] >= count for axis in self.taps), "an axis is shorter than the window")
+        taps = {
+            axis: each.moved(np.minimum(each.first, shape[axis] - count), count) or each
+            for axis, each in self.taps.items()
+        }
         inner, *middle, outer = taps
-        vectors, sources = self._vectors([*middle, outer], int(os.environ.get("B_MOST", 16))), self._sources(taps)
+        sources = self._sources(taps)
+        vectors, reads, loads, weights = self._reads(taps, sources)
         sources[outer] = taps[outer].first
-        sources[inner] = sources[inner] + self.x.axes[outer].offset(0)
-        weights, is_across = taps[inner].weights, inner in vectors.axes
-        if is_across:
-            outputs = [np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)]
-            weights = weights[:, vectors.by_lane(outputs).reshape(-1)].copy()
-        lanes = Constant(vectors.by_lane(sources).astype(np.uint32)) if is_across else _vector_starts(vectors, sources)
         sites = vectors.sites(sources, outer, [inner, *middle])
         # A longer march starts less often from an empty window, but leaves fewer items to fill the device.
         marches = groups_for(4096 * traits.compute_units, sites.columns * sites.planes)
         depth = int(os.environ.get("B_DEPTH", max(4, groups_for(sites.rows, marches))))
-        grid, groups = vectors.grid(sites, depth)
-        between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
-        steps = [self._tap_step(axis) for axis in (inner, (middle or [inner])[0], outer)]
-        arguments = [sites.table, lanes, grid, sites.extras, *map(Constant, (weights, between, taps[outer].weights))]
-        arguments.append(struct.pack("<6I", *steps, weights.shape[1], between.shape[1], 0))
-        defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "ACROSS": is_across, "UNIT_STEP": is_across and steps[0] == 1}
-        return self._launch("march", vectors.defines | defines, groups, arguments)
+        items = int(os.environ.get("B_ITEMS", 128))
+        grid, groups = vectors.grid(sites, depth, items)
 
-    def _vectors(self, apart: Sequence[int], most: int = 16) -> Vectors:
+        between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
+        lane_outputs = vectors.by_lane([np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)])
+        steps = [self._tap_step(axis) for axis in ((middle or [outer])[0], outer)]
+        arguments = [
+            sites.table,
+            Constant((loads + self.x.axes[outer].offset(0)).astype(np.uint32)),
+            grid,
+            sites.extras,
+        ]
+        arguments += map(Constant, (lane_outputs.astype(np.uint32), weights, between, taps[outer].weights))
+        arguments.append(struct.pack("<6I", *steps, weights.shape[1], between.shape[1], shape[outer], 0))
+        defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "LOADS": loads.shape[1], "ITEMS": items, "ALIGNED": True}
+        defines["LOADS_AHEAD"] = int(os.environ.get("B_AHEAD", count == 2))
+        return self._launch("march", vectors.defines | reads | defines, groups, arguments, items)
+
+    def _reads(
+        self, taps: Mapping[int, Taps], sources: Sequence[Array]
+    ) -> tuple[Vectors, dict[str, Any], Array, Array]:
+        """The vectors of a march, the macros for its cheapest way to read, each vector's loads and the inner weights."""
+        inner, *apart = taps
+        first, weights = taps[inner]
+        vectors, count, step = (
+            self._vectors(apart, int(os.environ.get("B_MOST", 8))),
+            len(weights),
+            self._tap_step(inner),
+        )
+        offsets = vectors.by_lane(sources)
+        if inner not in vectors.axes and vectors.repeats(offsets, 1):
+            steps = [self._tap_step(axis) for axis in taps]
+            if vectors.is_aligned(sources, np.append(offsets[:, 0], steps), vectors.length):
+                return vectors, {"READS": "PACKED", "PHASE": 0}, offsets[:, :1] + step * np.arange(count), weights
+        for phase in (1, 0) if vectors.axes == [inner] else ():
+            halves = (np.arange(len(first)) + phase) // 2
+            if doubled := taps[inner].moved(halves - phase - count // 2 + 1, count):
+                indices = doubled.first[:: vectors.length, None] + np.arange((vectors.length - 1 + phase) // 2 + count)
+                loads = self.x.axes[inner].offset(indices.clip(0, self.x.shape[inner] - 1))
+                return vectors, {"READS": "DOUBLED", "PHASE": phase}, loads, doubled.weights
+        vectors = self._vectors(apart, 4)  # each lane's offsets take registers
+        loads = vectors.by_lane(sources)[:, :, None] + step * np.arange(count)
+        return vectors, {"READS": "SCATTERED", "PHASE": 0}, loads.reshape(len(loads), -1), weights
+
+    def _vectors(self, apart: Sequence[int], most: int = 8) -> Vectors:
         """The output's vectors, which must not run along the axes that are to stay `apart`."""
         joinable = [axis for axis in range(self.y.rank) if axis not in apart]
-        vectors = Vectors(self.problem, min(most, 8, 16 // max(self.x.itemsize, self.y.itemsize)), joinable)
+        vectors = Vectors(self.problem, min(most, 16 // max(self.x.itemsize, self.y.itemsize)), joinable)
         require(not set(apart) & set(vectors.axes), "a resampled axis is the innermost of the output")
         require(all(self.y.axes[axis].block == 1 for axis in self.taps), "a resampled axis is blocked")
         require(all(each.weights.size < INDEX_LIMIT for each in self.taps.values()), "an index needs more than 31 bits")
@@ -145,17 +184,13 @@ class Blend:
         shared = {"SRC": self.x.dtype.upper(), "DST": self.y.dtype.upper(), "FIXED_POINT": is_fixed_point}
         shared["ROUNDS"] = self.rounds and not is_fixed_point
         program = Program.of(f"blend_{kernel}.cl", shared | post.defines | defines)
-        return Launch(program, f"blend_{kernel}", groups, [self.source, self.target, post.table, *arguments], group_size)
+        return Launch(
+            program, f"blend_{kernel}", groups, [self.source, self.target, post.table, *arguments], group_size
+        )
 
 
 def _tables(taps: Taps) -> list[Any]:
     return [Constant(taps.first.astype(np.int32)), Constant(taps.weights), *map(np.uint32, taps.weights.shape)]
-
-
-def _vector_starts(vectors: Vectors, sources: Sequence[Array]) -> Constant:
-    offsets = vectors.by_lane(sources)
-    require(vectors.repeats(offsets, 1), "neighbours in the output are not neighbours in the input")
-    return Constant(offsets[:, 0].astype(np.uint32))
 
 
 def _spans(taps: Taps, items: int) -> tuple[int, Array]:

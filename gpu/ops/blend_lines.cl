@@ -22,8 +22,8 @@ kernel GROUP_OF(ITEMS) void blend_lines(
     if (column < span.y) {
         Pack block[LINES];
         UNROLL for (int line = 0; line < LINES; line++) {
-            const long start = walk_offset(from, min(first_line + line, lines - 1));
-            block[line] = load_pack(SRC, 8, x, start + column, size - column);
+            const long start = walk_offset(from, min(first_line + line, lines - 1)) + column;
+            block[line] = ALIGNED ? load_aligned(SRC, 8, x, start) : load_pack(SRC, 8, x, start, size - column);
         }
         UNROLL for (int i = 0; i < 8; i++) {
             Pack turned = zero_pack();

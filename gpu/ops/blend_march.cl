@@ -2,89 +2,97 @@
 // marches along the outer axis. It holds the window's slices in registers, already blended along the other axes, and
 // makes a new one only when the window moves on. With two axes, MIDDLE_TAPS is 1 and there is no middle pass.
 //
-// With ACROSS, the vectors run along the inner axis, so each lane has its own taps. Otherwise the lanes share them.
+// A line's taps come in LOADS loads, in one of three ways:
+#define PACKED 0  // each is a whole vector, and the lanes share their weights
+#define DOUBLED 1  // single elements; the window moves on by one at every second lane, first at lane 2 - PHASE
+#define SCATTERED 2  // single elements, each for one lane
 #include "blend.h"
 #include "sites.h"
 
-#define OWN (ACROSS ? VECTOR : 1)
+#define OWN_WEIGHTS (READS == PACKED ? 1 : VECTOR)
 
 typedef struct {
-    uint inner_step, middle_step, outer_step, inner_outputs, middle_outputs, unused;
+    uint middle_step, outer_step, inner_outputs, middle_outputs, outer_size, unused;
 } Steps;
 
 typedef struct {
-    uint from[OWN];
-    Value inner[OWN][TAPS], middle[MIDDLE_TAPS];
+    uint from[LOADS];
+    Value inner[OWN_WEIGHTS][TAPS], middle[MIDDLE_TAPS];
 } Stencil;
 
-INLINE void blend_line(Value *sums, Source x, const Grid *grid, const Stencil *stencil, uint origin, uint step) {
-    UNROLL for (int i = 0; i < VECTOR; i++) sums[i] = NO_TAPS;
-    UNROLL for (int k = 0; k < TAPS; k++) {
-#if ACROSS
-        UNROLL for (int i = 0; i < VECTOR; i++) {
-            const Source first = x + (ulong)(origin + stencil->from[i]) * SIZE_OF(SRC);
-            sums[i] = add_tap(sums[i], stencil->inner[i][k], value_of(load_bits(SRC, first, UNIT_STEP ? k : k * step)));
+typedef struct {
+    Pack lines[MIDDLE_TAPS][LOADS];
+} Loaded;
+
+INLINE void load_slice(Loaded *loaded, Source x, const Stencil *stencil, const Steps *steps, uint index) {
+    UNROLL for (int line = 0; line < MIDDLE_TAPS; line++) {
+        const Source start = x + (ulong)(index * steps->outer_step + line * steps->middle_step) * SIZE_OF(SRC);
+        UNROLL for (int j = 0; j < LOADS; j++)
+            loaded->lines[line][j] = load_aligned(SRC, READS == PACKED ? VECTOR : 1, start, stencil->from[j]);
+    }
+}
+
+INLINE Value blend_lane(const Loaded *loaded, const Stencil *stencil, int i) {
+    Value slice = NO_TAPS;
+    UNROLL for (int line = 0; line < MIDDLE_TAPS; line++) {
+        Value sum = NO_TAPS;
+        UNROLL for (int k = 0; k < TAPS; k++) {
+            const int j = k + (READS == PACKED ? 0 : READS == DOUBLED ? (i + PHASE) / 2 : i * TAPS);
+            const Value tap = value_of(pack_get(SRC, &loaded->lines[line][j], READS == PACKED ? i : 0));
+            sum = add_tap(sum, stencil->inner[i % OWN_WEIGHTS][k], tap);
         }
-#else
-        const Pack loaded = load_vector(SRC, VECTOR, x, grid, origin + stencil->from[0] + k * step);
-        UNROLL for (int i = 0; i < VECTOR; i++)
-            sums[i] = add_tap(sums[i], stencil->inner[0][k], value_of(pack_get(SRC, &loaded, i)));
-#endif
+        slice = MIDDLE_TAPS == 1 ? sum : add_tap(slice, stencil->middle[line], end_pass(sum));
     }
+    return end_pass(slice);
 }
 
-INLINE void blend_slice(Value *slice, Source x, const Grid *grid, const Stencil *stencil, const Steps *steps, uint at) {
-    UNROLL for (int i = 0; i < VECTOR; i++) slice[i] = NO_TAPS;
-    UNROLL for (int k = 0; k < MIDDLE_TAPS; k++) {
-        Value line[VECTOR];
-        blend_line(line, x, grid, stencil, at * steps->outer_step + k * steps->middle_step, steps->inner_step);
-        UNROLL for (int i = 0; i < VECTOR; i++)
-            slice[i] = MIDDLE_TAPS == 1 ? line[i] : add_tap(slice[i], stencil->middle[k], end_pass(line[i]));
-    }
-    UNROLL for (int i = 0; i < VECTOR; i++) slice[i] = end_pass(slice[i]);
-}
-
-// A row's `from` is the index of its first tap. `outputs` has the inner and the middle output of each site. With
-// ACROSS, the inner weights are listed by lane.
-kernel GROUP_OF(GROUP) void blend_march(
-    Source x, Target y, PostTable post, Sites sites, global const uint *restrict lanes, Grid grid,
-    global const uint2 *restrict outputs, Weights inner, Weights middle, Weights outer, Steps steps
+// A row's `from` is the index of its first tap. A site's inner and middle outputs are in `outputs`, and a lane adds
+// to the inner one what `lane_outputs` has.
+kernel GROUP_OF(ITEMS) void blend_march(
+    Source x, Target y, PostTable post, Sites sites, global const uint *restrict loads, Grid grid,
+    global const uint2 *restrict outputs, global const uint *restrict lane_outputs, Weights inner, Weights middle,
+    Weights outer, Steps steps
 ) {
     uint plane = get_global_id(0);
     const uint column = take_digit(&plane, grid.columns), first_row = take_digit(&plane, grid.chunks) * grid.depth;
     if (plane >= grid.planes) return;
     const Site start = site_sum(column_site(sites, &grid, column), plane_site(sites, &grid, plane));
     const uint2 output = outputs[column] + outputs[grid.columns.value + grid.rows + plane];
-    const uint vector = min(start.lane, grid.lanes - 1) / VECTOR;
+    const uint vector = vector_of(&grid, start);
 
     Stencil stencil;
-    UNROLL for (int i = 0; i < OWN; i++) {
-        stencil.from[i] = start.from + lanes[vector * OWN + i];
-        UNROLL for (int k = 0; k < TAPS; k++)
-            stencil.inner[i][k] = inner[k * steps.inner_outputs + (ACROSS ? vector * VECTOR + i : output.x)];
+    UNROLL for (int j = 0; j < LOADS; j++) stencil.from[j] = start.from + loads[vector * LOADS + j];
+    UNROLL for (int i = 0; i < OWN_WEIGHTS; i++) {
+        const uint own = output.x + lane_outputs[vector * VECTOR + i];
+        UNROLL for (int k = 0; k < TAPS; k++) stencil.inner[i][k] = inner[k * steps.inner_outputs + own];
     }
     UNROLL for (int k = 0; k < MIDDLE_TAPS; k++) stencil.middle[k] = middle[k * steps.middle_outputs + output.y];
 
     Value window[TAPS][VECTOR] = {{0}};
-    uint held = -TAPS;  // the index of the window's first slice
+    Loaded loaded = {0};
+    uint held = -TAPS, ahead = -1;  // the indices of the window's first slice, and of the one that is on its way
     for (uint row = first_row; row < min(first_row + grid.depth, grid.rows); row++) {
         const Site own = row_site(sites, &grid, row);
         Value weights[TAPS];
         UNROLL for (int k = 0; k < TAPS; k++) weights[k] = outer[k * grid.rows + row];
         _Pragma("unroll 1") for (uint missing = min(own.from - held, (uint)TAPS); missing; missing--) {
-            UNROLL for (int k = 1; k < TAPS; k++) {
-                UNROLL for (int i = 0; i < VECTOR; i++) window[k - 1][i] = window[k][i];
+            const uint index = own.from + TAPS - missing;
+            if (!LOADS_AHEAD || index != ahead) load_slice(&loaded, x, &stencil, &steps, index);
+            UNROLL for (int i = 0; i < VECTOR; i++) {
+                UNROLL for (int k = 1; k < TAPS; k++) window[k - 1][i] = window[k][i];
+                window[TAPS - 1][i] = blend_lane(&loaded, &stencil, i);
             }
-            blend_slice(window[TAPS - 1], x, &grid, &stencil, &steps, own.from + TAPS - missing);
+            ahead = min(index + 1, steps.outer_size - 1);
+            if (LOADS_AHEAD) load_slice(&loaded, x, &stencil, &steps, ahead);
         }
         held = own.from;
-        const Site site = site_sum(start, own);
+        const Site site = {0, start.to + own.to, start.lane, start.feature + (POST_OWN ? own.feature : 0)};
         Pack done = zero_pack();
         UNROLL for (int i = 0; i < VECTOR; i++) {
             Value sum = NO_TAPS;
             UNROLL for (int k = 0; k < TAPS; k++) sum = add_tap(sum, weights[k], window[k][i]);
             pack_put(DST, &done, i, finish_sum(sum, post, feature_of(&grid, site, i)));
         }
-        store_vector(DST, VECTOR, y, &grid, site, done);
+        store_vector(DST, y, &grid, site, done);
     }
 }

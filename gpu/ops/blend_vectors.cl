@@ -14,7 +14,7 @@ kernel GROUP_OF(GROUP) void blend_vectors(
     if (plane >= grid.planes) return;
     const Site start = site_sum(column_site(sites, &grid, column), plane_site(sites, &grid, plane));
     const Site site = site_sum(start, row_site(sites, &grid, row));
-    const uint from = site.from + lanes[min(site.lane, grid.lanes - 1) / VECTOR];
+    const uint from = site.from + lanes[vector_of(&grid, site)];
 
     Value sums[VECTOR];
     UNROLL for (int i = 0; i < VECTOR; i++) sums[i] = NO_TAPS;
@@ -32,5 +32,5 @@ kernel GROUP_OF(GROUP) void blend_vectors(
     }
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < VECTOR; i++) pack_put(DST, &done, i, finish_sum(sums[i], post, feature_of(&grid, site, i)));
-    store_vector(DST, VECTOR, y, &grid, site, done);
+    store_vector(DST, y, &grid, site, done);
 }

@@ -92,11 +92,12 @@ class Pick:
                 f"neighbours in the output are not {'neighbours' if 1 in repeats else 'repeats'} in the input"
             )
         lanes = np.where(offsets < 0, -1, offsets + self.base)[:, : 1 if repeat else None].astype(np.uint32)
+        is_aligned = bool(repeat) and vectors.is_aligned(sources, lanes, vectors.length // repeat)
         sites = vectors.sites(sources)
         depth = int(os.environ.get("P_DEPTH", _DEPTH))
         grid, groups = vectors.grid(sites, depth)
-        defines = vectors.defines | {"REPEAT": repeat, "DEPTH": depth}
-        return self._launch("vectors", defines, groups, [sites.table, Constant(lanes), grid])
+        defines = vectors.defines | {"REPEAT": repeat, "DEPTH": depth, "ALIGNED": is_aligned}
+        return self._launch("vectors", defines, groups, [sites.table, Constant(lanes.T.copy()), grid])
 
     def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
         post, path = post_code(self.problem), conversion(self.problem)

@@ -3,20 +3,21 @@
 #include "pick.h"
 #include "sites.h"
 
-#define NO_LANE 0xFFFFFFFFu
+#define IN_PADS 0xFFFFFFFFu
+#define OFFSETS (REPEAT ? 1 : VECTOR)
 
-INLINE Pack pick_vector(Source x, global const uint *restrict lanes, const Grid *grid, Site site) {
+// No load waits behind a branch: what lies in the pads is read from somewhere else, and then dropped.
+INLINE Pack pick_vector(Source x, const uint *offsets, const Grid *grid, uint from) {
     Pack picked = zero_pack();
-    if (site.feature & (PADS_MASK | TAILS_MASK) || site.lane >= grid->lanes) return picked;
-#if REPEAT == 0
-    UNROLL for (int i = 0; i < VECTOR; i++) {
-        const uint offset = lanes[site.lane + i];
-        if (offset != NO_LANE) pack_put(SRC, &picked, i, load_bits(SRC, x, site.from + offset));
-    }
-#else
-    const Pack loaded = load_vector(SRC, VECTOR / REPEAT, x, grid, site.from + lanes[site.lane / VECTOR]);
+#if REPEAT
+    const Pack loaded = load_vector(SRC, VECTOR / REPEAT, x, grid, from + offsets[0]);
     if (REPEAT == 1) return loaded;
     UNROLL for (int i = 0; i < VECTOR; i++) pack_put(SRC, &picked, i, pack_get(SRC, &loaded, i / REPEAT));
+#else
+    UNROLL for (int i = 0; i < VECTOR; i++) {
+        const bool is_real = offsets[i] != IN_PADS;
+        pack_put(SRC, &picked, i, load_bits(SRC, x, from + (is_real ? offsets[i] : 0)) & -(ulong)is_real);
+    }
 #endif
     return picked;
 }
@@ -28,18 +29,20 @@ kernel GROUP_OF(GROUP) void pick_vectors(
     const uint column = take_digit(&plane, grid.columns), first_row = take_digit(&plane, grid.chunks) * DEPTH;
     if (plane >= grid.planes) return;
     const Site start = site_sum(column_site(sites, &grid, column), plane_site(sites, &grid, plane));
+    uint offsets[OFFSETS];
+    UNROLL for (int i = 0; i < OFFSETS; i++) offsets[i] = lanes[i * grid.vectors + vector_of(&grid, start)];
 
     Site own[DEPTH];
     Pack picked[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
         own[k] = site_sum(start, row_site(sites, &grid, min(first_row + k, grid.rows - 1)));
-        own[k].lane = start.lane;  // rows never move it, and can share their loads of `lanes`
-        picked[k] = pick_vector(x, lanes, &grid, own[k]);
+        picked[k] = pick_vector(x, offsets, &grid, own[k].from);
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
+        if (own[k].feature & PADS_MASK) picked[k] = zero_pack();
         Pack done = PATH == COPY ? picked[k] : zero_pack();
         UNROLL for (int i = 0; i < (PATH == COPY ? 0 : VECTOR); i++)
             pack_put(DST, &done, i, finish_picked(pack_get(SRC, &picked[k], i), post, feature_of(&grid, own[k], i)));
-        if (first_row + k < grid.rows) store_vector(DST, VECTOR, y, &grid, own[k], done);
+        if (first_row + k < grid.rows) store_vector(DST, y, &grid, own[k], done);
     }
 }

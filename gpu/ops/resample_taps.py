@@ -16,11 +16,14 @@ class Taps(NamedTuple):
     first: Array
     weights: Array
 
-    def widened(self, count: int, size: int) -> "Taps":
-        """The same taps in windows of `count`."""
-        first = np.minimum(self.first, size - count)
+    def moved(self, first: Array, count: int) -> "Taps | None":
+        """The same taps in windows of `count` from `first` on, if they fit there."""
+        taps, outputs = np.nonzero(self.weights)
+        places = taps + (self.first - first)[outputs]
+        if ((places < 0) | (places >= count)).any():
+            return None
         weights = np.zeros((count, len(first)), self.weights.dtype)
-        weights[np.arange(len(self.weights))[:, None] + (self.first - first), np.arange(len(first))] = self.weights
+        weights[places, outputs] = self.weights[taps, outputs]
         return Taps(first, weights)
 
 
@@ -72,7 +75,9 @@ def nearest_indices(op: Resample, stretch: Stretch) -> Array:
         "simple": (c > below) & (stretch.scale < 1),
     }[op.rounding]
     indices = below.astype(np.int64) + goes_up - stretch.lower
-    return np.where(outside(op, stretch), OUTSIDE, np.where((indices < 0) | (indices >= stretch.size), IN_PADS, indices))
+    return np.where(
+        outside(op, stretch), OUTSIDE, np.where((indices < 0) | (indices >= stretch.size), IN_PADS, indices)
+    )
 
 
 def taps_of(op: Resample, stretch: Stretch, is_fixed_point: bool) -> Taps:
@@ -116,7 +121,9 @@ def _pillow_taps(op: Resample, stretch: Stretch) -> tuple[Array, Array]:
     ratio = stretch.n / stretch.m
     widening = max(ratio, 1)
     centres, reach = (np.arange(stretch.m) + 0.5) * ratio, (2 if "cubic" in op.mode else 1) * widening
-    indices, counts = _between(*(np.trunc(edge + 0.5).clip(0, stretch.n) for edge in (centres - reach, centres + reach)))
+    indices, counts = _between(
+        *(np.trunc(edge + 0.5).clip(0, stretch.n) for edge in (centres - reach, centres + reach))
+    )
     return indices, np.where(counts, _kernel(op, abs((indices - centres + 0.5) * (1 / widening))), 0)
 
 

@@ -17,7 +17,7 @@ typedef struct {
     Divisor columns, chunks;
     uint rows, planes;
     uint lanes, written_lanes;  // along the axis of the vectors
-    uint source_size, depth;
+    uint vectors, source_size, depth, unused;
 } Grid;
 
 INLINE Site site_sum(Site a, Site b) {
@@ -38,12 +38,12 @@ INLINE Site plane_site(Sites sites, const Grid *grid, uint plane) {
     return site_at(sites, grid->columns.value + grid->rows + plane);
 }
 
-INLINE int real_lanes(const Grid *grid, Site site) {
-    return site.feature & TAILS_MASK ? 0 : (int)(grid->lanes - site.lane);
-}
+// Vectors of tail lanes borrow the place of the last real one.
+INLINE uint vector_of(const Grid *grid, Site site) { return min(site.lane / VECTOR, grid->vectors - 1); }
 
 // What lies behind the real lanes is read along with them, as far as the buffer goes.
 INLINE Pack load_vector(int dtype, int n, Source x, const Grid *grid, uint from) {
+    if (ALIGNED) return load_aligned(dtype, n, x, from);
     if (from + n <= grid->source_size) return load_whole(dtype, n, x, from);
     Pack pack = zero_pack();
     _Pragma("unroll 1") for (uint i = grid->source_size; i > from; i--)
@@ -51,15 +51,16 @@ INLINE Pack load_vector(int dtype, int n, Source x, const Grid *grid, uint from)
     return pack;
 }
 
-INLINE void store_vector(int dtype, int n, Target y, const Grid *grid, Site site, Pack pack) {
-    const int real = real_lanes(grid, site), writable = grid->written_lanes - site.lane;
-    if (real < n) pack_truncate(dtype, n, &pack, real);
-    if (writable >= n && is_aligned(dtype, n, site.to)) {
-        store_aligned(dtype, n, y, site.to, pack);
+INLINE void store_vector(int dtype, Target y, const Grid *grid, Site site, Pack pack) {
+    const int real = site.feature & TAILS_MASK ? 0 : (int)(grid->lanes - site.lane);
+    const int writable = grid->written_lanes - site.lane;
+    if (real < VECTOR) pack_truncate(dtype, VECTOR, &pack, real);
+    if (writable >= VECTOR && is_aligned(dtype, VECTOR, site.to)) {
+        store_aligned(dtype, VECTOR, y, site.to, pack);
         return;
     }
-    _Pragma("unroll 1") for (int i = 0; i < min(writable, n); i++)
-        store_bits(dtype, y, site.to + i, pack_pop(dtype, n, &pack));
+    _Pragma("unroll 1") for (int i = 0; i < min(writable, VECTOR); i++)
+        store_bits(dtype, y, site.to + i, pack_pop(dtype, VECTOR, &pack));
 }
 
 // With LANES_ARE_FEATURES, lanes past the last feature borrow its post-op parameters.

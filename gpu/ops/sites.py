@@ -78,6 +78,11 @@ class Vectors:
         fits = offsets == offsets[:, :1] + np.arange(self.length) // times
         return times <= self.length and bool(offsets.min() >= 0 and fits.reshape(-1)[: self.lanes].all())
 
+    def is_aligned(self, sources: Sequence[Array], starts: Array, count: int) -> bool:
+        """Whether all loads of `count` elements are aligned, if they lie at `starts` plus the other axes' terms."""
+        others = [source for axis, source in enumerate(sources) if axis not in self.axes]
+        return not any((terms % count).any() for terms in (starts, *others))
+
     def sites(self, sources: Sequence[Array], row_axis: int | None = None, extras: Sequence[int] = ()) -> Sites:
         """`sources` has each axis's terms of the input offset. A site's extras are its indices on the `extras` axes."""
         digits = self._lane_digits()
@@ -98,14 +103,15 @@ class Vectors:
         table = np.concatenate([_sums(level) for level in (columns, rows, planes)]).astype(np.uint32)
         return Sites(Constant(table[:, :4].copy()), Constant(table[:, 4:].copy()), *counts)
 
-    def grid(self, sites: Sites, depth: int) -> tuple[bytes, int]:
+    def grid(self, sites: Sites, depth: int, group_size: int = GROUP) -> tuple[bytes, int]:
         """The Grid for items that each take `depth` rows, and the number of work-groups."""
         chunks = groups_for(sites.rows, depth)
         items = sites.columns * chunks * sites.planes
         require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
         written = math.prod(self.y.written[axis] for axis in self.axes)
-        numbers = struct.pack("<6I", sites.rows, sites.planes, self.lanes, written, self.x.size, depth)
-        return divisor(sites.columns) + divisor(chunks) + numbers, groups_for(items)
+        vectors = groups_for(self.lanes, self.length)
+        numbers = struct.pack("<8I", sites.rows, sites.planes, self.lanes, written, vectors, self.x.size, depth, 0)
+        return divisor(sites.columns) + divisor(chunks) + numbers, groups_for(items, group_size)
 
     def _lane_digits(self) -> list[_Digit]:
         """The vectors of a block are neighbours in memory, and the blocks are not."""

@@ -15,6 +15,7 @@ from gpu.staging import Staging
 from layouts.dtypes import Array
 
 GRANULE = 16  # every buffer is a whole number of these bytes, so an aligned vector load never leaves it
+_SMALL_BYTES = 1 << 20
 _IDLE_BYTES = 1 << 28  # what the pool may always hold in free buffers
 
 
@@ -30,6 +31,7 @@ class Device:
         self.lock = threading.RLock()  # kernel arguments are shared state between setting them and the launch
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
         self.largest_buffer: int = self.info.max_mem_alloc_size
+        self._memory: int = self.info.global_mem_size
         self.programs = Programs(self.context, self.info)
         self.traits = _traits(self.info)
         self._staging = Staging(queue) if self.traits.is_gpu else None
@@ -42,6 +44,11 @@ class Device:
     def allocate(self, nbytes: int) -> Any:
         """A pooled buffer with unknown contents. It returns to the pool with its last reference."""
         try:
+            # A CPU driver would hand out more than there is, until the system kills the process.
+            if nbytes > _SMALL_BYTES and self.pool.managed_bytes + nbytes > self._memory:
+                self.pool.free_held()
+                if self.pool.active_bytes + nbytes > self._memory:
+                    raise MemoryError(f"it has {self._memory:,}")
             return self.pool.allocate((nbytes + GRANULE - 1) & -GRANULE or GRANULE)
         except (MemoryError, opencl().Error) as error:
             raise DeviceError(

@@ -204,3 +204,40 @@ def test_staged_transfers_keep_every_byte():
     staging.upload(buffer, data)
     staging.download(back, buffer)
     assert np.array_equal(back, data)
+
+
+def test_running_out_of_device_memory_is_a_clear_error():
+    code = """
+import gpu
+held = []
+try:
+    while len(held) < 64:
+        held.append(gpu.zeros((1 << 27,), "u8"))
+except gpu.DeviceError as error:
+    print(error)
+held.clear()
+print(gpu.reorder([1, 2]))
+"""
+    if "Portable" not in gpu.backend.device.info.platform.name:
+        pytest.skip("only PoCL's memory can be made small")
+    output = python(code, POCL_MEMORY_LIMIT="1")
+    assert "cannot allocate 134,217,728 bytes" in output
+    assert "[1 2]" in output
+
+
+def test_ctrl_c_leaves_both_backends_working():
+    code = """
+import os, signal, threading, numpy as np, gpu, refimpl
+x = np.random.default_rng(0).standard_normal((8, 200_001), np.float32)
+expected = refimpl.mvn(x, 1)
+for ops in (refimpl, gpu):
+    ops.mvn(x, 1)
+    for attempt in range(10):
+        try:
+            threading.Timer(0.003 * attempt, os.kill, (os.getpid(), signal.SIGINT)).start()
+            while True:
+                ops.mvn(x, 1)
+        except KeyboardInterrupt:
+            assert np.array_equal(ops.mvn(x, 1), expected)
+"""
+    python(code)

@@ -44,7 +44,8 @@ def open_device(choice: Any = None) -> Device:
             if isinstance(choice, cl.CommandQueue):
                 _opened[choice] = Device(choice)
             elif isinstance(choice, cl.Device):
-                device = Device(cl.CommandQueue(cl.Context([choice])))
+                context = cl.Context([choice])  # Intel's driver drops a context that only a queue refers to
+                device = Device(cl.CommandQueue(context))
                 _opened[choice] = _opened[device.queue] = device
             else:
                 _opened[choice] = _first_that_opens(_candidates(choice))

@@ -28,7 +28,7 @@ Operands = Callable[[Any], Sequence[tuple[Vector, Vector]]]
 
 @jit
 def hopper_word(x: np.float32, least_exponent: int) -> np.int32:
-    exponent = np.int32(max(np.int32((bits_of(x) >> 23) & 0xFF) - 127, least_exponent))
+    exponent = max(int(np.int32(bits_of(x) >> 23) & 0xFF) - 127, least_exponent)
     return np.int32(bits_of(x) | (_FIELD if exponent == 128 else 0 if x == 0 else exponent + _BIAS))
 
 

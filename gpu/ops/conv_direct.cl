@@ -67,8 +67,8 @@ kernel GROUP_OF(ITEMS) void conv_direct(CONV_PARAMETERS) {
     UNROLL_ON_GPU for (int j = 0; j < WIDTH; j += RUN) {
         const Run run = run_of(&job, set, (tile - set * job.set_tiles.value) * WIDTH + j, bias, bias_at, post);
         UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-            const Place place = place_of(&job, phase, first + i * spacing);
-            finish_run(&job, y, residual, place, &run, totals + i * WIDTH + j, sums + i * WIDTH + j);
+            const Spot spot = spot_of(&job, place_of(&job, phase, first + i * spacing));
+            finish_run(&job, y, residual, spot, &run, totals + i * WIDTH + j, sums + i * WIDTH + j);
         }
     }
 }

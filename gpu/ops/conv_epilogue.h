@@ -25,11 +25,13 @@ typedef struct {
 // `feature` may run on to the next multiple of 256.
 INLINE Finish finish_load(Source bias, BiasAt at, PostTable post, long feature) {
     Finish finish = {0, 0.0f, post_load(post, feature)};
-    if (feature >= at.count) return finish;
-    if (!FLOAT_BIAS) finish.integer_bias = load_bits(I32, bias, at.base + feature);
-    else if (at.dtype == F32) finish.float_bias = to_float(F32, load_bits(F32, bias, at.base + feature));
-    else if (at.dtype == F16) finish.float_bias = to_float(F16, load_bits(F16, bias, at.base + feature));
-    else finish.float_bias = to_float(BF16, load_bits(BF16, bias, at.base + feature));
+    // One load of the word that holds the bias, and no branch, so that a kernel's loads for several features overlap.
+    const bool is_half = FLOAT_BIAS && at.dtype != F32;
+    const long index = at.base + feature;
+    const uint word = feature < at.count ? load_bits(I32, bias, index >> is_half) : 0;
+    const uint half_bits = word >> (index & 1) * 16 & 0xFFFF;
+    if (!FLOAT_BIAS) finish.integer_bias = word;
+    else finish.float_bias = at.dtype == F16 ? to_float(F16, half_bits) : as_float(is_half ? half_bits << 16 : word);
     finish.float_bias += 0.0f;  // with no bias of -0, the one addition also turns a sum of -0 into +0
     return finish;
 }

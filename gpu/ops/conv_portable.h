@@ -18,6 +18,15 @@
 #define UNROLL_ON_GPU _Pragma("unroll 1")
 #endif
 
+// A GPU's program is built for the ways of access that matter to its speed. A CPU's asks the Job, and so needs
+// fewer builds.
+#if !IS_GPU
+#define READS_PIECES (job->reads_pieces)
+#define IS_REGULAR 0
+#endif
+#define WRITES_PACKS (IS_REGULAR || job->writes_packs)
+#define HAS_TAILS (!IS_REGULAR && job->has_tails)
+
 typedef struct {
     Volume x, y, residual;
     Divisor grid[3];  // the outputs of the largest phase
@@ -27,7 +36,7 @@ typedef struct {
     uint set_outputs, tiles, group_inputs, blocks, kernel_taps;
     uint zero_word;  // the zero point in each element of a word
     float zero_float;  // what `input_value` subtracts
-    uint near_shift;
+    uint near_shift, reads_pieces, writes_packs, residual_has_packs, has_tails;
 } Job;
 
 typedef struct {
@@ -89,13 +98,14 @@ typedef struct {
     uint words[INPUT_WORDS];
 } Inputs;
 
-// `offsets` holds each feature's, and repeats a real one in the place of one that is missing.
-INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, Reader reader, Tap tap) {
+INLINE bool is_inside_along(const Job *job, Reader reader, Tap tap, int axis) {
+    return (uint)(reader.at[axis] + tap.shift[axis]) < (uint)job->input_size[axis];
+}
+
+// `offsets` holds each feature's from `at`, and repeats a real one in the place of one that is missing.
+INLINE Inputs load_position(const Job *job, Source x, global const long *offsets, long at, bool inside) {
     Inputs inputs;
-    bool inside = true;
-    UNROLL for (int a = 0; a < 3; a++) inside &= (uint)(reader.at[a] + tap.shift[a]) < (uint)job->input_size[a];
     UNROLL for (int w = 0; w < INPUT_WORDS; w++) inputs.words[w] = INTEGER_SUM && !inside ? job->zero_word : 0;
-    const long at = reader.offset + tap.offset;
     if (READS_PIECES) {
         UNROLL for (int first = 0; first < INPUTS; first += PIECE) {
             const long offset = offsets[first];
@@ -105,11 +115,20 @@ INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, 
                     inputs.words[first * SIZE_OF(SRC) / 4 + w] = piece.words[w];
             }
         }
-    } else if (inside) {
-        UNROLL for (int i = 0; i < INPUTS; i++)
-            inputs.words[i * SIZE_OF(SRC) / 4] |= (uint)load_bits(SRC, x, at + offsets[i]) << (i * SIZE_OF(SRC) % 4 * 8);
+    } else {
+        UNROLL for (int i = 0; i < INPUTS; i++) {
+            const long offset = offsets[i];
+            const uint bits = inside ? load_bits(SRC, x, at + offset) : 0;
+            inputs.words[i * SIZE_OF(SRC) / 4] |= bits << (i * SIZE_OF(SRC) % 4 * 8);
+        }
     }
     return inputs;
+}
+
+INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, Reader reader, Tap tap) {
+    bool inside = true;
+    UNROLL for (int a = 0; a < 3; a++) inside &= is_inside_along(job, reader, tap, a);
+    return load_position(job, x, offsets, reader.offset + tap.offset, inside);
 }
 
 // A weight of zero cancels any integer, but not a float that is infinite or NaN.
@@ -143,7 +162,8 @@ INLINE void settle(int n, Sum *totals, float *sums) {
 typedef struct {
     uint first;
     int real, written;  // counts; the run with the last feature also writes tail lanes
-    bool is_last;
+    bool has_more_tails;
+    long in_y[RUN], in_residual[RUN];  // just the first counts where the run is one pack
     Finish finishes[RUN];
 } Run;
 
@@ -151,57 +171,68 @@ INLINE Run run_of(const Job *job, uint set, uint within, Source bias, BiasAt bia
     Run run;
     run.first = set * job->set_outputs + within;
     run.real = clamp((int)(job->set_outputs - within), 0, RUN);
-    run.is_last = run.real && run.first + run.real == job->features;
-    run.written = run.is_last ? min(job->written_features - run.first, (uint)RUN) : run.real;
-    UNROLL for (int i = 0; i < RUN; i++)
+    const bool is_last = run.real && run.first + run.real == job->features;
+    run.written = is_last ? min(job->written_features - run.first, (uint)RUN) : run.real;
+    run.has_more_tails = is_last && run.first + RUN < job->written_features;
+    UNROLL for (int i = 0; i < RUN; i++) {
+        run.in_y[i] = axis_offset(job->y.feature, run.first + i);
+        run.in_residual[i] = axis_offset(job->residual.feature, run.first + i);
         run.finishes[i] = finish_load(bias, bias_at, post, min(run.first + i, job->features - 1));
+    }
     return run;
 }
 
-INLINE bool is_one_pack(int dtype, Axis feature, long position, uint first, int count) {
-    const long start = axis_offset(feature, first);
-    return count == RUN && axis_offset(feature, first + RUN - 1) == start + RUN - 1
-        && is_aligned(dtype, RUN, position + start);
+// Where a Place lies in the output and in the residual.
+typedef struct {
+    long in_y, in_residual;
+    bool exists, is_tail;
+} Spot;
+
+INLINE Spot spot_of(const Job *job, Place place) {
+    const Spot spot = {
+        position_offset(&job->y, place.batch, place.at[0], place.at[1], place.at[2]),
+        position_offset(&job->residual, place.batch, place.at[0], place.at[1], place.at[2]),
+        place.exists,
+        place.batch >= job->batches,
+    };
+    return spot;
 }
 
-INLINE void store_features(Target y, Axis feature, long position, uint first, int count, Pack pack) {
-    if (is_one_pack(DST, feature, position, first, count)) {
-        store_aligned(DST, RUN, y, position + axis_offset(feature, first), pack);
-        return;
-    }
-    UNROLL for (int i = 0; i < RUN; i++) {
-        if (i < count) store_bits(DST, y, position + axis_offset(feature, first + i), pack_get(DST, &pack, i));
-    }
-}
-
-INLINE Pack load_residual(const Volume *volume, Source residual, Place place, uint first, int count) {
-    const long position = position_offset(volume, place.batch, place.at[0], place.at[1], place.at[2]);
-    if (is_one_pack(RESIDUAL, volume->feature, position, first, count))
-        return load_aligned(RESIDUAL, RUN, residual, position + axis_offset(volume->feature, first));
+INLINE Pack load_residual(const Job *job, Source residual, Spot spot, const Run *run, int count) {
+    if (job->residual_has_packs && count)
+        return load_aligned(RESIDUAL, RUN, residual, spot.in_residual + run->in_residual[0]);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
-        const long at = position + axis_offset(volume->feature, first + i);
-        if (i < count) pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, at));
+        if (i < count) pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, spot.in_residual + run->in_residual[i]));
     }
     return pack;
 }
 
 // `totals` count only for integers.
 INLINE void finish_run(
-    const Job *job, Target y, Source residual, Place place, const Run *run, const Sum *totals, const float *sums
+    const Job *job, Target y, Source residual, Spot spot, const Run *run, const Sum *totals, const float *sums
 ) {
-    if (!place.exists) return;
-    const int real = place.batch < job->batches ? run->real : 0;
-    const Pack addends = HAS_RESIDUAL ? load_residual(&job->residual, residual, place, run->first, real) : zero_pack();
+    if (!spot.exists || !run->written) return;
+    const int real = spot.is_tail ? 0 : run->real;
+    const Pack addends = HAS_RESIDUAL ? load_residual(job, residual, spot, run, real) : zero_pack();
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
         const Sum sum = INTEGER_SUM ? totals[i] + (int)sums[i] : (Sum)sums[i];
         pack_put(DST, &done, i, finish_sum(sum, run->finishes[i], pack_get(RESIDUAL, &addends, i)));
     }
-    if (real < RUN) pack_truncate(DST, RUN, &done, real);
-    const long position = position_offset(&job->y, place.batch, place.at[0], place.at[1], place.at[2]);
-    store_features(y, job->y.feature, position, run->first, run->written, done);
-    if (!run->is_last) return;
-    _Pragma("unroll 1") for (uint first = run->first + RUN; first < job->written_features; first += RUN)
-        store_features(y, job->y.feature, position, first, min(job->written_features - first, (uint)RUN), zero_pack());
+    if (HAS_TAILS) pack_truncate(DST, RUN, &done, real);
+    if (WRITES_PACKS) {
+        store_aligned(DST, RUN, y, spot.in_y + run->in_y[0], done);
+    } else {
+        UNROLL for (int i = 0; i < RUN; i++) {
+            if (i < run->written) store_bits(DST, y, spot.in_y + run->in_y[i], pack_get(DST, &done, i));
+        }
+    }
+    if (!HAS_TAILS || !run->has_more_tails) return;
+    const uint step = WRITES_PACKS ? RUN : 1;
+    _Pragma("unroll 1") for (uint tail = run->first + RUN; tail < job->written_features; tail += step) {
+        const long at = spot.in_y + axis_offset(job->y.feature, tail);
+        if (WRITES_PACKS) store_aligned(DST, RUN, y, at, zero_pack());
+        else store_bits(DST, y, at, 0);
+    }
 }

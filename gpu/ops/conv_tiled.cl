@@ -62,7 +62,7 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
 
     const Run run = run_of(&job, set, (tile - set * job.set_tiles.value) * WIDTH + column * RUN, bias, bias_at, post);
     UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-        const Place place = place_of(&job, phase, first + i * ROW_ITEMS + row);
-        finish_run(&job, y, residual, place, &run, totals + i * RUN, sums + i * RUN);
+        const Spot spot = spot_of(&job, place_of(&job, phase, first + i * ROW_ITEMS + row));
+        finish_run(&job, y, residual, spot, &run, totals + i * RUN, sums + i * RUN);
     }
 }

@@ -113,8 +113,8 @@ class _Convolution:
         """[set, block, slot], where slots run over a block's words, lanes if lanewise, and the halves of a word."""
         geometry = self._geometry
         readers = outputs[:, 0, : LANES if self._lanewise else 1][:, None, None, :, None]
-        within = np.arange(self._blocks * self._run_length * self._per_word)
-        within = within.reshape(self._blocks, self._run_length, 1, self._per_word)
+        shape = (self._blocks, self._run_length, 1, self._per_word)
+        within = np.arange(math.prod(shape)).reshape(shape)
         features = readers // geometry.group_outputs * geometry.group_inputs + within
         features[(readers < 0) | (within >= geometry.group_inputs)] = -1
         return features.reshape(len(outputs), self._blocks, self._words * self._per_word)
@@ -122,7 +122,8 @@ class _Convolution:
     def _pack(self, weights: Tensor) -> list[Array]:
         """Each phase's words, as [set, panel, block and tap, k, lane]."""
         geometry, features = self._geometry, self._job.features
-        values = np.asarray(weights).astype(np.float32)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            values = np.asarray(weights).astype(np.float32)
         if geometry.is_transposed:
             grouped = values.reshape(geometry.groups, geometry.group_inputs, geometry.group_outputs, *geometry.kernel)
             values = grouped.swapaxes(1, 2)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layouts import ArgumentError, Layout
-from layouts.dtypes import BYTES, NUMPY, Array, integer_range
+from layouts.dtypes import BYTES, DTYPES, FLOATS, NUMPY, Array, integer_range
 from opspec.op import Problem, describe
-from opspec.ops.conv import FEATURE_BLOCK, Conv
+from opspec.ops.conv import ACCUMULATE_MODES, FEATURE_BLOCK, Conv
 from opspec.ops.deconv import Deconv
 from validation import draw
 from validation.case import Case, Family
@@ -75,11 +75,25 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_first_layer, "f16", "f32", "i8", "f32", _QUANTIZED, "fma", "bf16", 1),
         Kind(_depthwise, "u8", "u8", "f16", "f32", ("affine*",)),
         Kind(_depthwise, "f16", "f16", "f32", "f32", (), "hopper"),
+        _any_kind(dice),
     ]
-    return [partial(draw_case, op_type, kind) for kind in kinds]
+    return [partial(_case, op_type, kind) for kind in kinds]
 
 
-def draw_case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
+def _any_kind(dice: Dice) -> Kind:
+    """Changes with the seed, so that long runs meet every mix of dtypes."""
+    features = dice.choice((_depthwise, _first_layer, _last_layer, _medium, _wide))
+    source, target = dice.choice((*FLOATS, *BYTES)), dice.choice(DTYPES)
+    accumulate = dice.choice(ACCUMULATE_MODES) if source in ("f16", "bf16") else "fma"
+    weights = source if accumulate == "hopper" else dice.choice(BYTES if source in BYTES else FLOATS)
+    bias = dice.choice(("i32", "i32", "bf16") if source in BYTES else FLOATS)
+    post = dice.choice(((), ("affine", "relu"), ("affine*", "clamp*", "quantize:u8*")))
+    residual = dice.choice((None, None, "f32", "u8"))
+    position = dice.integer(0, len(post)) if residual else None
+    return Kind(features, source, weights, target, bias, post, accumulate, residual, position)
+
+
+def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     groups, inputs, outputs = kind.features(dice)
     count, batch = dice.choice((2, 3, 2, 3, 1)), 0 if dice.chance(0.01) else dice.choice((1, 2, 1, 3))
     inputs = 0 if dice.chance(0.01) else inputs
@@ -187,7 +201,7 @@ def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:
     total = np.zeros(shape)
     bordered = np.pad(x, [(0, 0), (0, 0), *[(0, 1)] * len(windows)])
     for tap in np.ndindex(*weights.shape[2:]):
-        reads, writes = [], []
+        reads, writes = ([np.arange(size) for size in whole[:2]] for whole in (x.shape, shape))
         for w, t, size in zip(windows, tap, shape[2:], strict=True):
             outputs = np.arange(size)
             if isinstance(op, Deconv):
@@ -197,11 +211,11 @@ def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:
                 at = outputs * w.stride + t * w.dilation - w.lower
             reads.append(np.where((at >= 0) & (at < w.size), at, w.size))
             writes.append(outputs)
-        taken = bordered[:, :, *np.ix_(*reads)]
+        taken = bordered[np.ix_(*reads)]
         columns = taken.reshape(shape[0], groups, weights.shape[1], math.prod(taken.shape[2:]))
         rows = weights[:, :, *tap].reshape(groups, shape[1] // groups, weights.shape[1])
         products = np.einsum("goi,bgip->bgop", rows, columns)  # a BLAS might skip the zeros beside a NaN
-        total[:, :, *np.ix_(*writes)] += products.reshape(*shape[:2], *taken.shape[2:])
+        total[np.ix_(*writes)] += products.reshape(*shape[:2], *taken.shape[2:])
     return total
 
 

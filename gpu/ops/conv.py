@@ -14,7 +14,6 @@ from opspec.ops.conv_geometry import Geometry
 def _depthwise_rows(problem: Problem[Conv], traits: Traits) -> list[Launch]:
     geometry = _depthwise_geometry(problem)
     along_x = geometry.windows[2]
-    require(not geometry.is_transposed, "is a deconvolution")
     is_usual = along_x.kernel in (3, 5, 7) and along_x.stride <= 2 and along_x.dilation == 1
     require(is_usual, "needs 3, 5 or 7 taps along x, side by side, and a stride of 1 or 2")
     require(not geometry.is_integer or math.prod(geometry.kernel) <= EXACT_PRODUCTS, "has too many taps")

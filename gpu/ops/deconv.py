@@ -1,5 +1,5 @@
 """Each stride phase of a deconvolution is a convolution, so the same kernels serve both."""
 
-from gpu.ops.conv import VARIANTS
+from gpu.ops import conv
 
-__all__ = ["VARIANTS"]
+VARIANTS = tuple(variant for variant in conv.VARIANTS if variant.name != "depthwise_rows")

@@ -7,6 +7,7 @@ the compiler folds it through the index arithmetic. The arithmetic on data stays
 import atexit
 import os
 import re
+import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -15,11 +16,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpu.choice import Choice
-from gpu.errors import DeviceError
 from gpu.launch import Launch, Program
-from gpu.opencl import opencl
 from gpu.plan import GpuPlan
-from gpu.programs import Programs
+from gpu.programs import Programs, verbosity
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256
@@ -101,8 +100,9 @@ class Builder:
             launches = [specialized(launch) for launch in plan.launches]
             try:
                 deliver(GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined))))
-            except (DeviceError, opencl().Error):
-                continue  # the shape-agnostic kernel stays in use
+            except Exception as error:  # the shape-agnostic kernel stays in use, and the queue must go on
+                if verbosity():
+                    print(f"samebits: not specializing {plan.problem}: {error}", file=sys.stderr)
             finally:
                 self._keep(plan.device.programs, launches)
 

@@ -60,6 +60,9 @@ class Executable:
         self.needs = self._tensor_needs() + self._scratch_needs
         self.slots: dict[Hashable, Slot] = pool.assign(self.needs)
 
+    def allocate(self) -> None:
+        self._pool.provide(self.needs, self.slots)
+
     def run(self, inputs: Mapping[str, BaseTensor], on_tap: OnTap | None = None) -> dict[str, BaseTensor]:
         """The inputs are on the backend already, in the trace's layouts. It does not wait for a device."""
         outputs, buffers, changed = self._bind(inputs)
@@ -163,7 +166,7 @@ class Executable:
         self.swap_in()
         is_stale = self._bound_at != self._pool.allocations
         if is_stale:
-            self._pool.provide(self.needs, self.slots)
+            self.allocate()
         buffers = {key: slot.buffer for key, slot in self.slots.items()}
         for name, value in self._inputs:
             buffers[value] = inputs[name].buffer

@@ -20,6 +20,7 @@ from samebits.passes import SWITCHES, run_passes
 from samebits.pool import Pool
 from samebits.report import Report, report
 from samebits.resolve import resolve
+from samebits.steps import Joined
 from samebits.taps import Dump, Replacements, Taps
 from samebits.targets import target_of
 from samebits.tracer import Tracer, ValuesNeeded
@@ -168,16 +169,15 @@ class Model:
                 with ieee_arithmetic():
                     resolve(self.graph, self._tracer(largest))
                 return False
-            executables = [self._executable(largest)]
-            if has_bounds and any(step.op.name == "concat" for step in executables[0].trace.steps):
+            executable = self._executable(largest)
+            executable.allocate()
+            if has_bounds and any(isinstance(step.op, Joined) for step in executable.trace.steps):
                 # At some smaller shape a concat may have to copy, and then its inputs need buffers of their own.
-                executables.append(self._build(largest, self._enabled - {"concat"}))
+                self._build(largest, self._enabled - {"concat"}).allocate()
         except ValuesNeeded:
             return False
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"at the upper bounds, {error}" if has_bounds else str(error)) from None
-        needs = [need for each in executables for need in each.needs]
-        self.pool.provide(needs, {key: slot for each in executables for key, slot in each.slots.items()})
         return True
 
 

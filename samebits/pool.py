@@ -27,7 +27,7 @@ class Pool:
     def __init__(self, target: Target, reuses: bool = True) -> None:
         self._target, self._reuses = target, reuses
         self._slots: list[Slot] = []
-        self._homes: dict[str, Slot] = {}
+        self._homes: dict[str, list[Slot]] = {}  # the slots that a name has had
         self._tenants: dict[Slot, list[Need]] = {}
         self.allocations = 0  # so far; a change means that some buffer is a new one
 
@@ -44,13 +44,10 @@ class Pool:
             return all(self._reuses and (need.last < t.first or t.last < need.first) for t in tenants[slot])
 
         # Needs go back to the slots that they had, so that a smaller shape fits wherever a larger one did.
-        homeless = []
+        homeless: list[Need] = []
         for need in sorted(needs, key=lambda need: -need.nbytes):
-            home = self._homes.get(need.name)
-            if home is not None and home.nbytes >= need.nbytes and is_free(home, need):
-                tenants[home].append(need)
-            else:
-                homeless.append(need)
+            homes = [s for s in self._homes.get(need.name, ()) if s.nbytes >= need.nbytes and is_free(s, need)]
+            (tenants[homes[0]] if homes else homeless).append(need)
         for need in homeless:
             free = [slot for slot in tenants if is_free(slot, need)]
             fitting = [slot for slot in free if sizes[slot] >= need.nbytes]
@@ -61,7 +58,7 @@ class Pool:
             slot = min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
             sizes[slot] = max(sizes[slot], need.nbytes)
             tenants[slot].append(need)
-            self._homes[need.name] = slot
+            self._homes[need.name] = list(dict.fromkeys([*self._homes.get(need.name, ()), slot]))
         self._tenants = tenants
         return {need.key: slot for slot, held in tenants.items() for need in held}
 

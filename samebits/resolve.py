@@ -35,7 +35,13 @@ def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
             for number, (name, result) in enumerate(zip(node.outputs, results, strict=False)):
                 if name:
                     values[name] = through_port(node, f"dst{number}", ops.value(result))
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            ArithmeticError,
+            AttributeError,
+        ) as error:  # from damaged files
             is_ours = isinstance(error, (ArgumentError, ArgumentTypeError))
             given = ", ".join(f"{values[n].dtype} {list(values[n].shape)}" for n in node.inputs if n)
             message = f"node {node.name!r} ({node.kind} of {given or 'no tensors'}): {error}"

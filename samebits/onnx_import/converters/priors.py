@@ -1,21 +1,30 @@
 """Prior boxes, as OpenVINO's ONNX domain spells them: from a feature map and an image, to f32 [1, 2, 4 H W P]."""
 
+from dataclasses import fields
 from typing import Any
 
 from layouts import ArgumentError
-from samebits.onnx_import.registry import converter
+from opspec.op import Op
+from opspec.ops.prior_box import PriorBox
+from opspec.ops.prior_box_clustered import PriorBoxClustered
+from samebits.onnx_import.registry import Refusal, converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
 _DOMAIN = "org.openvinotoolkit"
 
 
-@converter("PriorBox", domain=_DOMAIN)
+def _unknown_attribute(op_type: type[Op]) -> Refusal:
+    known = {"opset", "outputs", *(field.name for field in fields(op_type))} - {"grid", "image"}
+    return lambda attributes: next((f"the attribute {n} is not supported" for n in attributes if n not in known), None)
+
+
+@converter("PriorBox", domain=_DOMAIN, refuses=_unknown_attribute(PriorBox))
 def prior_box(ops: Tracer, features: Value, image: Value, *, offset: float = 0.0, **attributes: Any) -> Value:
     return ops.reshape(ops.prior_box(_size(features), _size(image), offset=offset, **attributes), [1, 2, -1])
 
 
-@converter("PriorBoxClustered", domain=_DOMAIN)
+@converter("PriorBoxClustered", domain=_DOMAIN, refuses=_unknown_attribute(PriorBoxClustered))
 def prior_box_clustered(ops: Tracer, features: Value, image: Value, *, offset: float = 0.0, **attributes: Any) -> Value:
     return ops.reshape(ops.prior_box_clustered(_size(features), _size(image), offset=offset, **attributes), [1, 2, -1])
 

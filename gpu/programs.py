@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import warnings
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,9 @@ def source_of(program: Program) -> str:
         included.add(name)
         return _INCLUDE.sub(lambda match: expand(match[1]), _read(name))
 
-    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(expand(program.file))
+    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(
+        expand(program.file)
+    )
 
 
 @cache
@@ -52,6 +55,28 @@ def for_sm_90a(ptx: bytes, resident: str | None) -> bytes:
     """`resident`, a program's macro RESIDENT, limits registers so that this many work-groups share a multiprocessor."""
     ptx = _PTX_TARGET.sub(b".target sm_90a", ptx).replace(_SM_90A_MARK, b"")
     return _PTX_GROUP_SIZE.sub(rb"\g<0>.minnctapersm %d\n" % int(resident), ptx) if resident else ptx
+
+
+class _QuietCompiler:
+    """Warning filters belong to the process, so the first build to start sets them and the last restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._builds, self._filters = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._builds:
+                self._filters.enter_context(warnings.catch_warnings(action="ignore", category=opencl().CompilerWarning))
+            self._builds += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._builds -= 1
+            if not self._builds:
+                self._filters.close()
+
+
+_quiet_compiler = _QuietCompiler()
 
 
 class Programs:
@@ -90,8 +115,7 @@ class Programs:
         if verbosity() >= 2:
             print(f"samebits: building {program.file}\n{source}", file=sys.stderr)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
+            with _quiet_compiler:
                 built = self._compile(source)
                 defines = dict(program.defines)
                 return self._with_wgmma(built, source, defines.get("RESIDENT")) if defines.get("PTX") == "90" else built

@@ -18,12 +18,13 @@ import numpy as np
 from gpu.choice import Choice
 from gpu.launch import Launch, Program
 from gpu.plan import GpuPlan
-from gpu.programs import Programs, verbosity
+from gpu.programs import Programs, source_of, verbosity
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
+_LIST_MACRO = re.compile(r"^#define (\w+) (.*,.*)$", re.M)
 _PARAMETER = re.compile(r"\s*([\w\s]+?)\s+(\w+)\s*")
 
 
@@ -34,11 +35,12 @@ class SpecializedProgram(Program):
 
     def edited(self, source: str) -> str:
         head = re.compile(rf"(\bvoid\s+{self.kernel}\s*\()([^{{}};]*?)\)\s*\{{")
-        return head.sub(self._with_constants, source)
+        macros = dict(_LIST_MACRO.findall(_COMMENT.sub("", source).replace("\\\n", " ")))
+        return head.sub(lambda match: self._with_constants(match, macros), source)
 
-    def _with_constants(self, head: re.Match[str]) -> str:
-        parameters, constants = _COMMENT.sub("", head[2]).split(","), []
-        if len(parameters) != len(self.values) or "#" in head[2]:  # macros hide which is which
+    def _with_constants(self, head: re.Match[str], macros: dict[str, str]) -> str:
+        parameters, constants = _expanded(_COMMENT.sub("", head[2]), macros).split(","), []
+        if len(parameters) != len(self.values) or "#" in head[2]:  # there is no telling which is which
             return head[0]
         for position, value in enumerate(self.values):
             if value is not None and (declared := _PARAMETER.fullmatch(parameters[position])):
@@ -52,13 +54,19 @@ class SpecializedProgram(Program):
         return f"{head[1]}{','.join(parameters)}) {{\n{''.join(constants)}"
 
 
+def _expanded(parameters: str, macros: dict[str, str]) -> str:
+    """Kernels share runs of parameters through macros."""
+    return re.sub(r"\w+", lambda word: _expanded(macros[word[0]], macros) if word[0] in macros else word[0], parameters)
+
+
 def specialized(launch: Launch) -> Launch:
+    """The launch itself if its kernel has nothing to compile in."""
     values = tuple(
         argument.tobytes() if isinstance(argument, np.generic) else argument if isinstance(argument, bytes) else None
         for argument in launch.arguments
     )
     program = SpecializedProgram(launch.program.file, launch.program.defines, launch.kernel, values)
-    return replace(launch, program=program)
+    return launch if source_of(program) == source_of(launch.program) else replace(launch, program=program)
 
 
 class Builder:
@@ -98,13 +106,16 @@ class Builder:
         while (job := self._next_job()) is not None:
             plan, deliver = job
             launches = [specialized(launch) for launch in plan.launches]
+            own = [launch for launch in launches if isinstance(launch.program, SpecializedProgram)]
+            if not own:
+                continue
             try:
                 deliver(GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined))))
             except Exception as error:  # the shape-agnostic kernel stays in use, and the queue must go on
                 if verbosity():
                     print(f"samebits: not specializing {plan.problem}: {error}", file=sys.stderr)
             finally:
-                self._keep(plan.device.programs, launches)
+                self._keep(plan.device.programs, own)
 
     def _next_job(self) -> tuple[GpuPlan, Callable[[GpuPlan], None]] | None:
         with self._lock:

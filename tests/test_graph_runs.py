@@ -1,5 +1,7 @@
 """The executor: inputs, outputs, memory, specialized kernels and dumps."""
 
+import contextlib
+import itertools
 import subprocess
 import sys
 import weakref
@@ -13,12 +15,16 @@ import gpu
 import samebits
 from benchmarks.unet import Unet
 from gpu import specialize
-from gpu.programs import source_of
+from gpu.choice import launches_of, variants_of
+from gpu.launch import Declined
 from layouts import ArgumentError, ArgumentTypeError, Tensor
 from layouts.dumps import parse_dump_name, read_dump, write_dump
 from opspec import Affine, Relu
 from samebits.model import SHAPES_KEPT
+from samebits.targets import DOT_PRODUCTS
 from tests.graph_helpers import graph_of, normal, plans_on_and_off
+from validation.batch import families_of
+from validation.dice import Dice
 
 
 def chain(g, x):
@@ -187,8 +193,27 @@ def test_a_shape_that_keeps_coming_gets_its_own_kernel_with_the_same_bits():
         specialize.builder.wait()
         assert model.run(x)["y"].tobytes() == expected
         assert ("(specialized)" in str(model.plan(x))) == (not disable)
-    (plan,) = model._executable({"x": Tensor.from_array(x)}).plans.values()
-    assert "_bits.value" in source_of(plan.launches[-1].program)
+
+
+@pytest.mark.parametrize("op", DOT_PRODUCTS)
+def test_every_kernel_of_a_dot_product_can_be_specialized(op):
+    traits, kernels = gpu.backend.device.traits, set()
+    for number, family in enumerate(families_of(op, 0)):
+        problems = [family(Dice(0, op, number, case)).problem for case in range(4)]
+        for problem, variant in itertools.product(problems, variants_of(op)):
+            with contextlib.suppress(Declined):
+                for launch in launches_of(variant, problem, traits) if problem.output.count else ():
+                    assert specialize.specialized(launch) is not launch, launch.kernel
+                    kernels.add(launch.kernel)
+    assert len(kernels) > 2
+
+
+def test_a_specialized_convolution_has_the_same_bits():
+    graph, x = graph_of(lambda g, x: g.conv(x, normal(16, 16, 3, 3), pads=1), (1, 16, 9, 9)), normal(1, 16, 9, 9)
+    model = samebits.load(graph, "gpu")
+    model.specialize()
+    assert model.run(x)["y"].tobytes() == samebits.load(graph, "cpu").run(x)["y"].tobytes()
+    assert [row.op for row in model.plan().rows if row.is_specialized] == ["conv"]
 
 
 def test_specialized_programs_are_bounded(monkeypatch):

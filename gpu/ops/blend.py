@@ -1,7 +1,6 @@
 """The passes of resample's linear and cubic modes."""
 
 import math
-import os
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from layouts.dtypes import Array
 from layouts.layout import Axis
 from opspec.op import Problem
 
-_LINE_ITEMS = 128  # each stages 8 columns of 16 bytes, in 18 KB of local memory
+_ITEMS = 128  # in a work-group of `lines` or `march`. With `lines`, each stages 8 columns of 16 bytes
 
 
 @dataclass(frozen=True)
@@ -73,17 +72,16 @@ class Blend:
         others = [axis for axis in range(y.rank) if axis != resampled]
         source, target = Walk.over(x, others), Walk.over(y, others)
         source = source._replace(base=source.base + x.axes[resampled].offset(0))
-        items = int(os.environ.get("B_ITEMS", _LINE_ITEMS))
-        tile_outputs, spans = _spans(taps, items)
+        tile_outputs, spans = _spans(taps)
         lines = min(8, 16 // x.itemsize)
-        groups = len(spans) * groups_for(source.size, lines)
-        require(groups * items < INDEX_LIMIT, "an index needs more than 31 bits")
+        sheet = min(walk.dims[-1][0] if walk.dims else 1 for walk in (source, target))
+        chunks = groups_for(sheet, lines)
+        groups = len(spans) * chunks * (source.size // sheet)
+        require(groups * _ITEMS < INDEX_LIMIT, "an index needs more than 31 bits")
         arguments = [*_tables(taps), Constant(spans), divisor(len(spans)), np.uint32(tile_outputs)]
         arguments += [source.pack(), target.pack(), axis_struct(y.axes[resampled])]
-        arguments += [np.uint32(source.size), np.int32(x.shape[resampled])]
-        steps = source.base, x.shape[resampled], *(stride for _, stride in source.dims)
-        defines = {"LINES": lines, "ITEMS": items, "ALIGNED": math.gcd(8, *steps) == 8}
-        return self._launch("lines", defines, groups, arguments, items)
+        arguments += [divisor(chunks), np.uint32(sheet), np.int32(x.shape[resampled])]
+        return self._launch("lines", {"LINES": lines, "ITEMS": _ITEMS}, groups, arguments, _ITEMS)
 
     def vectors(self, traits: Traits) -> Launch:
         ((resampled, taps),) = self.taps.items()
@@ -114,9 +112,8 @@ class Blend:
         sites = vectors.sites(sources, outer, [inner, *middle])
         # A longer march starts less often from an empty window, but leaves fewer items to fill the device.
         marches = groups_for(4096 * traits.compute_units, sites.columns * sites.planes)
-        depth = int(os.environ.get("B_DEPTH", max(4, groups_for(sites.rows, marches))))
-        items = int(os.environ.get("B_ITEMS", 128))
-        grid, groups = vectors.grid(sites, depth, items)
+        depth = max(4, groups_for(sites.rows, marches))
+        grid, groups = vectors.grid(sites, depth, _ITEMS)
 
         between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
         lane_outputs = vectors.by_lane([np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)])
@@ -128,19 +125,24 @@ class Blend:
             sites.extras,
         ]
         arguments += map(Constant, (lane_outputs.astype(np.uint32), weights, between, taps[outer].weights))
-        arguments.append(struct.pack("<6I", *steps, weights.shape[1], between.shape[1], shape[outer], 0))
-        defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "LOADS": loads.shape[1], "ITEMS": items, "ALIGNED": True}
-        defines["LOADS_AHEAD"] = int(os.environ.get("B_AHEAD", count == 2))
-        return self._launch("march", vectors.defines | reads | defines, groups, arguments, items)
+        arguments.append(struct.pack("<4I", *steps, weights.shape[1], between.shape[1]))
+        defines = {
+            "TAPS": count,
+            "MIDDLE_TAPS": len(between),
+            "LOADS": loads.shape[1],
+            "ITEMS": _ITEMS,
+            "ALIGNED": True,
+        }
+        return self._launch("march", vectors.defines | reads | defines, groups, arguments, _ITEMS)
 
     def _reads(
         self, taps: Mapping[int, Taps], sources: Sequence[Array]
     ) -> tuple[Vectors, dict[str, Any], Array, Array]:
-        """The vectors of a march, the macros for its cheapest way to read, each vector's loads and the inner weights."""
+        """The vectors of a march, the macros for its cheapest reads, each vector's loads and the inner weights."""
         inner, *apart = taps
         first, weights = taps[inner]
         vectors, count, step = (
-            self._vectors(apart, int(os.environ.get("B_MOST", 8))),
+            self._vectors(apart),
             len(weights),
             self._tap_step(inner),
         )
@@ -193,15 +195,15 @@ def _tables(taps: Taps) -> list[Any]:
     return [Constant(taps.first.astype(np.int32)), Constant(taps.weights), *map(np.uint32, taps.weights.shape)]
 
 
-def _spans(taps: Taps, items: int) -> tuple[int, Array]:
+def _spans(taps: Taps) -> tuple[int, Array]:
     """How many outputs make a tile whose taps the items can stage, and each tile's columns."""
-    outputs, most = len(taps.first), items
+    outputs, most = len(taps.first), _ITEMS
     while most:
         tile = groups_for(outputs, groups_for(outputs, most))
         cuts = np.arange(0, outputs, tile)
         starts = np.minimum.reduceat(taps.first, cuts) // 8 * 8
         stops = np.maximum.reduceat(taps.first, cuts) + len(taps.weights)
-        if (stops - starts).max() <= 8 * items:
+        if (stops - starts).max() <= 8 * _ITEMS:
             require(int(taps.weights.size) < INDEX_LIMIT, "an index needs more than 31 bits")
             return tile, np.stack([starts, stops], axis=1).astype(np.int32)
         most = tile * 7 // 8

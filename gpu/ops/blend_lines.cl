@@ -5,25 +5,27 @@
 // An item stages a block of 8 columns. The gap after each block puts the blocks in different banks.
 INLINE uint slot_of(uint column) { return (column + column / 8) * LINES; }
 
-// Tile t is `tile_outputs` outputs, whose taps lie in the columns from spans[t].x to before spans[t].y.
+// Tile t is `tile_outputs` outputs, whose taps lie in the columns from spans[t].x to before spans[t].y. A sheet
+// is as many lines as lie evenly apart in both tensors.
 kernel GROUP_OF(ITEMS) void blend_lines(
     Source x, Target y, PostTable post, Firsts first, Weights weights, uint taps, uint outputs,
-    global const int2 *restrict spans, Divisor tiles, uint tile_outputs, Walk from, Walk to, Axis to_output, uint lines,
-    int size
+    global const int2 *restrict spans, Divisor tiles, uint tile_outputs, Walk from, Walk to, Axis to_output,
+    Divisor chunks, uint sheet_lines, int size
 ) {
     local uint4 staged[(8 * ITEMS + ITEMS) * LINES * SIZE_OF(SRC) / 16];
     local uchar *columns = (local uchar *)staged;
-    uint first_line = get_group_id(0);
-    const uint tile = take_digit(&first_line, tiles), item = get_local_id(0);
-    first_line *= LINES;
+    uint sheet = get_group_id(0);
+    const uint tile = take_digit(&sheet, tiles), skipped = take_digit(&sheet, chunks) * LINES, item = get_local_id(0);
+    const uint first_line = sheet * sheet_lines + skipped, lines = sheet_lines - skipped;
     const int2 span = spans[tile];
 
     const int column = span.x + 8 * item;
     if (column < span.y) {
         Pack block[LINES];
+        long start = walk_offset(from, first_line) + column;
         UNROLL for (int line = 0; line < LINES; line++) {
-            const long start = walk_offset(from, min(first_line + line, lines - 1)) + column;
-            block[line] = ALIGNED ? load_aligned(SRC, 8, x, start) : load_pack(SRC, 8, x, start, size - column);
+            block[line] = load_pack(SRC, 8, x, start, size - column);
+            if (line + 1 < lines) start += from.step;
         }
         UNROLL for (int i = 0; i < 8; i++) {
             Pack turned = zero_pack();
@@ -44,9 +46,8 @@ kernel GROUP_OF(ITEMS) void blend_lines(
         UNROLL for (int line = 0; line < LINES; line++)
             sums[line] = add_tap(sums[line], weight, value_of(pack_get(SRC, &tap, line)));
     }
-    const long along = axis_offset(to_output, o);
+    const long target = walk_offset(to, first_line) + axis_offset(to_output, o);
     UNROLL for (int line = 0; line < LINES; line++) {
-        if (first_line + line < lines)
-            store_bits(DST, y, walk_offset(to, first_line + line) + along, finish_sum(sums[line], post, 0));
+        if (line < lines) store_bits(DST, y, target + line * to.step, finish_sum(sums[line], post, 0));
     }
 }

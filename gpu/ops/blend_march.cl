@@ -12,7 +12,7 @@
 #define OWN_WEIGHTS (READS == PACKED ? 1 : VECTOR)
 
 typedef struct {
-    uint middle_step, outer_step, inner_outputs, middle_outputs, outer_size, unused;
+    uint middle_step, outer_step, inner_outputs, middle_outputs;
 } Steps;
 
 typedef struct {
@@ -69,21 +69,18 @@ kernel GROUP_OF(ITEMS) void blend_march(
     UNROLL for (int k = 0; k < MIDDLE_TAPS; k++) stencil.middle[k] = middle[k * steps.middle_outputs + output.y];
 
     Value window[TAPS][VECTOR] = {{0}};
-    Loaded loaded = {0};
-    uint held = -TAPS, ahead = -1;  // the indices of the window's first slice, and of the one that is on its way
+    uint held = -TAPS;  // the index of the window's first slice
     for (uint row = first_row; row < min(first_row + grid.depth, grid.rows); row++) {
         const Site own = row_site(sites, &grid, row);
         Value weights[TAPS];
         UNROLL for (int k = 0; k < TAPS; k++) weights[k] = outer[k * grid.rows + row];
         _Pragma("unroll 1") for (uint missing = min(own.from - held, (uint)TAPS); missing; missing--) {
-            const uint index = own.from + TAPS - missing;
-            if (!LOADS_AHEAD || index != ahead) load_slice(&loaded, x, &stencil, &steps, index);
+            Loaded loaded;
+            load_slice(&loaded, x, &stencil, &steps, own.from + TAPS - missing);
             UNROLL for (int i = 0; i < VECTOR; i++) {
                 UNROLL for (int k = 1; k < TAPS; k++) window[k - 1][i] = window[k][i];
                 window[TAPS - 1][i] = blend_lane(&loaded, &stencil, i);
             }
-            ahead = min(index + 1, steps.outer_size - 1);
-            if (LOADS_AHEAD) load_slice(&loaded, x, &stencil, &steps, ahead);
         }
         held = own.from;
         const Site site = {0, start.to + own.to, start.lane, start.feature + (POST_OWN ? own.feature : 0)};

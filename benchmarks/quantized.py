@@ -1,0 +1,29 @@
+"""QDQ models from onnxruntime's static quantizer, as users make them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import onnx
+
+from layouts.dtypes import Array
+
+
+def with_int8_convs(path: Path, calibration: Iterable[Mapping[str, Array]]) -> onnx.ModelProto:
+    """Only Conv is quantized: u8 activations, and s8 weights with a scale for each output feature."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    samples = iter(calibration)
+    with TemporaryDirectory() as folder:
+        quantize_static(
+            onnx.load(path),
+            Path(folder, "model.onnx"),
+            SimpleNamespace(get_next=lambda: next(samples, None)),
+            op_types_to_quantize=["Conv"],
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+        )
+        return onnx.load(Path(folder, "model.onnx"))

@@ -23,7 +23,7 @@ _MOST_PARTS = 1 << 15  # inside every device's limit for a second dimension
 def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[Launch]:
     (x,), y, op = problem.inputs, problem.output, problem.op
     kept, reduced = op.split_axes(x.rank)
-    whole, post = Teams.of(x, kept, reduced), post_code(problem)
+    whole, post = Teams.of(x, kept, reduced).thinned(traits, _MOST_CHUNKS), post_code(problem)
     feature_every = 1 if problem.feature_axis is None else math.prod(y.shape[problem.feature_axis + 1 :])
     defines = post.defines | {
         "DST": y.dtype.upper(),
@@ -34,7 +34,7 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
     }
 
     def launch(buffer: Any, source: Layout, axes: Sequence[Sequence[int]], chunks: int, parts: Any) -> Launch:
-        teams = Teams.of(source, *axes)
+        teams = whole if source is x else Teams.of(source, *axes)
         spans = [*(span(source, each, strided) for each in axes), span(y, range(y.rank), strided)]
         sizes = teams.pack(chunks, feature_every, problem.features)
         arguments = [buffer, Output(0), parts, post.table, sizes, *spans, np.float32(whole.length)]

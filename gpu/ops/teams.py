@@ -30,6 +30,15 @@ class Teams(NamedTuple):
         size = min(power_of_two_above(groups_for(length, DEPTH)), GROUP if along else GROUP // _ACROSS)
         return cls(groups, length, size, along)
 
+    def thinned(self, traits: Traits, most_chunks: int) -> "Teams":
+        """Across groups, small teams meet less and still read whole lines. They shrink while the device stays full."""
+        teams = self
+        while not self.along and teams.size > 1 and teams.work_groups > 4 * traits.compute_units:
+            if teams.chunks >= most_chunks:
+                break
+            teams = teams._replace(size=teams.size // 2)
+        return teams
+
     @property
     def chunks(self) -> int:
         """For each member, if one team takes a whole group."""

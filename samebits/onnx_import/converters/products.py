@@ -1,5 +1,7 @@
 """Matrix products, and the integer forms of them and of Conv."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -103,14 +105,19 @@ def qlinear_matmul(
     return ops.matmul(a, b, post=post, **_zero_points(ops, a_zero, b_zero))
 
 
-@converter("ConvInteger", refuses=why_not_auto_pad)
+def _why_not_conv(attributes: Mapping[str, Any]) -> str | None:
+    unknown = set(attributes).difference(inspect.signature(_window).parameters, ("opset", "outputs"))
+    return f"the attribute {min(unknown)} is not supported" if unknown else why_not_auto_pad(attributes)
+
+
+@converter("ConvInteger", refuses=_why_not_conv)
 def conv_integer(
     ops: Tracer, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attributes: Any
 ) -> Any:
     return ops.conv(x, w, **_zero_points(ops, x_zero, w_zero), **_window(x, w, **attributes))
 
 
-@converter("QLinearConv", refuses=why_not_auto_pad)
+@converter("QLinearConv", refuses=_why_not_conv)
 def qlinear_conv(
     ops: Tracer,
     x: Value,

@@ -1,0 +1,131 @@
+"""What ONNX's node cases leave out: constant operands, older opsets, quantized products and faulty models."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
+
+import samebits
+from layouts import ArgumentError, ArgumentTypeError
+from tests.graph_helpers import launched, normal, onnx_model
+
+X = normal(2, 4, 5, 6)
+VECTOR, POSITIVE = normal(4, seed=1), np.float32([0.5, 1, 2, 3])
+
+
+def single(op, constants=(), opset=20, x=X, output_type=TensorProto.FLOAT, **attributes):
+    named = {f"c{number}": value for number, value in enumerate(constants)}
+    return onnx_model([make_node(op, ["x", *named], ["y"], **attributes)], {"x": x}, named, output_type, opset)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        single("Softmax", opset=11),
+        single("Slice", opset=9, starts=[1, -4], ends=[99, -1], axes=[1, 3]),
+        single("Slice", [[-99], [-100], [2], [-1]]),
+        single("Squeeze", x=X[:1]),
+        single("ReduceMean", opset=13, axes=[1, -1], keepdims=0),
+        single("Resize", [np.float32([1, 1, 2, 1.5])], opset=10),
+        single("Resize", [np.float32([1, 1, 2, 0.6])], opset=10, mode="linear"),
+        single("Resize", [np.float32([1, 1, 0.6, 0.7])], opset=10),
+        single("Sub", [VECTOR.reshape(4, 1, 1)]),
+        single("Mul", [normal(6)]),
+        single("Mul", [np.float32(np.inf)]),
+        single("Add", [normal(1, 1, 1, 1, 1)]),
+        single("LayerNormalization", [normal(6)]),
+        single("LayerNormalization", [normal(6), normal(6, seed=1)], x=X[0, 0]),
+        single("GroupNormalization", [VECTOR, POSITIVE], opset=21, num_groups=2),
+        single("BatchNormalization", [VECTOR, -VECTOR, VECTOR, POSITIVE]),
+        single("MaxPool", kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_LOWER"),
+    ],
+    ids=lambda model: model.graph.node[0].op_type,
+)
+def test_agrees_with_onnxruntime(model):
+    shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+    x = normal(*shape)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(samebits.load(model, "cpu").run(x)["y"], expected, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("op", ["Add", "Sub", "Mul"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_constant_operand_gives_the_bits_of_a_variable_one(op, dtype):
+    x = np.array([[0.0, -0.0, 0.3, np.inf]] * 4, dtype).T.copy()
+    c, nodes = np.array([0.0, -0.0, -0.7, 3], dtype), [make_node(op, ["x", "c"], ["y"])]
+    constant = samebits.load(onnx_model(nodes, {"x": x}, {"c": c}, 0), "cpu")
+    variable = samebits.load(onnx_model(nodes, {"x": x, "c": c}, {}, 0), "cpu")
+    assert launched(constant.plan()) == ["reorder"]
+    assert constant.run(x)["y"].tobytes() == variable.run({"x": x, "c": c})["y"].tobytes()
+
+
+def test_integers_wrap_and_divide_toward_zero():
+    x = np.int8([100, -7, -128])
+    for op, other, expected in (("Add", 100, [-56, 93, -28]), ("Div", -2, [-50, 3, 64]), ("Mod", 0, [0, 0, 0])):
+        model = single(op, [np.int8(other)], x=x, output_type=TensorProto.INT8)
+        assert samebits.load(model, "cpu").run(x)["y"].tolist() == expected
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Gemm"])
+def test_a_product_behind_dequantize_is_exact(ops, op):
+    random = np.random.default_rng(0)
+    x, w = random.integers(0, 256, (3, 700), np.uint8), random.integers(-128, 128, (700, 4), np.int8)
+    constants = {"xs": np.float32(0.5), "xz": np.uint8(7), "w": w, "ws": POSITIVE, "wz": np.int8([0, 1, -2, 3])}
+    nodes = [
+        make_node("DequantizeLinear", ["x", "xs", "xz"], ["a"]),
+        make_node("DequantizeLinear", ["w", "ws", "wz"], ["b"], axis=1),
+        make_node(op, ["a", "b", "bias"][: 2 + (op == "Gemm")], ["y"]),
+    ]
+    model = samebits.load(onnx_model(nodes, {"x": x}, constants | {"bias": VECTOR}), ops)
+    sums = (x.astype(int) - 7) @ (w.astype(int) - constants["wz"])
+    assert launched(model.plan()) == ["matmul"]
+    np.testing.assert_array_equal(model.run(x)["y"], np.float32(sums * 0.5 * POSITIVE + VECTOR * (op == "Gemm")))
+
+
+def test_matmul_integer_with_a_zero_point_for_each_row():
+    x, w = np.uint8([[1, 2, 3], [200, 5, 6]]), np.int8([[1, -2], [3, 4], [-5, 6]])
+    model = single("MatMulInteger", [w, np.uint8([9, 250]), np.int8([1, -1])], x=x, output_type=TensorProto.INT32)
+    expected = (x.astype(int) - [[9], [250]]) @ (w.astype(int) - [1, -1])
+    assert samebits.load(model, "cpu").run(x)["y"].tolist() == expected.tolist()
+
+
+def test_what_the_newer_pytorch_exporter_writes(ops):
+    nodes = [
+        make_node("Shape", ["x"], ["n"], start=0, end=1),
+        make_node("Concat", ["n", "rest"], ["shape"], axis=0),
+        make_node("Reshape", ["x", "shape"], ["flat"], allowzero=1),
+        make_node("Split", ["flat"], ["a", "b"], axis=1, num_outputs=2),
+        make_node("Less", ["a", "b"], ["less"]),
+        make_node("Cast", ["a"], ["set"], to=TensorProto.BOOL),
+        make_node("And", ["less", "set"], ["both"]),
+        make_node("Where", ["both", "a", "b"], ["y"]),
+    ]
+    onnx_file = onnx_model(nodes, {"x": ["n", 4, 5, 6]}, {"rest": [-1]})
+    model, x = samebits.load(onnx_file, ops), np.rint(X)
+    assert launched(model.plan(x)) == ["elementwise"]
+    assert model.run(x)["y"].tobytes() == ReferenceEvaluator(onnx_file).run(None, {"x": x})[0].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (single("Gather", [[0, 2]]), "indices run from 0 to 2, but axis 0 has size 2"),
+        (single("Split", [[3]], axis=1), "add up to 4"),
+        (single("Squeeze", [[1]]), "must each have size 1"),
+        (single("Add", [np.int64(1)]), "must have one dtype"),
+        (single("Add", [normal(7)]), "do not broadcast"),
+        (single("Tile", [[2]]), "one entry for each of the 4 axes"),
+        (single("Slice", [[0], [1], [0], [0]]), "holds a zero"),
+        (single("TopK", [[7]]), "use k <= 6"),
+        (single("Resize", mode="sinc"), "mode 'sinc' is not one of"),
+        (single("GroupNormalization", [VECTOR, VECTOR], num_groups=3), "3 groups divide"),
+        (single("Expand", [[2**40, 1, 1, 1, 1]]), "too large"),
+        (single("ConvInteger", [np.uint8([[[[1]]]])], colour=1), "attribute colour is not supported"),
+    ],
+    ids=lambda value: "" if isinstance(value, str) else value.graph.node[0].op_type,
+)
+def test_a_faulty_node_is_named(ops, model, message):
+    with pytest.raises((ArgumentError, ArgumentTypeError), match=f"(?s)(?=.*node 'y').*{message}"):
+        samebits.load(model, ops).run(X)

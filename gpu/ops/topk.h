@@ -58,18 +58,19 @@ INLINE Line line_of(global const uchar *data, const Rows *rows, ulong row, Order
     return line;
 }
 
-// Both zeros share a key, and so do all NaNs.
+// Floats count up from -inf. Both zeros share a key. So do all NaNs: the negative ones wrap round to the top.
+#define NAN_KEY (2 * INFINITE_BITS + 1)
+
 INLINE Key key_of(Key bits, Key flip) {
     if (!IS_FLOAT(DTYPE)) return bits ^ (DTYPE == U8 ? 0 : SIGN) ^ flip;
-    const Key magnitude = bits & (SIGN - 1);
-    return (magnitude > INFINITE_BITS ? GREATEST_KEY : bits & SIGN ? SIGN - magnitude : SIGN + magnitude) ^ flip;
+    return min(bits >= SIGN ? INFINITE_BITS + SIGN - bits : INFINITE_BITS + bits, (Key)NAN_KEY) ^ flip;
 }
 
-// An element that has this key.
+// An element that has this key, or the nearest key that any element has.
 INLINE Key bits_with(Key key, Key flip) {
-    const Key rising = key ^ flip;
-    if (!IS_FLOAT(DTYPE)) return rising ^ (DTYPE == U8 ? 0 : SIGN);
-    return rising >= SIGN ? rising - SIGN : SIGN | (SIGN - rising);
+    if (!IS_FLOAT(DTYPE)) return key ^ (DTYPE == U8 ? 0 : SIGN) ^ flip;
+    const Key rising = min(key ^ flip, (Key)NAN_KEY);
+    return rising >= INFINITE_BITS ? rising - INFINITE_BITS : INFINITE_BITS + SIGN - rising;
 }
 
 INLINE Key element_at(const Line *line, Count index) {
@@ -83,7 +84,7 @@ INLINE Key key_at(const Line *line, Count index) { return key_of(element_at(line
 INLINE Pack load_elements(const Line *line, Count first) {
     if (line->along.block_mask == 0 && line->along.stride == 1 && first + PACK <= line->length)
         return load_whole(DTYPE, PACK, line->data, line->origin + line->along.lower + first);
-    const Key worst = IS_FLOAT(DTYPE) && !line->flip ? SIGN | INFINITE_BITS : bits_with(0, line->flip);
+    const Key worst = bits_with(0, line->flip);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < PACK; i++)
         pack_put(DTYPE, &pack, i, first + i < line->length ? element_at(line, first + i) : worst);

@@ -1,16 +1,32 @@
 // Any k: the winners go to a list in global memory, by index. Runs of it are sorted in local memory, and then merged.
 #include "topk_select.h"
 
+typedef struct {
+    Count start, stop;
+} Span;
+
+// Lists the winners in a span of packs. `seen` tallies all that precedes it.
+INLINE void list_winners(const Field *field, Span span, Cut cut, Tally seen, global Entry *list,
+                         local Exchange *exchange) {
+    do {
+        Winners winners = winners_in_tile(field, span.start, span.stop, cut, &seen, exchange);
+        while (winners.bits) {
+            const Count index = take_winner(field, &winners);
+            list[winners.place++] = entry_of(key_at(&field->line, index), index);
+        }
+    } while ((span.start += TILE_PACKS) < span.stop);
+}
+
 // One work-group lists a row's winners.
 kernel GROUP_OF(GROUP) void topk_list_row(Source x, global Entry *lists, Rows rows, Order order, ulong k) {
-    local uint bins[BINS * COPIES];
+    local uint bins[BIN_WORDS];
     local Exchange exchange;
     const ulong row = get_group_id(0);
     const Field field = whole_row(line_of(x, &rows, row, order));
     const Cut cut = find_cut(&field, k, bins, &exchange);
-    const Span span = own_span(0, field.packs);
-    const Tally own = tally_span(&field, span, cut), before = tally_before(own, &exchange);
-    FOR_EACH_WINNER(field, span, cut, own, before, lists[row * k + place] = entry_of(key, index))
+    const Span all = {0, field.packs};
+    const Tally nothing = {0, 0};
+    list_winners(&field, all, cut, nothing, lists + row * k, &exchange);
 }
 
 // Or up to GROUP work-groups do, each on a part of the row: they count and narrow for each digit, tally, and list.
@@ -32,7 +48,7 @@ INLINE Cut cut_before(int shift, global const Cut *cuts, ulong row, Parts parts)
 
 kernel GROUP_OF(GROUP) void topk_count(Source x, global const Cut *cuts, global uint *counts, Rows rows, Order order,
                                        Parts parts, int shift) {
-    local uint bins[BINS * COPIES];
+    local uint bins[BIN_WORDS];
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
     const Span part = part_span(&field, parts);
@@ -50,15 +66,28 @@ kernel GROUP_OF(GROUP) void topk_narrow(global const Cut *cuts, global const uin
     if (get_local_id(0) == 0) next_cuts[row] = cut;
 }
 
+INLINE Tally sum_over_group(Tally own, local Exchange *exchange) {
+    Tally total;
+    sum_before(own.above, exchange);
+    total.above = last_total(exchange);
+    sum_before(own.tied, exchange);
+    total.tied = last_total(exchange);
+    return total;
+}
+
 kernel GROUP_OF(GROUP) void topk_tally(Source x, global const Cut *cuts, global Tally *tallies, Rows rows, Order order,
                                        Parts parts) {
     local Exchange exchange;
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
     const Span part = part_span(&field, parts);
-    const Tally own = tally_span(&field, own_span(part.start, part.stop), cuts[row]);
-    const Tally before = tally_before(own, &exchange), total = {before.above + own.above, before.tied + own.tied};
-    if (get_local_id(0) == GROUP - 1) tallies[get_group_id(0)] = total;
+    Tally own = {0, 0};
+    for (Count tile = part.start; tile < part.stop; tile += TILE_PACKS) {
+        const Marks marks = mark_tile(&field, tile, part.stop, cuts[row]);
+        own.above += popcount(marks.above), own.tied += popcount(marks.tied);
+    }
+    const Tally total = sum_over_group(own, &exchange);
+    if (get_local_id(0) == 0) tallies[get_group_id(0)] = total;
 }
 
 kernel GROUP_OF(GROUP) void topk_list_part(Source x, global const Cut *cuts, global const Tally *tallies,
@@ -66,15 +95,10 @@ kernel GROUP_OF(GROUP) void topk_list_part(Source x, global const Cut *cuts, glo
     local Exchange exchange;
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
-    const Cut cut = cuts[row];
-    const Span part = part_span(&field, parts), span = own_span(part.start, part.stop);
-    const Tally own = tally_span(&field, span, cut);
-    Tally before = tally_before(own, &exchange);
-    for (ulong earlier = row * parts.count; earlier < get_group_id(0); earlier++) {
-        before.above += tallies[earlier].above;
-        before.tied += tallies[earlier].tied;
-    }
-    FOR_EACH_WINNER(field, span, cut, own, before, lists[row * parts.k + place] = entry_of(key, index))
+    Tally earlier = {0, 0};
+    if (get_local_id(0) < get_group_id(0) % parts.count) earlier = tallies[row * parts.count + get_local_id(0)];
+    const Tally seen = sum_over_group(earlier, &exchange);
+    list_winners(&field, part_span(&field, parts), cuts[row], seen, lists + row * parts.k, &exchange);
 }
 
 kernel GROUP_OF(GROUP) void topk_sort_runs(global Entry *lists, ulong k, uint run) {

@@ -43,7 +43,7 @@ kernel GROUP_OF(GROUP) void topk_maxima(Source x, global uchar *maxima, Rows row
 kernel GROUP_OF(GROUP) void topk_radix(Source x, Target values, Target indices, Source maxima, Rows rows, Rows results,
                                        Order order, Pyramid pyramid, uint sort_size) {
     local union {
-        uint bins[BINS * COPIES], winners[MOST_K];
+        uint bins[BIN_WORDS], winners[MOST_K];
         Entry entries[MOST_K];
     } shared;
     local uint chosen[MOST_K];
@@ -60,9 +60,12 @@ kernel GROUP_OF(GROUP) void topk_radix(Source x, Target values, Target indices, 
             field.chunk_shift = pyramid.chunk_shift;
         }
         const Cut cut = find_cut(&field, k, shared.bins, &exchange);
-        const Span span = own_span(0, field.packs);
-        const Tally own = tally_span(&field, span, cut), before = tally_before(own, &exchange);
-        FOR_EACH_WINNER(field, span, cut, own, before, shared.winners[place] = index)
+        Tally seen = {0, 0};
+        uint tile = 0;
+        do {
+            Winners winners = winners_in_tile(&field, tile, field.packs, cut, &seen, &exchange);
+            while (winners.bits) shared.winners[winners.place++] = take_winner(&field, &winners);
+        } while ((tile += TILE_PACKS) < field.packs);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (uint i = item; i < k; i += GROUP) chosen[i] = shared.winners[i];
         barrier(CLK_LOCAL_MEM_FENCE);

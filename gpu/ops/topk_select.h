@@ -4,6 +4,7 @@
 #define BINS GROUP  // a work-item owns a bin
 // Most keys of real data share a few bins. With this many histograms, at most two neighbours meet in one word.
 #define COPIES 16
+#define BIN_WORDS ((BINS + 1) * COPIES)  // a last bin takes the keys that do not count, which saves a branch
 #define SIDE 16  // GROUP is SIDE squared
 
 // The winners are the keys above `high`, and the first `ties` of those from `low` to `high`.
@@ -17,7 +18,7 @@ typedef struct {
     Count above, tied;
 } Tally;
 
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     Count items[GROUP], sides[SIDE];
     Cut cut;
 } Exchange;
@@ -47,10 +48,17 @@ INLINE Count sum_before(Count value, local Exchange *exchange) {
     exchange->items[item] = value;
     barrier(CLK_LOCAL_MEM_FENCE);
     Count sum = 0;
-    UNROLL for (uint i = 0; i < SIDE - 1; i++) sum += i < lane ? exchange->items[side * SIDE + i] : 0;
+    UNROLL for (uint i = 0; i < SIDE; i++) sum += exchange->items[side * SIDE + i] * (i < lane);
     if (lane == SIDE - 1) exchange->sides[side] = sum + value;
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (uint i = 0; i < SIDE - 1; i++) sum += i < side ? exchange->sides[i] : 0;
+    UNROLL for (uint i = 0; i < SIDE; i++) sum += exchange->sides[i] * (i < side);
+    return sum;
+}
+
+// The sum over all work-items in the last `sum_before`.
+INLINE Count last_total(local const Exchange *exchange) {
+    Count sum = 0;
+    UNROLL for (uint i = 0; i < SIDE; i++) sum += exchange->sides[i];
     return sum;
 }
 
@@ -63,12 +71,15 @@ INLINE Cut first_cut(Count k) {
 INLINE uint count_digits(const Field *field, Count start, Count stop, Cut cut, int shift, local uint *bins) {
     const uint item = get_local_id(0);
     UNROLL for (int i = 0; i < COPIES; i++) bins[i * GROUP + item] = 0;
+    if (item < COPIES) bins[BINS * COPIES + item] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
+    Pack next = load_elements(&field->line, first_of(field, min(start + item, stop - 1)));
     for (Count p = start + item; p < stop; p += GROUP) {
-        const Pack pack = load_elements(&field->line, first_of(field, p));
+        const Pack pack = next;
+        if (p + GROUP < stop) next = load_elements(&field->line, first_of(field, p + GROUP));
         UNROLL for (int i = 0; i < PACK; i++) {
-            const Key digit = (key_in(&field->line, &pack, i) - cut.low) >> shift;
-            if (digit < BINS) atomic_inc(bins + (uint)digit * COPIES + item % COPIES);
+            const Key digit = min((key_in(&field->line, &pack, i) - cut.low) >> shift, (Key)BINS);
+            atomic_inc(bins + (uint)digit * COPIES + item % COPIES);
         }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -99,58 +110,59 @@ INLINE Cut find_cut(const Field *field, Count k, local uint *bins, local Exchang
     return cut;
 }
 
-// Work-items take neighbouring runs of packs, so that winners come out by index.
+// In a tile, work-items take neighbouring runs of up to 32 elements, so that winners come out by index.
+#define RUN_PACKS (32 / PACK)
+#define TILE_PACKS (GROUP * RUN_PACKS)
+
+// One bit for each element of a work-item's run.
 typedef struct {
-    Count start, stop;
-} Span;
+    Count start;  // the run's first pack
+    uint above, tied;
+} Marks;
 
-INLINE Span own_span(Count start, Count stop) {
-    const Count each = (stop - start + GROUP - 1) / GROUP, first = start + (Count)get_local_id(0) * each;
-    const Span span = {min(first, stop), min(first + each, stop)};
-    return span;
-}
-
-INLINE Tally tally_span(const Field *field, Span span, Cut cut) {
+INLINE Marks mark_tile(const Field *field, Count tile, Count stop, Cut cut) {
+    const uint packs = min(stop - tile, (Count)TILE_PACKS), each = (packs + GROUP - 1) / GROUP;
+    const uint first = min((uint)get_local_id(0) * each, packs);
     uint above = 0, reached = 0;
-    for (Count p = span.start; p < span.stop; p++) {
-        const Pack pack = load_elements(&field->line, first_of(field, p));
+    for (uint p = min(first + each, packs); p > first; p--) {
+        const Pack pack = load_elements(&field->line, first_of(field, tile + p - 1));
+        above <<= PACK, reached <<= PACK;
         UNROLL for (int i = 0; i < PACK; i++) {
             const Key key = key_in(&field->line, &pack, i);
-            above += key > cut.high;
-            reached += key >= cut.low;
+            if (key > cut.high) above |= 1u << i;
+            if (key >= cut.low) reached |= 1u << i;
         }
     }
-    const Tally tally = {above, reached - above};
-    return tally;
+    const Marks marks = {tile + first, above, reached & ~above};
+    return marks;
 }
 
-INLINE Tally tally_before(Tally own, local Exchange *exchange) {
-    Tally before;
-    before.above = sum_before(own.above, exchange);
-    before.tied = sum_before(own.tied, exchange);
-    return before;
+// A work-item's winners, and the place of its first one.
+typedef struct {
+    Count start, place;
+    uint bits;
+} Winners;
+
+// `seen` tallies all that precedes the tile, and moves past it.
+INLINE Winners winners_in_tile(const Field *field, Count tile, Count stop, Cut cut, Tally *seen,
+                               local Exchange *exchange) {
+    const Marks marks = mark_tile(field, tile, stop, cut);
+    const uint before = sum_before(popcount(marks.above) << 16 | popcount(marks.tied), exchange);
+    const Count ties_taken = min(seen->tied + (before & 0xFFFF), cut.ties);
+    uint losers = marks.tied;
+    for (Count left = cut.ties - ties_taken; left > 0 && losers; left--) losers &= losers - 1;
+    const Winners winners = {marks.start, seen->above + (before >> 16) + ties_taken, marks.above | (marks.tied ^ losers)};
+    const uint total = last_total(exchange);
+    seen->above += total >> 16, seen->tied += total & 0xFFFF;
+    return winners;
 }
 
-// Runs `keep` with `place`, `index` and `key` for each winner in a span. `before` tallies all that precedes the span.
-#define FOR_EACH_WINNER(field, span, cut, own, before, keep)                                   \
-    {                                                                                          \
-        Count place = (before).above + min((before).tied, (cut).ties);                         \
-        Count ties_left = (cut).ties - min((before).tied, (cut).ties);                         \
-        const Count end = place + (own).above + min((own).tied, ties_left);                    \
-        for (Count p = (span).start; place < end; p++) {                                       \
-            const Count first = first_of(&(field), p);                                         \
-            const Pack pack = load_elements(&(field).line, first);                             \
-            UNROLL for (int i = 0; i < PACK; i++) {                                            \
-                const Key key = key_in(&(field).line, &pack, i);                               \
-                if (key > (cut).high || (key >= (cut).low && ties_left)) {                     \
-                    const Count index = first + i;                                             \
-                    keep;                                                                      \
-                    ties_left -= key <= (cut).high;                                            \
-                    place++;                                                                   \
-                }                                                                              \
-            }                                                                                  \
-        }                                                                                      \
-    }
+// Takes the first of them, and returns its index.
+INLINE Count take_winner(const Field *field, Winners *winners) {
+    const uint bit = 31 - clz(winners->bits & -winners->bits);
+    winners->bits &= winners->bits - 1;
+    return first_of(field, winners->start + bit / PACK) + bit % PACK;
+}
 
 // Best first. `size` is a power of two from 2. Barriers stand before and after.
 INLINE void sort_entries(local Entry *entries, uint size) {

@@ -145,7 +145,7 @@ class Selection:
             walk = np.uint32(level), np.uint32(items), divisor(self.rows if by_rows else length), np.uint32(by_rows)
             arguments = Input(0), maxima, self.source, self.order, shape, *walk
             launches.append(Launch(program, "topk_maxima", groups_for(items), arguments))
-        sort_size = np.uint32(max(2, power_of_two_above(self.k)) if self.by_value else 2)
+        sort_size = np.uint32(max(4, power_of_two_above(self.k)) if self.by_value else 4)
         last = *self.operands, maxima, self.source, self.results, self.order, shape, sort_size
         return [*launches, Launch(program, "topk_radix", self.rows, last)]
 
@@ -153,7 +153,7 @@ class Selection:
         """From each row's list of winners to the outputs."""
         total, launches, shifts = self.rows * self.k, [], [0, 0]
         if self.by_value:
-            run = max(2, min(_LONGEST_RUN, power_of_two_above(self.k)))
+            run = max(4, min(_LONGEST_RUN, power_of_two_above(self.k)))
             arguments = lists, np.uint64(self.k), np.uint32(run)
             launches.append(Launch(program, "topk_sort_runs", self.rows * groups_for(self.k, run), arguments))
             # Merging many runs at once saves launches, and costs more searches.

@@ -164,20 +164,32 @@ INLINE Count take_winner(const Field *field, Winners *winners) {
     return first_of(field, winners->start + bit / PACK) + bit % PACK;
 }
 
-// Best first. `size` is a power of two from 2. Barriers stand before and after.
+INLINE void put_in_order(Entry *first, Entry *second) {
+    const Entry held = *first;
+    *first = better(held, *second);
+    *second = worse(held, *second);
+}
+
+// Best first. `size` is a power of two from 4. Barriers stand before and after.
+// A step takes four entries through two stages, at distances 2 gap and gap. Where only the stage at distance 1 is left,
+// the one at distance 2 runs again, which changes nothing.
 INLINE void sort_entries(local Entry *entries, uint size) {
-    uint run = 2, gap = 1;
+    uint run = 4, gap = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
     do {
-        for (uint pair = get_local_id(0); pair < size / 2; pair += GROUP) {
-            const uint lower = 2 * pair - (pair & (gap - 1));
-            const uint upper = 2 * gap == run ? lower ^ (run - 1) : lower + gap;
-            const Entry a = entries[lower], b = entries[upper];
-            entries[lower] = better(a, b);
-            entries[upper] = worse(a, b);
+        const bool mirrors = 4 * gap == run;  // the first step of a merge reads the second half backwards
+        for (uint quad = get_local_id(0); quad < size / 4; quad += GROUP) {
+            const uint first = 4 * quad - 3 * (quad & (gap - 1));
+            const uint third = mirrors ? (first + gap) ^ (run - 1) : first + 2 * gap;
+            Entry a = entries[first], b = entries[first + gap];
+            Entry c = entries[mirrors ? third + gap : third], d = entries[mirrors ? third : third + gap];
+            if (run == 4) put_in_order(&a, &b), put_in_order(&d, &c);
+            put_in_order(&a, &c), put_in_order(&b, &d);
+            put_in_order(&a, &b), put_in_order(&c, &d);
+            entries[first] = a, entries[first + gap] = b, entries[third] = c, entries[third + gap] = d;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (gap == 1) gap = run, run *= 2;
-        else gap /= 2;
+        if (gap == 1) run *= 2, gap = run / 4;
+        else gap = max(gap / 4, 1u);
     } while (run <= size);
 }

@@ -96,13 +96,13 @@ def _solve(
 
 
 @jit
-def _key(bits: int, itemsize: int, order: Order) -> int:
+def _key(bits: int | np.int64, itemsize: int, order: Order) -> int:
     """`bits` is sign-extended."""
     key = bits if order.is_signed else bits & 0xFF
     if order.infinity:
         magnitude = bits & ((1 << (8 * itemsize - 1)) - 1)
         key = order.infinity + 1 if magnitude > order.infinity else -magnitude if bits < 0 else magnitude
-    return key if order.largest else ~key
+    return int(key if order.largest else ~key)
 
 
 @jit

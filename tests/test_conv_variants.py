@@ -10,8 +10,9 @@ from opspec import Affine, Quantize
 from opspec.op import describe
 from opspec.ops.conv import Conv
 from opspec.ops.deconv import Deconv
-from validation.batch import REFERENCE, families_of, judge
 from validation.dice import Dice
+from validation.subject import REFERENCE
+from validation.variants import families_of, judge
 
 H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=90)
 OTHER_GPU = Traits(is_gpu=True, compute_units=32, local_memory=32768, max_group=256, sm=0)

@@ -23,8 +23,8 @@ from opspec import Affine, Relu
 from samebits.model import SHAPES_KEPT
 from samebits.targets import DOT_PRODUCTS
 from tests.graph_helpers import graph_of, normal, plans_on_and_off
-from validation.batch import families_of
 from validation.dice import Dice
+from validation.variants import families_of
 
 
 def chain(g, x):

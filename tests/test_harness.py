@@ -19,7 +19,9 @@ from validation.campaign import Campaign, Settings
 from validation.case import Case, from_replay_string, to_replay_string
 from validation.dice import Dice
 from validation.ops import op_names
+from validation.subject import REFERENCE
 from validation.values import Data
+from validation.variants import families_of, judge
 
 CASE = Case(
     describe(Reorder(), [Layout((2, 5, 2, 3), "f16")], format="b_fs_yx_fsv16", padding=[0, 0, 1, 0]), (Data("normal"),)
@@ -50,7 +52,7 @@ def with_fault(monkeypatch):
     ],
 )
 def test_faults_in_a_kernel(with_fault, faulty, message):
-    (verdict,) = batch.judge(CASE, with_fault(faulty), "general")
+    (verdict,) = judge(CASE, with_fault(faulty), "general")
     assert message in verdict.fault
 
 
@@ -58,21 +60,21 @@ def test_a_failure_is_shrunk_and_replays(with_fault, monkeypatch, capsys):
     faulty = with_fault(f"if (is_inside(&index, &shape)) {STORE}")
     monkeypatch.setattr(gpu.ops.reorder, "VARIANTS", gpu.ops.reorder.VARIANTS[-1:])
     monkeypatch.setattr(gpu, "on", lambda device: faulty)
-    (failure,) = batch.run_batch(batch.Batch("reorder", 9, range(12), 0, None)).failures
+    failure, _ = batch.run_batch(batch.Batch("reorder", 9, range(12), 0, None)).failures
     assert from_replay_string(failure.replay).problem.output.count <= 2
-    assert cli.main(["--replay", failure.replay]) == 1
+    assert cli.main(["--jobs", "0", "--replay", failure.replay]) == 1
     assert "tail lane" in capsys.readouterr().out
 
 
 def test_the_oracle_catches_a_wrong_reference(monkeypatch):
     monkeypatch.setattr(refimpl.ops.reorder, "Transform", _with_a_larger_scale(refimpl.ops.reorder.Transform))
     case = Case(describe(Reorder(), [Layout((900,), "f32")], post=Quantize(0.02)), (Data("normal"),))
-    (verdict,) = batch.judge(case, gpu.backend, batch.REFERENCE)
+    (verdict,) = judge(case, gpu.backend, REFERENCE)
     assert "the oracle allows" in verdict.fault
 
 
 def _with_a_larger_scale(transform):
-    return lambda problem: transform(dataclasses.replace(problem, post=(Quantize(0.02002),)))
+    return lambda problem, **rest: transform(dataclasses.replace(problem, post=(Quantize(0.02002),)), **rest)
 
 
 def test_a_variant_that_is_never_reached_fails_the_run(monkeypatch):
@@ -90,7 +92,7 @@ def test_a_variant_that_is_never_reached_fails_the_run(monkeypatch):
 
 @pytest.mark.parametrize("op", op_names())
 def test_every_case_survives_its_replay_string(op):
-    for number, family in enumerate(batch.families_of(op, 0)):
+    for number, family in enumerate(families_of(op, 0)):
         case = family(Dice(number))
         string = to_replay_string(case)
         assert from_replay_string(f" '{string[:40]}\r\n  {string[40:]}'\n") == case == family(Dice(number))

@@ -1,34 +1,21 @@
-"""A run of cases from one family: what one worker process does at a time."""
+"""A run of cases from one family, or a replay: what one worker process does at a time."""
 
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
-import gpu
-from gpu.choice import Choice, launches_of, variants_of
-from gpu.launch import Declined
-from gpu.plan import GpuPlan
-from validation.case import Case, Family, to_replay_string
 from validation.dice import Dice, shrink
-from validation.ops import cases_module
-from validation.trial import Trial
+from validation.graphs.subject import GRAPHS, Graphs
+from validation.ops import op_names
+from validation.own.loading import load_kernel
+from validation.subject import Subject, Verdict
+from validation.variants import Variants
 
-REFERENCE = "(reference)"
-FRESH = "(automatic)"
 HUGE = -1  # the number of the family of multi-gigabyte cases
 
 _SHRINK_SECONDS = 15
-
-
-class Batch(NamedTuple):
-    op: str
-    family: int
-    numbers: range
-    seed: int
-    device: str | None
 
 
 class Failure(NamedTuple):
@@ -39,16 +26,28 @@ class Failure(NamedTuple):
     replay: str
 
 
+# Told of each check before it starts: the failure, without a fault, that a crash or a hang would be.
+Announce = Callable[[Failure], None]
+
+
 @dataclass
 class Tally:
-    """Counts by variant. The reference and the automatic choice count as two more."""
+    """Counts by the name of a check."""
 
+    total: int = 0
     cases: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
     programs: dict[str, set[Any]] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
 
+    @classmethod
+    def of_case(cls, verdicts: Sequence[Verdict], failures: Sequence[Failure]) -> "Tally":
+        names, failed = [each.variant for each in verdicts], [each.variant for each in verdicts if each.fault]
+        programs = {each.variant: set(each.programs) for each in verdicts}
+        return cls(1, Counter(names), Counter(failed), programs, list(failures))
+
     def add(self, other: "Tally") -> None:
+        self.total += other.total
         self.cases.update(other.cases)
         self.failed.update(other.failed)
         self.failures += other.failures
@@ -56,90 +55,85 @@ class Tally:
             self.programs.setdefault(variant, set()).update(programs)
 
 
-class Verdict(NamedTuple):
-    variant: str
-    fault: str | None
-    programs: Sequence[Any] = ()
+class Batch(NamedTuple):
+    subject: str
+    family: int
+    numbers: range
+    seed: int
+    device: str | None
+
+    def tallies(self, announce: Announce) -> Iterator[Tally]:
+        """One for each case."""
+        bench, shown = _Bench(subject_named(self.subject), self.device, announce), set[str]()
+        family = None if self.family == HUGE else bench.subject.families(self.seed)[self.family]
+        for number in self.numbers:
+            dice = Dice(self.seed, bench.subject.op, self.family, number)
+            case = family(dice) if family else bench.subject.huge(self.seed)[number]
+            verdicts, failures = bench.verdicts(case, is_huge=family is None)
+            # A check's later failures most likely have the same cause, and so do those of other checks.
+            failures = [each for each in failures if each.variant not in shown]
+            if failures and family and not shown:
+                smaller = bench.shrunk(failures[0].variant, family, dice.record)
+                failures = [smaller.get(each.variant, each) for each in failures]
+            shown.update(each.variant for each in failures)
+            yield Tally.of_case(verdicts, failures)
+
+
+class Replay(NamedTuple):
+    subject: str
+    string: str
+    device: str | None
+
+    def tallies(self, announce: Announce) -> Iterator[Tally]:
+        bench = _Bench(subject_named(self.subject), self.device, announce)
+        yield Tally.of_case(*bench.verdicts(bench.subject.from_string(self.string)))
+
+
+Job = Batch | Replay
 
 
 @cache
-def families_of(op: str, seed: int) -> Sequence[Family]:
-    return cases_module(op).families(Dice(seed, op))
+def subject_named(name: str) -> Subject:
+    """By one of `built_in_names`, or by FILE:KERNEL for a user's kernel. Names are what travels to a worker."""
+    if name == GRAPHS:
+        return Graphs()
+    return Variants(name) if name in op_names() else load_kernel(name)
 
 
-def huge_cases(op: str, seed: int) -> Sequence[Case]:
-    return getattr(cases_module(op), "huge", lambda _: ())(Dice(seed, op))
-
-
-def judge(case: Case, backend: gpu.GpuBackend, only: str | None = None, is_huge: bool = False) -> Iterator[Verdict]:
-    """Checks the reference, every variant that accepts the case, and the automatic choice."""
-    try:
-        trial = Trial(case)
-    except Exception:
-        yield Verdict(REFERENCE, traceback.format_exc())
-        return
-    problem, device = case.problem, backend.device
-
-    def check_choice(choice: Choice) -> str | None:
-        return trial.check_plan(GpuPlan(device, problem, choice))
-
-    if only in (None, REFERENCE):
-        yield Verdict(REFERENCE, _fault_of(lambda: trial.check_reference(with_oracle=not is_huge)))
-    for variant in variants_of(problem.op.name) if any(y.count for y in problem.outputs) else ():
-        if only not in (None, variant.name):
-            continue
-        try:
-            choice = Choice(variant.name, launches_of(variant, problem, device.traits), {})
-        except Declined:
-            continue
-        except Exception:
-            yield Verdict(variant.name, traceback.format_exc())
-            continue
-        yield Verdict(
-            variant.name, _fault_of(partial(check_choice, choice)), [each.program for each in choice.launches]
-        )
-    if only in (None, FRESH) and not is_huge:
-        yield Verdict(FRESH, _fault_of(lambda: trial.check_fresh(backend, backend.plan(problem))))
+def built_in_names() -> list[str]:
+    return [*op_names(), GRAPHS]
 
 
 def run_batch(batch: Batch) -> Tally:
-    backend, tally = gpu.on(batch.device), Tally()
-    for number in batch.numbers:
-        dice = Dice(batch.seed, batch.op, batch.family, number)
-        family = None if batch.family == HUGE else families_of(batch.op, batch.seed)[batch.family]
-        case = family(dice) if family else huge_cases(batch.op, batch.seed)[number]
-        for verdict in judge(case, backend, is_huge=family is None):
-            tally.cases[verdict.variant] += 1
-            tally.programs.setdefault(verdict.variant, set()).update(verdict.programs)
-            if verdict.fault is None:
-                continue
-            tally.failed[verdict.variant] += 1
-            if not tally.failures:  # the rest of a batch most likely fails for the same reason
-                smallest = _shrunk(family, dice.record, verdict.variant, backend) if family else None
-                shown, fault = smallest or (case, verdict.fault)
-                tally.failures.append(
-                    Failure(batch.op, verdict.variant, str(shown.problem), fault, to_replay_string(shown))
-                )
-    return tally
+    """In this process."""
+    total = Tally()
+    for tally in batch.tallies(lambda _: None):
+        total.add(tally)
+    return total
 
 
-def _fault_of(check: Callable[[], str | None]) -> str | None:
-    try:
-        return check()
-    except gpu.DeviceError as error:
-        return str(error)
-    except Exception:
-        return traceback.format_exc()
+class _Bench(NamedTuple):
+    subject: Subject
+    device: str | None
+    announce: Announce
 
+    def verdicts(
+        self, case: Any, only: str | None = None, is_huge: bool = False
+    ) -> tuple[list[Verdict], list[Failure]]:
+        blank = Failure(self.subject.op, "", self.subject.described(case), "", self.subject.to_string(case))
 
-def _shrunk(family: Family, record: Sequence[int], variant: str, backend: gpu.GpuBackend) -> tuple[Case, str] | None:
-    found: list[tuple[Case, str]] = []
+        def watch(name: str) -> None:
+            self.announce(blank._replace(variant=name))
 
-    def still_fails(script: Sequence[int]) -> bool:
-        case = family(Dice(script=script))
-        faults = [(case, v.fault) for v in judge(case, backend, variant) if v.variant == variant and v.fault]
-        found.extend(faults)
-        return bool(faults)
+        verdicts = list(self.subject.judge(case, self.device, only, is_huge, watch))
+        return verdicts, [blank._replace(variant=each.variant, fault=each.fault) for each in verdicts if each.fault]
 
-    shrink(record, still_fails, _SHRINK_SECONDS)
-    return found[-1] if found else None
+    def shrunk(self, check: str, family: Callable[[Dice], Any], record: Sequence[int]) -> dict[str, Failure]:
+        """The failures, by check, of the smallest case found that still fails this one."""
+
+        def still_fails(script: Sequence[int]) -> bool:
+            case = family(Dice(script=script))
+            return case is not None and any(each.variant == check for each in self.verdicts(case, check)[1])
+
+        smallest = family(Dice(script=shrink(record, still_fails, _SHRINK_SECONDS)))
+        return {each.variant: each for each in self.verdicts(smallest)[1]}

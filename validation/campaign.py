@@ -1,17 +1,16 @@
 """Hands out batches until every variant has had its share of cases, or the time is up."""
 
 import math
-import multiprocessing
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import closing
 from dataclasses import dataclass
 
-import refimpl
-from gpu.choice import variants_of, why_unsupported
 from gpu.launch import Traits
-from validation.batch import HUGE, Batch, Tally, families_of, huge_cases, run_batch
+from validation.batch import HUGE, Batch, Job, Replay, Tally, subject_named
+from validation.subject import Check
+from validation.workers import Workers
 
 _MOST_ROUNDS = 6
 _LARGEST_BATCH = 400
@@ -19,85 +18,109 @@ _LARGEST_BATCH = 400
 
 @dataclass(frozen=True)
 class Settings:
-    ops: Sequence[str]
+    subjects: Sequence[str]  # as `subject_named` takes them
     device: str | None = None
     seed: int = 0
-    cases: int = 200  # for each variant
+    cases: int = 200  # for each variant, over all shards
     duration: float = 0  # seconds
     huge: bool = False
     jobs: int = 1
+    shard: tuple[int, int] = (1, 1)  # this one, from 1, and how many there are
+    timeout: float = 300  # seconds for one check, with its builds
+    replay: str | None = None
 
 
 class Campaign:
-    def __init__(self, settings: Settings, traits: Traits) -> None:
+    def __init__(self, settings: Settings, traits: Traits | None) -> None:
         self.settings, self.traits = settings, traits
-        self.tallies = {op: Tally() for op in settings.ops}
+        self.tallies = {name: Tally() for name in settings.subjects}
+        self.is_interrupted = False
+        is_fuzzing = not settings.huge and settings.replay is None
+        self._share = math.ceil(settings.cases / settings.shard[1]) if is_fuzzing else 0
         self._by_family: dict[tuple[str, int], Tally] = defaultdict(Tally)
         self._drawn: dict[tuple[str, int], int] = defaultdict(int)
+        jobs = min(settings.jobs, 1) if settings.huge else settings.jobs
+        self._workers = Workers(jobs, None if settings.huge else 2, settings.timeout)
 
     def run(self, on_progress: Callable[[int, int], None] = lambda done, planned: None) -> None:
-        """Reports the cases done and the cases planned so far."""
-        done = planned = 0
-        context = multiprocessing.get_context("spawn")  # a forked OpenCL process hangs
-        jobs = 1 if self.settings.huge else self.settings.jobs
-        with ProcessPoolExecutor(jobs, context, refimpl.set_threads, (None if self.settings.huge else 2,)) as workers:
+        """Reports the cases done and the cases planned so far. After Ctrl-C the tallies hold what was done."""
+        with closing(self._workers):
             try:
-                for batches in self._rounds():
-                    planned += sum(len(batch.numbers) for batch in batches)
-                    on_progress(done, planned)
-                    running = {workers.submit(run_batch, batch): batch for batch in batches}
-                    for future in as_completed(running):
-                        batch = running[future]
-                        self.tallies[batch.op].add(future.result())
-                        self._by_family[batch.op, batch.family].add(future.result())
-                        done += len(batch.numbers)
-                        on_progress(done, planned)
-            finally:
-                workers.shutdown(cancel_futures=True)
+                for jobs in self._rounds():
+                    planned = self.total + sum(len(job.numbers) if isinstance(job, Batch) else 1 for job in jobs)
+                    on_progress(self.total, planned)
+                    for job, tally in self._workers.run(jobs):
+                        self.tallies[job.subject].add(tally)
+                        if isinstance(job, Batch):
+                            self._by_family[job.subject, job.family].add(tally)
+                        on_progress(self.total, planned)
+            except KeyboardInterrupt:
+                self.is_interrupted = True
 
-    def supported(self, op: str) -> list[str]:
-        return [variant.name for variant in variants_of(op) if not why_unsupported(variant, self.traits)]
+    def checks(self, subject: str) -> list[Check]:
+        return subject_named(subject).checks(self._share, self.traits)
 
-    def short_of_cases(self, op: str) -> list[str]:
-        """The variants that the device supports and that have not had their share."""
-        share = 0 if self.settings.huge else self.settings.cases
-        return [name for name in self.supported(op) if self.tallies[op].cases[name] < share]
+    def short_of_cases(self, subject: str) -> list[str]:
+        """The checks that have not had their share."""
+        return [check.name for check in self.checks(subject) if self.tallies[subject].cases[check.name] < check.share]
+
+    @property
+    def total(self) -> int:
+        return sum(tally.total for tally in self.tallies.values())
 
     @property
     def passed(self) -> bool:
-        return not any(tally.failed or self.short_of_cases(op) for op, tally in self.tallies.items())
+        has_faults = any(tally.failed or self.short_of_cases(name) for name, tally in self.tallies.items())
+        return not (has_faults or self.is_interrupted)
 
-    def _rounds(self) -> Iterator[list[Batch]]:
+    def _rounds(self) -> Iterator[Sequence[Job]]:
         settings, started = self.settings, time.monotonic()
-        if settings.huge:
-            yield [self._batch(op, HUGE, 1) for op in settings.ops for _ in huge_cases(op, settings.seed)]
-            return
-        yield self._even_round()
-        for _ in range(_MOST_ROUNDS):
-            yield [batch for op in settings.ops if not self.tallies[op].failed for batch in self._top_up(op)]
-        while time.monotonic() - started < settings.duration:
+        if settings.replay is not None:
+            yield [Replay(name, settings.replay, settings.device) for name in settings.subjects]
+        elif settings.huge:
+            shard, shards = settings.shard
+            cases = [
+                (name, n) for name in settings.subjects for n in range(len(subject_named(name).huge(settings.seed)))
+            ]
+            own = cases[shard - 1 :: shards]
+            yield [Batch(name, HUGE, range(n, n + 1), settings.seed, settings.device) for name, n in own]
+        else:
             yield self._even_round()
+            for _ in range(_MOST_ROUNDS):
+                yield [job for name, tally in self.tallies.items() if not tally.failed for job in self._top_up(name)]
+            while time.monotonic() - started < settings.duration and (batches := self._even_round()):
+                yield batches
 
     def _even_round(self) -> list[Batch]:
-        count = min(_LARGEST_BATCH, max(4, self.settings.cases // 5))
-        return [self._batch(op, family, count) for op in self.settings.ops for family in self._families(op)]
+        count = min(_LARGEST_BATCH, max(4, self._share // 5))
+        running = [name for name in self.tallies if name not in self._workers.stopped]
+        families = [(name, family) for name in running for family in self._families(name)]
+        batches = [self._batch(name, f, subject_named(name).batch_size(f, count, self.traits)) for name, f in families]
+        return [batch for batch in batches if batch.numbers]
 
-    def _top_up(self, op: str) -> list[Batch]:
-        """More cases from each family, in proportion to how often it has reached a variant that is short."""
-        wanted = dict.fromkeys(self._families(op), 0)
-        for variant in self.short_of_cases(op):
-            missing = self.settings.cases - self.tallies[op].cases[variant]
-            rates = {f: self._by_family[op, f].cases[variant] / self._drawn[op, f] for f in wanted}
+    def _top_up(self, name: str) -> list[Batch]:
+        """More cases from each family, in proportion to how often it has reached a check that is short."""
+        wanted = dict.fromkeys(self._families(name), 0)
+        for check in self.checks(name):
+            missing = check.share - self.tallies[name].cases[check.name]
+            if missing <= 0:
+                continue
+            rates = {f: self._by_family[name, f].cases[check.name] / max(1, self._drawn[name, f]) for f in wanted}
             weight = sum(rate * rate for rate in rates.values())
             for family, rate in rates.items():
                 count = math.ceil(1.1 * missing * rate / weight) if weight else 10
-                wanted[family] = max(wanted[family], min(count, _LARGEST_BATCH))
-        return [self._batch(op, family, count) for family, count in wanted.items() if count]
+                wanted[family] = max(wanted[family], min(count, max(_LARGEST_BATCH, self._share)))
+        sizes = (
+            (f, min(_LARGEST_BATCH, count - n)) for f, count in wanted.items() for n in range(0, count, _LARGEST_BATCH)
+        )
+        return [self._batch(name, family, count) for family, count in sizes]
 
-    def _families(self, op: str) -> range:
-        return range(len(families_of(op, self.settings.seed)))
+    def _families(self, name: str) -> range:
+        return range(len(subject_named(name).families(self.settings.seed)))
 
-    def _batch(self, op: str, family: int, count: int) -> Batch:
-        first = self._drawn[op, family]
-        self._drawn[op, family] += count
-        return Batch(op, family, range(first, first + count), self.settings.seed, self.settings.device)
+    def _batch(self, name: str, family: int, count: int) -> Batch:
+        """Shard i of n takes every n-th case of a family, so no two shards of one seed share a case."""
+        first, (shard, shards) = self._drawn[name, family], self.settings.shard
+        self._drawn[name, family] += count
+        numbers = range(first * shards + shard - 1, (first + count) * shards, shards)
+        return Batch(name, family, numbers, self.settings.seed, self.settings.device)

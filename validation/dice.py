@@ -16,6 +16,10 @@ class Dice:
         self._script = script
         self.record: list[int] = []
 
+    @property
+    def is_scripted(self) -> bool:
+        return self._script is not None
+
     def integer(self, low: int, high: int) -> int:
         """From low to high, both included."""
         if self._script is None:

@@ -1,12 +1,13 @@
 """Runs one case on the reference and on a device, and judges the raw buffers."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 import refimpl
 from gpu import DeviceTensor, GpuBackend
+from gpu.device import Device
 from gpu.plan import GpuPlan
 from layouts import Layout, Tensor
 from layouts.dtypes import NUMPY, Array
@@ -16,6 +17,16 @@ from validation.compare import difference, shown
 from validation.guards import NAN_POISON, OTHER_POISON, OUTPUT_POISON, Guarded
 from validation.ops import cases_module
 from validation.oracle import Estimate, final_bounds
+
+
+class Runnable(Protocol):
+    """One of our plans, or the launches of a user's kernel."""
+
+    device: Device
+
+    def run(
+        self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Callable[[int], Any]
+    ) -> None: ...
 
 
 class Trial:
@@ -51,7 +62,7 @@ class Trial:
                 return f"at logical index {list(index)} the oracle allows {allowed}, got {shown(result, index)}"
         return None
 
-    def check_plan(self, plan: GpuPlan) -> str | None:
+    def check_plan(self, plan: Runnable) -> str | None:
         """As with `out=`: padding must keep its poison."""
         device, scratch = plan.device, list[Guarded]()
 

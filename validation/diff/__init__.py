@@ -1,0 +1,1 @@
+"""`samebits-validate diff`: compares tensors, dump folders, and another engine's dumps with a model."""

@@ -1,0 +1,196 @@
+"""Recomputes each layer of a model from another engine's own inputs, so that one fault cannot blame later layers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from layouts import ArgumentError, Layout, Tensor
+from layouts.dtypes import BYTES, FLOATS, NUMPY, Array
+from layouts.ieee import ieee_arithmetic
+from samebits import signature
+from samebits.graph import Graph, Node
+from samebits.resolve import resolve
+from samebits.steps import Port, Value
+from samebits.tracer import Tracer, ValuesNeeded
+from validation.diff.comparison import Comparison, Values, name_of, non_finite, read_values, same_shape
+from validation.diff.folders import Finding, renamed
+from validation.tolerance import Tolerance
+
+# Room for another order of summation, and for roundings between fused layers.
+_USUAL = {
+    "f32": Tolerance(rtol=1e-4),
+    "f16": Tolerance(rtol=4e-3),
+    "bf16": Tolerance(rtol=3e-2),
+    **dict.fromkeys(BYTES, Tolerance(ulps=1)),
+}
+_LONGEST_FUSION = 4  # layers after the one that a dump is named for
+_FUSABLE = ("Add", "BatchNormalization", "Clip", "LeakyRelu", "Mul", "QuantizeLinear", "Relu", "Sigmoid")
+
+
+class Recomputation:
+    """Without a `tolerance`, each dump gets the usual one for its dtype."""
+
+    def __init__(self, graph: Graph, dumps: dict[tuple[str, str], Path], tolerance: Tolerance | None) -> None:
+        self._graph, self._tolerance = graph, tolerance
+        self._nodes = {node.name: node for node in graph.nodes}
+        self._dumps = renamed(dumps, {*self._nodes, *graph.inputs})
+        self._readers: dict[str, list[tuple[Node, int]]] = defaultdict(list)
+        for node in graph.nodes:
+            for number, name in enumerate(node.inputs):
+                self._readers[name].append((node, number))
+        self._values: dict[str, Value] = {}
+        self._fused_into: dict[str, str] = {}
+        self._report: Callable[[Finding], None] = lambda _: None
+
+    def unmatched(self) -> list[Path]:
+        known = {*self._nodes, *self._graph.inputs}
+        return [path for (layer, _), path in self._dumps.items() if layer not in known]
+
+    def run(
+        self, inputs: Mapping[str, Values], accumulate: str, is_f16: bool, report: Callable[[Finding], None]
+    ) -> None:
+        if unknown := [name for name in inputs if name not in self._graph.inputs]:
+            raise ArgumentError(f"--input: there is no input {unknown[0]!r}; use {', '.join(self._graph.inputs)}")
+        given = {name: self._model_input(name, inputs.get(name)) for name in self._graph.inputs}
+        tracer, self._report = Tracer(given, accumulate, is_f16), report
+        signature.check_layouts(self._graph, {name: x.layout for name, x in tracer.trace.inputs.items()}, {}, is_f16)
+        for name, tensor in given.items():
+            if isinstance(tensor, Tensor) and (bad := non_finite(np.asarray(tensor))):
+                report(Finding(f"input {name}", "as given", non_finite=bad))
+        with ieee_arithmetic():
+            resolve(self._graph, tracer, self._at_port)
+
+    def _model_input(self, name: str, given: Values | None) -> Tensor | Layout:
+        """Its values, or failing those its declared shape: the layers behind a later dump can still be checked."""
+        declared = self._graph.inputs[name]
+        ports = [(name, "dst0"), *((node.name, f"src{number}") for node, number in self._readers[name])]
+        given = given or next((read_values(self._dumps[port]) for port in ports if port in self._dumps), None)
+        if given is None:
+            if declared.shape is None or not all(isinstance(dim, int) for dim in declared.shape):
+                raise ArgumentError(f"no dump holds the model's input {name!r}; give it with --input {name}=FILE")
+            return signature.declared_layout(declared, declared.shape)
+        shape = list(given.array.shape)
+        while declared.shape is not None and len(shape) > len(declared.shape) and shape[-1] == 1:
+            shape.pop()
+        if declared.shape is not None and (len(shape), len(declared.shape)) == (4, 5):
+            shape.insert(2, 1)  # a text dump does not tell a depth of 1 from none
+        dtype = "u8" if declared.dtype == "bool" else declared.dtype
+        return Tensor.from_array(_converted(given.array, dtype).reshape(shape))
+
+    def _at_port(self, ops: Tracer, port: Port) -> Value:
+        node, number = self._nodes[port.layer], int(port.port[3:])
+        if port.port.startswith("src"):
+            path = self._dumps.get((node.name, port.port))
+            # Engines repack their weights, and number a fused layer's inputs in their own way.
+            is_usable = path is not None and not port.value.is_static
+            return self._adopted(ops, port.value, read_values(path)) if path and is_usable else port.value
+        value = self._values[node.outputs[number]] = self._judged(ops, node, port)
+        return value
+
+    def _judged(self, ops: Tracer, node: Node, port: Port) -> Value:
+        """Reports on a layer's output, and returns the engine's version of it."""
+        value, path = port.value, self._dumps.get((node.name, port.port)) or self._as_read(node, port)
+        if path is None:
+            return value
+        theirs, title = read_values(path), f"{node.name} ({node.kind}) {port.port}"
+        if node.name in self._fused_into:
+            title += f", fused into {self._fused_into[node.name]}"
+        bad = None if value.is_static else non_finite(theirs.array)
+        try:
+            comparison = self._compared(ops, value, theirs)
+            if (comparison is None or comparison.count) and self._moves_on(ops, node, value, theirs, comparison, path):
+                return value
+        except ValuesNeeded:
+            self._report(Finding(title, "not checked: it needs the model's input; pass --input", non_finite=bad))
+            return self._adopted(ops, value, theirs)
+        if comparison is None:
+            shapes = f"the dump has shape {list(theirs.array.shape)}, and the layer gives {list(value.shape)}"
+            self._report(Finding(title, shapes, True, None, bad))
+            return value
+        self._report(Finding(title, comparison.summary(), comparison.count > 0, comparison, bad))
+        return value if value.is_static else self._adopted(ops, value, theirs)
+
+    def _as_read(self, node: Node, port: Port) -> Path | None:
+        """An output that was dumped only as a later layer's input."""
+        readers = () if port.value.is_static else self._readers[node.outputs[int(port.port[3:])]]
+        return next(filter(None, (self._dumps.get((reader.name, f"src{n}")) for reader, n in readers)), None)
+
+    def _compared(self, ops: Tracer, value: Value, theirs: Values) -> Comparison | None:
+        if not same_shape(value.shape, theirs.array.shape):
+            return None
+        if _holds_codes(value, theirs):
+            assert value.quantized is not None
+            value = value.quantized.codes
+        ours = ops.known(value)
+        if theirs.is_text and value.dtype not in FLOATS and _is_whole(theirs.array):
+            theirs = Values(theirs.array.astype(np.int64))
+        dtypes = value.dtype, name_of(theirs.array)
+        usual = max((_USUAL.get(each, Tolerance()) for each in dtypes), key=lambda each: (each.rtol, each.ulps))
+        return Comparison.of(Values(ours), theirs, self._tolerance or usual)
+
+    def _moves_on(
+        self, ops: Tracer, node: Node, value: Value, theirs: Values, own: Comparison | None, path: Path
+    ) -> bool:
+        """Hands a dump to a later layer that it fits better: the engine has fused that layer into this one."""
+        if node.name in self._fused_into or (node.name, "dst0") not in self._dumps or len(node.outputs) > 1:
+            return False
+        best, fewest = node, theirs.array.size if own is None else own.count
+        for follower, result in self._followers(ops, node, value):
+            if (comparison := self._compared(ops, result, theirs)) is not None and comparison.count < fewest:
+                best, fewest = follower, comparison.count
+        if best is not node:
+            self._dumps[best.name, "dst0"], self._fused_into[best.name] = path, node.name
+        return best is not node
+
+    def _followers(self, ops: Tracer, node: Node, value: Value) -> Iterator[tuple[Node, Value]]:
+        """The elementwise layers in line behind a layer that have no dump of their own, with their outputs."""
+        known = {node.outputs[0]: value}
+        for _ in range(_LONGEST_FUSION):
+            for reader, _number in self._readers[node.outputs[0]]:
+                if reader.kind in _FUSABLE and (reader.name, "dst0") not in self._dumps:
+                    operands = [known.get(name) or self._earlier(ops, name) for name in reader.inputs]
+                    if all(each is not None or not name for each, name in zip(operands, reader.inputs, strict=True)):
+                        node = reader
+                        break
+            else:
+                return
+            result = node.lower(ops, *operands)
+            known[node.outputs[0]] = ops.value(result[0] if isinstance(result, (tuple, list)) else result)
+            yield node, known[node.outputs[0]]
+
+    def _earlier(self, ops: Tracer, name: str) -> Value | None:
+        return ops.value(self._graph.constants[name]) if name in self._graph.constants else self._values.get(name)
+
+    def _adopted(self, ops: Tracer, value: Value, theirs: Values) -> Value:
+        """The engine's values in place of ours. Codes stay codes, so that an integer layer stays one."""
+        if not same_shape(value.shape, theirs.array.shape):
+            return value
+        source = value.quantized
+        if source is not None and not _holds_codes(value, theirs):
+            try:
+                comparison = self._compared(ops, value, theirs)
+                if comparison is not None and not comparison.count:
+                    return value
+            except ValuesNeeded:
+                pass
+            source = None
+        like = value if source is None else source.codes
+        adopted = ops.value(_converted(theirs.array, like.dtype).reshape(like.shape))
+        adopted.is_static = False
+        return adopted if source is None else ops.dequantize(source._replace(codes=adopted), value.dtype)
+
+
+def _holds_codes(value: Value, theirs: Values) -> bool:
+    """Whether the dump of a dequantized value is of the 8-bit codes that it stands for."""
+    return value.quantized is not None and name_of(theirs.array) in BYTES
+
+
+def _is_whole(array: Array) -> bool:
+    return bool(np.all(np.isfinite(array)) and np.all(array == np.rint(array)))
+
+
+def _converted(array: Array, dtype: str) -> Array:
+    with np.errstate(all="ignore"):
+        return array.astype(NUMPY[dtype], copy=False)

@@ -1,0 +1,155 @@
+"""Worker processes that a kernel may crash or hang. The standard pools cannot say which task did that, or end it."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import gpu
+import refimpl
+from layouts import ArgumentError, ArgumentTypeError
+from validation.batch import Failure, Job, Tally, subject_named
+from validation.subject import DeviceLost, Verdict
+
+SET_UP = "(set-up)"  # the check that is blamed for a crash before the first case
+
+_POLL_SECONDS = 0.5
+_LEAST_SET_UP_SECONDS = 120  # a new process imports its libraries and opens the device
+
+
+class Workers:
+    """Up to `count` processes, started when needed. With none, jobs run in this process, where a debugger sees them."""
+
+    def __init__(self, count: int, threads: int | None, timeout: float) -> None:
+        self._count, self._threads, self._timeout = count, threads, timeout
+        self._workers: list[_Worker] = []
+        self.stopped: set[str] = set()  # subjects that crashed or hung; more of their cases would only do so again
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
+        """Yields a tally for each case, as soon as it is judged."""
+        if not self._count:
+            yield from ((job, tally) for job in jobs for tally in job.tallies(lambda _: None))
+            return
+        waiting = deque(jobs)
+        while busy := self._keep_busy(waiting):
+            before = time.monotonic()
+            ready = wait([worker.pipe for worker in busy], _POLL_SECONDS)
+            # Time in which this process was suspended, as by Ctrl-Z or a closed lid, is no sign of a hang.
+            passed = min(time.monotonic() - before, 2 * _POLL_SECONDS)
+            for worker in busy:
+                job, tally = worker.job, self._attend(worker, worker.pipe in ready, passed)
+                if job is not None and tally is not None:
+                    yield job, tally
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.pop().end()
+
+    def _keep_busy(self, waiting: deque[Job]) -> list["_Worker"]:
+        while waiting:
+            if waiting[0].subject in self.stopped:
+                waiting.popleft()
+            elif idle := [worker for worker in self._workers if worker.job is None]:
+                idle[0].start(waiting.popleft())
+            elif len(self._workers) < self._count:
+                self._workers.append(_Worker(self._threads))
+            else:
+                break
+        return [worker for worker in self._workers if worker.job is not None]
+
+    def _attend(self, worker: "_Worker", has_news: bool, passed: float) -> Tally | None:
+        if not has_news:
+            worker.silence += passed
+            limit = max(self._timeout, _LEAST_SET_UP_SECONDS if worker.attempt.variant == SET_UP else 0)
+            hang = f"it hung: no result in {limit:g} s. If it is only slow, raise --timeout"
+            return self._lose(worker, hang) if worker.silence > limit else None
+        try:
+            message, worker.silence = worker.pipe.recv(), 0
+        except (EOFError, OSError):
+            return self._lose(worker, f"it crashed: {worker.cause_of_death()}")
+        if isinstance(message, DeviceLost):
+            return self._lose(worker, f"it crashed: {message}")
+        if isinstance(message, Exception):
+            raise message
+        if isinstance(message, Failure):
+            worker.attempt = message
+        elif message is None:
+            worker.job = None
+        return message if isinstance(message, Tally) else None
+
+    def _lose(self, worker: "_Worker", fault: str) -> Tally:
+        assert worker.job is not None
+        self.stopped.add(worker.job.subject)
+        self._workers.remove(worker)
+        worker.end()
+        return Tally.of_case([Verdict(worker.attempt.variant, fault)], [worker.attempt._replace(fault=fault)])
+
+
+class _Worker:
+    attempt: Failure  # what it is doing now
+
+    def __init__(self, threads: int | None) -> None:
+        context = multiprocessing.get_context("spawn")  # a forked OpenCL process hangs
+        self.pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, threads))
+        self._process.start()
+        theirs.close()
+        self.job: Job | None = None
+        self.silence = 0.0
+
+    def start(self, job: Job) -> None:
+        self.job, self.silence = job, 0
+        self.attempt = Failure(subject_named(job.subject).op, SET_UP, "before the first case of a batch", "", "")
+        try:
+            self.pipe.send(job)
+        except OSError:
+            return  # it has died while idle, which the next read reports
+
+    def cause_of_death(self) -> str:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        if code >= 0:
+            return f"the process exited with status {code}"
+        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+        return f"the process was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+    def end(self) -> None:
+        self.pipe.close()
+        if self.job is None:
+            self._process.join(10)  # a clean exit lets drivers and tools such as Oclgrind finish their files
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(pipe: "Connection[Any, Any]", threads: int | None) -> None:
+    """For each job it sends announcements and tallies, and then None, or the exception that cut the job short."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    refimpl.set_threads(threads)
+    while True:
+        try:
+            job = pipe.recv()
+        except (EOFError, OSError):
+            return
+        try:
+            for tally in job.tallies(pipe.send):
+                pipe.send(tally)
+            pipe.send(None)
+        except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost) as error:
+            pipe.send(error)
+        except Exception:
+            pipe.send(RuntimeError(f"a worker failed outside any check:\n{traceback.format_exc()}"))
+
+
+def _follow_parent() -> None:
+    """A worker that hangs in a kernel must not outlive a parent that was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -69,7 +69,7 @@ def in_eager_torch(model: onnx.ModelProto, x: Any) -> Callable[[], Any]:
             known[outputs[0]] = np.array(tensors[inputs[0]].shape)
             continue
         if all(name in known for name in inputs):
-            results = ReferenceEvaluator(node).run(None, {name: known[name] for name in inputs})
+            results: Any = ReferenceEvaluator(node).run(None, {name: known[name] for name in inputs})
             known.update(zip(outputs, results, strict=True))
             continue
         if kind == "Sigmoid":

@@ -91,6 +91,12 @@ def test_matmul_integer_with_a_zero_point_for_each_row():
     assert samebits.load(model, "cpu").run(x)["y"].tolist() == expected.tolist()
 
 
+def test_cast_like_a_bool_tests_for_zero():
+    x = np.float32([0, 0.5, -256])
+    model = single("CastLike", [np.True_], x=x, output_type=TensorProto.BOOL)
+    assert samebits.load(model, "cpu").run(x)["y"].tobytes() == bytes([0, 1, 1])
+
+
 def test_what_the_newer_pytorch_exporter_writes(ops):
     nodes = [
         make_node("Shape", ["x"], ["n"], start=0, end=1),

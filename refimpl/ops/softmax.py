@@ -30,7 +30,8 @@ def _dense(problem: Problem[Softmax]) -> Compute:
     length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
 
     def part(source: Array, y: Array, start: int, stop: int) -> None:
-        _softmax(start, stop, reader(source), origins, runs, *np.empty((2, length), np.float32), y)
+        row, sums = np.empty((2, length), np.float32)
+        _softmax(start, stop, reader(source), origins, runs, row, sums, y)
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         y = outputs[0].buffer.reshape(-1, length, after)

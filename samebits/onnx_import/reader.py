@@ -1,14 +1,16 @@
 """Reads an ONNX model into a graph, and lists at once all that it cannot run."""
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, external_data_helper
+from onnx.helper import make_node
 
 import samebits.onnx_import.converters  # noqa: F401
 from layouts import ArgumentError, ArgumentTypeError, Tensor
@@ -58,7 +60,7 @@ class _Reader:
         for info in model.graph.input:
             if info.name not in self._defined:
                 self._attempt(f"input {info.name!r}", self._add_input, info)
-        for node in model.graph.node:
+        for node in _with_explicit_casts(model):
             name = self._name_of(node)
             self._attempt(f"node {name!r}", self._add_node, node, name)
             self._defined.update(node.output)
@@ -121,6 +123,21 @@ class _Reader:
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, tuple(inputs), tuple(node.output), lower))
+
+
+def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, with each CastLike to bool as a Cast: once it is loaded, a bool tensor looks like any u8."""
+    booleans: set[str] = set()
+    if any(node.op_type == "CastLike" for node in model.graph.node):
+        with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+            graph = onnx.shape_inference.infer_shapes(model).graph
+            infos = (*graph.input, *graph.value_info, *graph.output)
+            booleans = {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
+    for node in model.graph.node:
+        is_to_bool = node.op_type == "CastLike" and booleans.intersection(node.output)
+        yield (
+            make_node("Cast", node.input[:1], node.output, node.name, to=onnx.TensorProto.BOOL) if is_to_bool else node
+        )
 
 
 def _domain(name: str) -> str:

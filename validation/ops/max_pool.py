@@ -16,10 +16,11 @@ from validation.oracle import Estimate
 
 
 def families(dice: Dice) -> list[Family]:
+    narrow = dice.choice(("u8", "i8"))
     return [
         partial(_case, "f32", "f32", (), draw.WIDE),
         partial(_case, dice.choice(("f16", "bf16")), "i8", ("affine*", "quantize:i8"), draw.FOUR),
-        partial(_case, *[dice.choice(("u8", "i8"))] * 2, (), dice.choice((draw.EIGHT, draw.MISALIGNED))),
+        partial(_case, narrow, narrow, (), dice.choice((draw.EIGHT, draw.MISALIGNED))),
     ]
 
 
@@ -41,5 +42,5 @@ def oracle(problem: Problem[MaxPool], inputs: Sequence[Array]) -> list[Estimate]
     for taps in itertools.product(*(range(window.taps) for window in windows)):
         sides = zip(taps, windows, shape[2:], strict=True)
         places = [tap * window.dilation + window.stride * np.arange(size) for tap, window, size in sides]
-        result = np.maximum(result, padded[(..., *np.ix_(*places))])
+        result = np.maximum(result, padded[np.ix_(*map(np.arange, shape[:2]), *places)])
     return [Estimate(result)]

@@ -69,6 +69,6 @@ def oracle(problem: Problem[Reduce], inputs: Sequence[Array]) -> list[Any]:
         return [np.asarray(np.clip(value, *integer_range(y.dtype))).astype(NUMPY[y.dtype])]
     if op.function in ("max", "min"):
         return [Estimate(value)]
-    magnitude, divisor = abs(x).sum(**over), np.float64(length if op.function == "mean" else 1)
+    magnitude, divisor = np.abs(x).sum(**over), np.float64(length if op.function == "mean" else 1)
     error = ULP * (1 + length.bit_length()) * magnitude / max(divisor, 1) + 2.0**-149
     return [Estimate(value / divisor, np.where(magnitude < 2.0**127, error, np.inf))]

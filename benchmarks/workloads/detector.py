@@ -26,8 +26,8 @@ def _contest(model: onnx.ModelProto, x: Array, peer: Call, **options: Any) -> Co
     notes: dict[str, Any] = {}
 
     def ours(ops: Ops) -> Call:
-        loaded = samebits.load(model, ops, **options)
-        loaded.specialize(x)
+        # Specializing a hundred convolutions takes minutes, so these are the kernels that run any shape at once.
+        loaded = samebits.load(model, ops, disable="specialize", **options)
         notes.setdefault("launches", loaded.plan(x).launches)
         return partial(loaded.run, resident(ops, x))
 

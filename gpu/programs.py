@@ -14,6 +14,8 @@ from gpu.errors import DeviceError
 from gpu.launch import Program
 from gpu.opencl import opencl
 
+BUILD_THREADS = min(8, os.cpu_count() or 1)  # drivers build programs side by side
+
 _ROOT = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
 _SM_90A_MARK = b"//sm_90a "  # see vendor.h

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +19,7 @@ import numpy as np
 from gpu.choice import Choice
 from gpu.launch import Launch, Program
 from gpu.plan import GpuPlan
-from gpu.programs import Programs, source_of, verbosity
+from gpu.programs import BUILD_THREADS, Programs, source_of, verbosity
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256
@@ -97,6 +98,16 @@ class Builder:
         if (thread := self._thread) is not None:
             thread.join()
 
+    def hurry(self) -> None:
+        """For a caller who has nothing else to do: works off the queue on several threads, and waits."""
+        with ThreadPoolExecutor(BUILD_THREADS) as threads:
+            try:
+                wait([threads.submit(self._work) for _ in range(BUILD_THREADS - 1)])
+            except KeyboardInterrupt:
+                self._jobs.clear()
+                raise
+        self.wait()
+
     def _stop(self) -> None:
         if os.getpid() == self._process:
             self._jobs.clear()
@@ -122,16 +133,18 @@ class Builder:
             try:
                 return self._jobs.popleft()
             except IndexError:
-                self._thread = None
+                if self._thread is threading.current_thread():
+                    self._thread = None
                 return None
 
     def _keep(self, programs: Programs, launches: list[Launch]) -> None:
-        for launch in launches:
-            self._kept[programs, launch.program] = None
-            self._kept.move_to_end((programs, launch.program))
-        while len(self._kept) > PROGRAMS_KEPT:
-            (owner, program), _ = self._kept.popitem(last=False)
-            owner.forget(program)
+        with self._lock:
+            for launch in launches:
+                self._kept[programs, launch.program] = None
+                self._kept.move_to_end((programs, launch.program))
+            while len(self._kept) > PROGRAMS_KEPT:
+                (owner, program), _ = self._kept.popitem(last=False)
+                owner.forget(program)
 
 
 builder = Builder()

@@ -1,6 +1,5 @@
 """All that passes and the executor need to know about a backend."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpu import DeviceTensor, GpuBackend
 from gpu.choice import variants_of
+from gpu.programs import BUILD_THREADS
 from gpu.recording import Later, Recording
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import NUMPY
@@ -23,7 +23,6 @@ DOT_PRODUCTS = ("conv", "deconv", "grouped_gemm", "matmul")  # their variants di
 
 _FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
 _IMPOSSIBLE = 1000
-_BUILD_THREADS = 8
 
 
 class Speed(NamedTuple):
@@ -168,7 +167,7 @@ class GpuTarget(Target):
         if self._has_built:
             return super().map_builds(build, steps)
         self._has_built = True
-        with ThreadPoolExecutor(min(_BUILD_THREADS, os.cpu_count() or 1)) as threads:
+        with ThreadPoolExecutor(BUILD_THREADS) as threads:
             return list(threads.map(build, steps))
 
     def synchronize(self) -> None:

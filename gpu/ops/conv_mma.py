@@ -311,6 +311,8 @@ def _operands(layout: Layout, tile_steps: Sequence[int], shift: int, unit: int) 
 
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
     g = Geometry(problem)
+    if g.arithmetic == "integer" and not g.is_transposed and g.group_outputs <= 4 and math.prod(g.kernel) == 1:
+        return "a pointwise layer with so few outputs leaves its tiles nearly empty"
     return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < 16 else None
 
 

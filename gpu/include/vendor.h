@@ -111,13 +111,14 @@ INLINE void await_copies(int pending) {
 #endif
 }
 
-// Counts finished bulk copies. One item opens it, and a barrier follows before its first use.
+// Counts finished bulk copies. Item 0 opens it, and a barrier comes before any wait.
 typedef ulong Arrival;
 
-INLINE void open_arrival(local Arrival *arrival) {
+INLINE void open_arrivals(local Arrival *arrivals, int count) {
 #if PTX >= 90
-    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(shared_address(arrival))
-                     : "memory");
+    UNROLL for (int i = 0; i < count; i++)
+        __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(arrivals + i)) : "memory");
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 

@@ -1,6 +1,6 @@
 // Convolution as a matrix product on tensor cores: rows are output positions, and columns are output features (in a
-// deconvolution, of several stride phases). A work-group takes tile after tile of 64 * BLOCKS rows for each of its
-// warpgroups, by COLUMNS columns.
+// deconvolution, of several stride phases). A work-group keeps one set of COLUMNS columns, and takes tile after tile of
+// rows: BLOCKS blocks of 64 for each of its warpgroups.
 //
 // A stage holds some slices, of 32 bytes of input features each: the tile's halo, which is every input position that
 // its taps read, and the weights of all taps. A tap then is only another start address in the halo. Stages form a ring
@@ -13,27 +13,42 @@
 
 #define ITEMS (WARPGROUPS * WARPGROUP)
 #define SUMS (COLUMNS / 2)
-#define RUN (COLUMNS < 32 ? COLUMNS / 4 : 8)  // the weights are so ordered that an item has runs of neighbouring features
+#define RUN (COLUMNS < 32 ? COLUMNS / 4 : 8)  // weights are so ordered that an item has runs of neighbouring features
 #define RUNS (COLUMNS / 4 / RUN)
 #define CHUNK (16 / SIZE_OF(MMA_A))
-#define TAP_BYTES (32 * COLUMNS)
+#define STEP_BYTES (32 * COLUMNS)  // the weights of a step: one tap of one slice
+#define STEPS_AT_ONCE (PTX ? 3 : 1)
+#define GATHER_DEPTH (GATHERED <= 4 ? 4 : 1)
 
 #if PTX
 #define OVER_SUMS UNROLL  // they must stay in registers
 #else
 #define OVER_SUMS _Pragma("unroll 1")
 #endif
+#define ROLLED _Pragma("unroll 1")
 
 // A Spot is (z, y, x) within a tile, in fields of 7, 9 and 13 bits. The spare bit above each lets one subtraction
 // compare all three.
 typedef uint Spot;
 #define SPARE_BITS 0x80802000u
 
-INLINE Spot clamped_spot(int4 at) { return clamp(at.x, 0, 127) << 24 | clamp(at.y, 0, 511) << 14 | clamp(at.z, 0, 8191); }
 INLINE bool is_at_least(Spot spot, Spot least) { return ((spot + SPARE_BITS - least) & SPARE_BITS) == SPARE_BITS; }
 INLINE bool is_below(Spot spot, Spot end) { return ((spot + SPARE_BITS - end) & SPARE_BITS) == 0; }
 
-// A place of the halo, or a row of the tile. Offsets in x count chunks of 16 bytes with LOADS_CHUNKS, else elements.
+// Offsets in x count chunks of 16 bytes with LOADS_CHUNKS, and elements otherwise.
+typedef struct __attribute__((aligned(16))) {
+    long offset;
+    Spot least, end;  // of the part that lies inside x
+} Halo;
+
+typedef struct __attribute__((aligned(16))) {
+    long y_offset, residual_offset;
+    Halo halo;
+    Spot end;  // of the rows that exist
+    uint is_real, unused[2];  // not in the tail lanes of the batch
+} Tile;
+
+// A place of the halo.
 typedef struct __attribute__((aligned(8))) {
     Spot spot;
     int offset;
@@ -46,111 +61,84 @@ typedef struct __attribute__((aligned(16))) {
 } Row;
 
 typedef struct __attribute__((aligned(16))) {
-    uint first_input, first_tap, taps, weights;  // the last in units of TAP_BYTES
-} ColumnTile;
+    uint first_input, first_step, taps, weights;  // the last in units of STEP_BYTES
+} ColumnSet;
 
+// Of its `written` columns the first `real` are features, and the rest tail lanes.
 typedef struct __attribute__((aligned(16))) {
-    int4 rows;  // along each axis, how many its phase has
-    long y_offset, residual_offset;
-    uint feature, real, written, unused;
+    Spot shortfall;  // its stride phase may end one row early
+    uint feature, real, written;
+    long y_offsets[RUN], residual_offsets[RUN];
 } Run;
 
 typedef struct {
-    Axis batch, feature;
-    long base, z_step, y_step, x_step;
-} Operands;
-
-// Vectors hold (z, y, x) in their first three lanes.
-typedef struct {
-    Operands x, y, residual;
-    int4 tile_size, halo_step, halo_origin, input_size;
-    Divisor column_tiles, x_tiles, y_tiles, z_tiles;
-    uint tiles, batches, inputs, slices, stage_slices, depth, slots, taps;
-    uint half_step, group_step, stage_bytes, zero_points;
+    Axis feature;  // of x
+    Divisor column_sets;
+    uint tiles, workers, inputs, slices, stage_slices, depth, slots, half_step, group_step, stage_bytes;
+    uint zero_points, keeps_weights;  // whether each stage of the ring always holds the same slices
 } Job;
-
-typedef struct {
-    int4 index;
-    uint batch, column_tile;
-} Tile;
-
-INLINE Tile tile_at(const Job *job, uint number) {
-    Tile tile;
-    tile.column_tile = take_digit(&number, job->column_tiles);
-    tile.index.z = take_digit(&number, job->x_tiles);
-    tile.index.y = take_digit(&number, job->y_tiles);
-    tile.index.x = take_digit(&number, job->z_tiles);
-    tile.index.w = 0;
-    tile.batch = number;
-    return tile;
-}
-
-INLINE long tile_offset(const Operands *tensor, Tile tile) {
-    const long within = tile.index.x * tensor->z_step + tile.index.y * tensor->y_step + tile.index.z * tensor->x_step;
-    return tensor->base + axis_offset(tensor->batch, tile.batch) + within;
-}
 
 INLINE uint narrow_offset(Axis axis, uint index) {
     const uint padded = index + (uint)axis.lower;
     return (padded >> axis.block_shift) * (uint)axis.stride + (padded & axis.block_mask) * (uint)axis.inner_stride;
 }
 
-// Where loading has got to.
-typedef struct {
-    uint tile, slice;
-    ColumnTile columns;
-    long origin;
-    Spot least, end;
-} Loader;
-
-INLINE void enter_tile(Loader *loader, const Job *job, global const ColumnTile *restrict column_tiles) {
-    const Tile tile = tile_at(job, loader->tile);
-    const int4 corner = tile.index * job->halo_step + job->halo_origin;
-    loader->columns = column_tiles[tile.column_tile];
-    loader->origin = tile_offset(&job->x, tile);
-    loader->least = clamped_spot(-corner);
-    loader->end = tile.batch < job->batches ? clamped_spot(job->input_size - corner) : 0;
-}
+INLINE bool is_in_x(Slot slot, Halo halo) { return is_at_least(slot.spot, halo.least) && is_below(slot.spot, halo.end); }
 
 // A padded position gets the zero point, and what lies behind the last feature gets zeros.
 INLINE void load_halo(
-    local uchar *halo, const Loader *loader, uint slices, const Job *job, Source x, global const Slot *restrict slots
+    local uchar *stage, Halo halo, uint first_input, uint first_slice, uint slices, const Job *job, Source x,
+    global const Slot *restrict slots
 ) {
-    const uint item = get_local_id(0);
-    const uint4 padding = (uint4)(INTEGER_SUM ? job->zero_points : 0);
+    const uint item = get_local_id(0), padding = INTEGER_SUM ? job->zero_points : 0;
 #if LOADS_CHUNKS
     // Two neighbouring items take the halves of a slice, which share a sector of memory.
-    const uint first = 2 * loader->slice + item % 2;
-    for (uint slice = 0; slice < slices; slice++) {
-        const uint chunk = first + 2 * slice;
-        const uint bytes = clamp((int)(job->inputs - chunk * CHUNK), 0, CHUNK) * SIZE_OF(MMA_A);
-        const uint along = bytes ? narrow_offset(job->x.feature, loader->columns.first_input / CHUNK + chunk) : 0;
-        global const uint4 *from = (global const uint4 *)x + loader->origin + along;
-        local uchar *to = halo + (2 * slice + item % 2) * job->half_step + 16 * (item / 2);
-        Slot next = slots[item / 2];
-        _Pragma("unroll 1") for (uint place = item / 2; place < job->slots; place += ITEMS / 2, to += 8 * ITEMS) {
-            const Slot slot = next;
-            next = slots[place + ITEMS / 2];
-            if (is_at_least(slot.spot, loader->least) && is_below(slot.spot, loader->end))
-                copy_async(to, (global const uchar *)(from + slot.offset), bytes);
-            else *(local uint4 *)to = padding;
+    const uint chunk = 2 * first_slice + item % 2, first = first_input / CHUNK + chunk;
+    const uint whole = min(slices, (job->inputs / CHUNK + 1 - chunk) / 2), first_offset = narrow_offset(job->feature, first);
+    const uint last_bytes = max((int)(job->inputs - (chunk + 2 * whole) * CHUNK), 0) * SIZE_OF(MMA_A);
+    const uint last_offset = last_bytes ? narrow_offset(job->feature, first + 2 * whole) : 0;
+    global const uint4 *origin = (global const uint4 *)x + halo.offset;
+    local uchar *to = stage + item % 2 * job->half_step + item / 2 * 16;
+    global const Slot *place = slots + item / 2;
+    Slot next = *place;
+    ROLLED for (int left = job->slots - item / 2; left > 0; left -= ITEMS / 2, to += 8 * ITEMS) {
+        const Slot slot = next;
+        next = *(place += ITEMS / 2);
+        global const uint4 *from = origin + slot.offset;
+        if (!is_in_x(slot, halo)) {
+            ROLLED for (uint i = 0; i < slices; i++) *(local uint4 *)(to + 2 * i * job->half_step) = (uint4)(padding);
+            continue;
         }
+        if (whole) copy_async(to, (global const uchar *)(from + first_offset), 16);
+        if (whole == 1 && slices == 1) continue;
+        ROLLED for (uint i = 2; i < 2 * whole; i += 2)
+            copy_async(to + i * job->half_step, (global const uchar *)(from + narrow_offset(job->feature, first + i)), 16);
+        if (whole < slices) copy_async(to + 2 * whole * job->half_step, (global const uchar *)(from + last_offset), last_bytes);
     }
 #else
-    for (uint chunk = 0; chunk < 2 * slices; chunk++) {
-        const uint first = (2 * loader->slice + chunk) * CHUNK;
+    ROLLED for (uint chunk = 0; chunk < 2 * slices; chunk++) {
+        const uint first = (2 * first_slice + chunk) * CHUNK;
         const int count = job->inputs - first;
-        _Pragma("unroll 1") for (uint place = item; place < job->slots; place += ITEMS) {
-            Pack pack = {{padding.x, padding.y, padding.z, padding.w}};
-            const Slot slot = slots[count > 0 ? place : 0];
-            if (count > 0 && is_at_least(slot.spot, loader->least) && is_below(slot.spot, loader->end)) {
-                pack = zero_pack();
+        local uchar *to = stage + chunk * job->half_step;
+        if (count <= 0) {
+            for (uint place = item; place < job->slots; place += ITEMS) store_local(U8, 16, to, 16 * place, zero_pack());
+            continue;
+        }
+        ROLLED for (uint place = item; place < job->slots; place += GATHER_DEPTH * ITEMS) {
+            uint loaded[GATHER_DEPTH][GATHERED];
+            UNROLL for (int k = 0; k < GATHER_DEPTH; k++) {
+                const Slot slot = slots[min(place + k * ITEMS, job->slots - 1)];
+                Source from = x + (halo.offset + slot.offset) * SIZE_OF(MMA_A);
                 UNROLL for (int i = 0; i < GATHERED; i++) {
-                    const uint along = narrow_offset(job->x.feature, loader->columns.first_input + first + i);
-                    if (i < count) pack_put(MMA_A, &pack, i, load_bits(MMA_A, x, loader->origin + slot.offset + along));
+                    const uint along = narrow_offset(job->feature, first_input + first + i);
+                    loaded[k][i] = is_in_x(slot, halo) && i < count ? load_bits(MMA_A, from, along) : padding & 0xFF;
                 }
             }
-            store_local(U8, 16, halo, chunk * job->half_step + 16 * place, pack);
+            UNROLL for (int k = 0; k < GATHER_DEPTH; k++) {
+                Pack pack = zero_pack();
+                UNROLL for (int i = 0; i < GATHERED; i++) pack_put(MMA_A, &pack, i, loaded[k][i]);
+                if (place + k * ITEMS < job->slots) store_local(U8, 16, to, 16 * (place + k * ITEMS), pack);
+            }
         }
     }
 #endif
@@ -158,129 +146,175 @@ INLINE void load_halo(
 
 INLINE uint halo_bytes(const Job *job) { return job->stage_slices * 2 * job->half_step; }
 
+// Where loading has got to.
+typedef struct {
+    uint tile, slice;
+    Halo halo;
+} Loader;
+
 INLINE void load_stage(
-    local uchar *stage, local Arrival *arrival, Loader *loader, const Job *job, Source x, Source weights,
-    global const Slot *restrict slots, global const ColumnTile *restrict column_tiles
+    local uchar *stage, local Arrival *arrival, bool has_weights, Loader *loader, ColumnSet columns, const Job *job,
+    Source x, Source weights, global const Tile *restrict tiles, global const Slot *restrict slots
 ) {
     if (loader->tile < job->tiles) {
-        if (loader->slice == 0) enter_tile(loader, job, column_tiles);
-        const uint slices = min(job->stage_slices, job->slices - loader->slice), taps = loader->columns.taps;
-        Source from = weights + (ulong)(loader->columns.weights + loader->slice * taps) * TAP_BYTES;
-        copy_bulk(stage + halo_bytes(job), from, slices * taps * TAP_BYTES, arrival);
-        load_halo(stage, loader, slices, job, x, slots);
-        loader->slice += slices;
-        if (loader->slice == job->slices) loader->slice = 0, loader->tile += get_num_groups(0);
+        const uint slices = min(job->stage_slices, job->slices - loader->slice);
+        Source from = weights + (ulong)(columns.weights + loader->slice * columns.taps) * STEP_BYTES;
+        if (!has_weights) copy_bulk(stage + halo_bytes(job), from, slices * columns.taps * STEP_BYTES, arrival);
+        load_halo(stage, loader->halo, columns.first_input, loader->slice, slices, job, x, slots);
+        if ((loader->slice += slices) == job->slices) {
+            loader->slice = 0, loader->tile += job->workers;
+            loader->halo = tiles[min(loader->tile, job->tiles - 1)].halo;
+        }
     }
     commit_copies();
 }
 
-INLINE Pack load_features(int dtype, bool is_packed, Source data, long at, Axis axis, Run run) {
-    if (is_packed) return load_aligned(dtype, RUN, data, at);
+// `step_slots` says where in the stage's halos each step finds row 0.
+INLINE void multiply_stage(
+    uint sums[BLOCKS][SUMS], local const uchar *stages, uint start, int steps, local const ushort *step_slots,
+    const uint *block_slots, const Job *job
+) {
+    const Operand halo = split_operand(stages, start, job->half_step, job->group_step);
+    Operand factors = split_operand(stages, start + halo_bytes(job), 128, 256);
+    uint next[STEPS_AT_ONCE];
+    UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++) next[i] = step_slots[i];
+    OVER_SUMS for (int b = 0; b < BLOCKS; b++) pin_registers(SUMS, sums[b]);
+#define STEPS(count)                                                                              \
+    ROLLED for (; steps >= count; steps -= count) {                                               \
+        Operand windows[count];                                                                   \
+        UNROLL for (int i = 0; i < count; i++) windows[i] = moved_operand(halo, next[i]);         \
+        step_slots += count;                                                                      \
+        UNROLL for (int i = 0; i < count; i++) next[i] = step_slots[i];                           \
+        begin_steps();                                                                            \
+        OVER_SUMS for (int i = 0; i < count * BLOCKS; i++) {                                      \
+            const Operand window = moved_operand(windows[i / BLOCKS], block_slots[i % BLOCKS]);   \
+            const Operand own = moved_operand(factors, i / BLOCKS * STEP_BYTES / 16);             \
+            warpgroup_mma(COLUMNS, sums[i % BLOCKS], stages, window, own);                        \
+        }                                                                                         \
+        commit_steps();                                                                           \
+        factors = moved_operand(factors, count * STEP_BYTES / 16);                                \
+    }
+    STEPS(STEPS_AT_ONCE)
+#if STEPS_AT_ONCE > 1
+    STEPS(1)
+#endif
+    await_steps(0);
+    OVER_SUMS for (int b = 0; b < BLOCKS; b++) pin_registers(SUMS, sums[b]);
+}
+
+// What differs between the columns' epilogues. It is gathered once, since wide loads from here cost little.
+typedef struct __attribute__((aligned(16))) {
+    uint integer_biases[COLUMNS];
+    float float_biases[COLUMNS], own[POST_OWN + 1][COLUMNS];
+} Finishes;
+
+INLINE Pack load_residual(Source residual, long at, global const Run *run, uint real) {
+    if (RESIDUAL_IS_PACKED) return load_aligned(RESIDUAL, RUN, residual, at + run->residual_offsets[0]);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
-        if (i < run.real) pack_put(dtype, &pack, i, load_bits(dtype, data, at + axis_offset(axis, run.feature + i)));
+        if (i < real) pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, at + run->residual_offsets[i]));
     }
     return pack;
 }
 
+// The place among a block's sums of column i of run r, in the item's upper or lower row.
+INLINE int sum_at(int r, int i, int is_lower) { return 2 * RUN * r + i / 2 * 4 + is_lower * 2 + i % 2; }
+
 INLINE void store_sums(
-    uint sums[BLOCKS][SUMS], Tile tile, const Job *job, Target y, global const int *restrict corrections,
-    global const Row *restrict rows, global const Run *restrict runs, EPILOGUE_PARAMETERS
+    uint sums[BLOCKS][SUMS], Target y, Source residual, PostTable post, local const Finishes *finishes,
+    global const Tile *restrict tile, global const Row *restrict rows, global const Run *restrict runs
 ) {
-    const long y_origin = tile_offset(&job->y, tile), residual_origin = tile_offset(&job->residual, tile);
     OVER_SUMS for (int r = 0; r < RUNS; r++) {
-        const uint number = (tile.column_tile * RUNS + r) * 4 + get_local_id(0) % 4;
-        Run run = runs[number];
-        if (tile.batch >= job->batches) run.real = 0;
-        const Spot end = clamped_spot(run.rows - tile.index * job->tile_size);
-        Finish finishes[RUN];
-        UNROLL for (int i = 0; i < RUN; i++) {
-            finishes[i] = finish_load(bias, bias_at, post, (run.real ? run.feature : 0) + i);
-            if (INTEGER_SUM && job->zero_points) finishes[i].integer_bias += corrections[number * RUN + i];
-        }
+        global const Run *run = runs + 4 * r;
+        const uint column = (4 * r + get_local_id(0) % 4) * RUN, written = run->written;
+        const uint real = HAS_TAILS && !tile->is_real ? 0 : run->real;
+        const Spot end = written ? tile->end - run->shortfall : 0;
+        const Pack biases = load_local(F32, RUN, (local const uchar *)finishes->float_biases, column);
+        Pack own[POST_OWN + 1];
+        UNROLL for (int p = 0; p < POST_OWN; p++) own[p] = load_local(F32, RUN, (local const uchar *)finishes->own[p], column);
+        Finish finish = {0, 0.0f, post_load(post, 0)};
+        Target origin = y + (tile->y_offset + (OUTPUT_IS_PACKED ? run->y_offsets[0] : 0)) * SIZE_OF(DST);
         OVER_SUMS for (int h = 0; h < 2 * BLOCKS; h++) {
             const Row row = rows[h / 2 * 64 + h % 2 * 8];
             const bool is_inside = is_below(row.spot, end);
             Pack added = zero_pack(), done = zero_pack();
-            if (HAS_RESIDUAL && is_inside && run.real) {
-                const long at = residual_origin + run.residual_offset + row.residual_offset;
-                added = load_features(RESIDUAL, RESIDUAL_IS_PACKED, residual, at, job->residual.feature, run);
-            }
-            const long at = y_origin + run.y_offset + row.y_offset;
+            if (HAS_RESIDUAL && is_inside && real)
+                added = load_residual(residual, tile->residual_offset + row.residual_offset, run, real);
             UNROLL for (int i = 0; i < RUN; i++) {
-                const uint bits = sums[h / 2][2 * RUN * r + i / 2 * 4 + h % 2 * 2 + i % 2];
+                finish.float_bias = as_float(biases.words[i]);
+                UNROLL for (int p = 0; p < POST_OWN; p++) finish.post.own[p] = as_float(own[p].words[i]);
+                const uint bits = sums[h / 2][sum_at(r, i, h % 2)];
 #if INTEGER_SUM
-                const ulong result = finish_sum(bits, finishes[i], pack_get(RESIDUAL, &added, i));
+                const ulong result = finish_sum(bits, finish, pack_get(RESIDUAL, &added, i));
 #else
-                const ulong result = finish_sum(as_float(bits), finishes[i], pack_get(RESIDUAL, &added, i));
+                const ulong result = finish_sum(as_float(bits), finish, pack_get(RESIDUAL, &added, i));
 #endif
                 if (OUTPUT_IS_PACKED) pack_put(DST, &done, i, result);
-                else if (is_inside && i < run.written)
-                    store_bits(DST, y, at + axis_offset(job->y.feature, run.feature + i), i < run.real ? result : 0);
+                else if (is_inside && i < written) store_bits(DST, origin, row.y_offset + run->y_offsets[i], i < real ? result : 0);
             }
-            if (OUTPUT_IS_PACKED && HAS_TAILS) pack_truncate(DST, RUN, &done, run.real);
-            if (OUTPUT_IS_PACKED && is_inside) store_aligned(DST, RUN, y, at, done);
+            if (OUTPUT_IS_PACKED && HAS_TAILS) pack_truncate(DST, RUN, &done, real);
+            if (OUTPUT_IS_PACKED && is_inside) store_aligned(DST, RUN, origin, row.y_offset, done);
         }
     }
 }
 
 kernel GROUP_OF(ITEMS) void conv_mma(
-    Source x, Source weights, Target y, global const Slot *restrict slots, global const Row *restrict rows,
-    global const ushort *restrict tap_table, global const ColumnTile *restrict column_tiles,
-    global const Run *restrict runs, Job job, EPILOGUE_PARAMETERS
+    Source x, Source packed, Target y, global const Tile *restrict tiles, global const Slot *restrict slots,
+    global const Row *restrict rows, global const ushort *restrict step_table,
+    global const ColumnSet *restrict column_sets, global const Run *restrict runs, Job job, EPILOGUE_PARAMETERS
 ) {
     local uchar stages[STAGE_MEMORY] __attribute__((aligned(128)));
-    local ushort tap_slots[MOST_TAPS];
+    local Finishes finishes;
     local Arrival arrivals[DEEPEST];
+    local ushort step_slots[MOST_STEPS + STEPS_AT_ONCE];
     const uint item = get_local_id(0), first_row = warp_uniform(item / WARPGROUP) * 64 * BLOCKS;
-    for (uint i = item; i < job.taps; i += ITEMS) tap_slots[i] = tap_table[i];
-    if (item < DEEPEST) open_arrival(arrivals + item);
+    uint worker = get_group_id(0);
+    const uint set = take_digit(&worker, job.column_sets);
+    const ColumnSet columns = column_sets[set];
+    Source weights = packed + job.column_sets.value * COLUMNS * sizeof(uint);  // behind the corrections
+    runs += set * COLUMNS / RUN;
+
+    Loader loader = {worker, 0, tiles[worker].halo};
+    if (item == 0) open_arrivals(arrivals, DEEPEST);
+    ROLLED for (uint i = 0; i < job.depth; i++)
+        load_stage(stages + i * job.stage_bytes, arrivals + i, false, &loader, columns, &job, x, weights, tiles, slots);
+
     uint block_slots[BLOCKS];
     UNROLL for (int b = 0; b < BLOCKS; b++) block_slots[b] = warp_uniform(rows[first_row + 64 * b].slot);
-    Source packed = weights + job.column_tiles.value * COLUMNS * sizeof(int);  // behind the corrections
-
-    Loader loader = {get_group_id(0), 0};
-    uint stage = 0, lap = 0;
+    for (uint i = item; i < job.stage_slices * columns.taps; i += ITEMS) step_slots[i] = step_table[columns.first_step + i];
+    if (item < COLUMNS) {
+        global const Run *run = runs + item / RUN;
+        const Finish finish = finish_load(bias, bias_at, post, item % RUN < run->real ? run->feature + item % RUN : 0);
+        const uint correction = job.zero_points ? ((global const uint *)packed)[set * COLUMNS + item] : 0;
+        finishes.integer_biases[item] = finish.integer_bias + correction;
+        finishes.float_biases[item] = finish.float_bias;
+        UNROLL for (int p = 0; p < POST_OWN; p++) finishes.own[p][item] = finish.post.own[p];
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint i = 0; i < job.depth; i++)
-        load_stage(stages + i * job.stage_bytes, arrivals + i, &loader, &job, x, packed, slots, column_tiles);
 
-    for (uint number = get_group_id(0); number < job.tiles; number += get_num_groups(0)) {
-        const ColumnTile columns = column_tiles[tile_at(&job, number).column_tile];
+    uint stage = 0, lap = 0;
+    for (uint tile = worker; tile < job.tiles; tile += job.workers) {
         uint sums[BLOCKS][SUMS];
-        OVER_SUMS for (int i = 0; i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+        OVER_SUMS for (int r = 0; r < RUNS; r++) {
+            const Pack first = load_local(I32, RUN, (local const uchar *)finishes.integer_biases, (4 * r + item % 4) * RUN);
+            OVER_SUMS for (int h = 0; h < 2 * BLOCKS; h++) {
+                UNROLL for (int i = 0; i < RUN; i++) sums[h / 2][sum_at(r, i, h % 2)] = INTEGER_SUM ? first.words[i] : 0;
+            }
+        }
         uint slice = 0;
         do {
-            const uint start = stage * job.stage_bytes;
+            const uint start = stage * job.stage_bytes, slices = min(job.stage_slices, job.slices - slice);
             await_copies(job.depth - 1);
-            await_bulk(arrivals + stage, lap);
-            publish_operands();
+            await_bulk(arrivals + stage, job.keeps_weights ? 0 : lap);
+            if (!T_NOFENCE) publish_operands();
             barrier(CLK_LOCAL_MEM_FENCE);
-
-            Operand halo = split_operand(stages, start, job.half_step, job.group_step);
-            Operand factors = split_operand(stages, start + halo_bytes(&job), 128, 256);
-            uint tap = 0, tap_slot = tap_slots[columns.first_tap];
-            OVER_SUMS for (int b = 0; b < BLOCKS; b++) pin_registers(SUMS, sums[b]);
-            _Pragma("unroll 1") for (uint step = min(job.stage_slices, job.slices - slice) * columns.taps; step; step--) {
-                const Operand window = moved_operand(halo, tap_slot);
-                if (++tap == columns.taps) tap = 0, halo = moved_operand(halo, job.half_step / 8);
-                tap_slot = tap_slots[columns.first_tap + tap];
-                begin_steps();
-                OVER_SUMS for (int b = 0; b < BLOCKS; b++)
-                    warpgroup_mma(COLUMNS, sums[b], stages, moved_operand(window, block_slots[b]), factors);
-                commit_steps();
-                factors = moved_operand(factors, TAP_BYTES / 16);
-            }
-            await_steps(0);
-            OVER_SUMS for (int b = 0; b < BLOCKS; b++) pin_registers(SUMS, sums[b]);
+            multiply_stage(sums, stages, start, slices * columns.taps, step_slots, block_slots, &job);
             barrier(CLK_LOCAL_MEM_FENCE);
-
-            load_stage(stages + start, arrivals + stage, &loader, &job, x, packed, slots, column_tiles);
+            load_stage(stages + start, arrivals + stage, job.keeps_weights, &loader, columns, &job, x, weights, tiles, slots);
             if (++stage == job.depth) stage = 0, lap++;
         } while ((slice += job.stage_slices) < job.slices);
 
         global const Row *own_rows = rows + first_row + item % WARPGROUP / WARP * 16 + item % WARP / 4;
-        global const int *corrections = (global const int *)weights;
-        store_sums(sums, tile_at(&job, number), &job, y, corrections, own_rows, runs, bias, residual, post, bias_at);
+        store_sums(sums, y, residual, post, &finishes, tiles + tile, own_rows, runs + item % 4);
     }
 }

@@ -11,7 +11,7 @@ import numpy as np
 from gpu.addressing import INDEX_LIMIT, axis_struct, divisor
 from gpu.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
 from gpu.ops.conv_epilogue import epilogue_of
-from gpu.ops.conv_mma_tiling import DEEPEST, MOST_TAPS, Reach, Tiling, Work, best_tiling
+from gpu.ops.conv_mma_tiling import DEEPEST, MOST_STEPS, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
 from layouts import Layout
 from layouts.dtypes import Array, integer_range
 from layouts.layout import Axis
@@ -22,9 +22,15 @@ from opspec.ops.conv_geometry import Geometry, Phase, five_axes
 _WARPGROUP = 128
 _MOST_PHASES = 512
 _MOST_COLUMNS = 1 << 17  # their tables are made in Python
+_MOST_TILES = 1 << 22
 _LONGEST_AXIS = 1 << 29
 _EMULATED_MEMORY = 228 * 1024
 _ONE_ROW = Sweep(outputs=1, taps=1)
+_TILE = np.dtype(
+    [(name, "<i8") for name in ("y_offset", "residual_offset", "x_offset")]
+    + [(name, "<u4") for name in ("x_least", "x_end", "end", "is_real")]
+    + [("unused", "<u8")]
+)
 
 Taps = tuple[tuple[int, ...], ...]  # the input offsets along z, y and x
 
@@ -59,7 +65,7 @@ class _Run(NamedTuple):
     written: int = 0
 
 
-class _ColumnTile(NamedTuple):
+class _ColumnSet(NamedTuple):
     group: int
     taps: Taps
     runs: list[_Run]
@@ -74,7 +80,7 @@ class _Planner:
         require(g.y.itemsize <= 4, "the output is 64 bits wide")
         require(g.phase_count <= _MOST_PHASES, "there are too many stride phases")
         require(g.phase_count * (g.y.written[1] + 32 * g.groups) <= _MOST_COLUMNS, "there are too many features")
-        require(math.prod(g.kernel) <= 8 * MOST_TAPS, "there are too many taps")
+        require(math.prod(g.kernel) <= 8 * MOST_STEPS, "there are too many taps")
         self.tensors = (g.x, g.y, g.residual or g.y)
         require(all(axis.block == 1 for t in self.tensors for axis in t.axes[2:]), "a spatial axis is blocked")
         steps = (number for w in g.windows for number in (w.size + w.lower + w.upper + w.reach, 4096 * w.stride))
@@ -84,23 +90,26 @@ class _Planner:
         self.phases: dict[Taps, list[Phase]] = {}
         for phase in itertools.product(*(line.sweeps for line in self.lines)):
             self.phases.setdefault(tuple(map(_offsets, phase)), []).append(phase)
-        require(sum(map(self._tap_count, self.phases)) < MOST_TAPS, "there are too many taps")
+        require(max(map(self._tap_count, self.phases)) <= MOST_STEPS, "there are too many taps")
         self.chunk = 16 // g.x.itemsize
         self.slices = groups_for(g.group_inputs, 2 * self.chunk)
         width = groups_for(g.group_outputs + g.y.written[1] - g.y.shape[1], 8) * 8
         sets = tuple((width * len(phases), self._tap_count(taps)) for taps, phases in self.phases.items())
         reaches = tuple(line.reach for line in self.lines)
-        self.tiling: Tiling = best_tiling(Work(reaches, g.y.written[0], self.slices, sets, g.groups), traits)
+        self.epilogue = epilogue_of(problem)
+        work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, self.epilogue.defines["POST_OWN"])
+        self.tiling: Tiling = best_tiling(work, traits)
+        require(self.tiling.tiles <= _MOST_TILES, "there are too many tiles")
         self.run = min(self.tiling.kernel.columns // 4, 8)
-        self.column_tiles = list(self._column_tiles())
-        self.runs = [run for tile in self.column_tiles for run in tile.runs]
+        self.column_sets = list(self._column_sets())
+        self.runs = [run for columns in self.column_sets for run in columns.runs]
         self.loads_chunks = _has_packs(g.x, self.chunk, g.groups)
         self.x_unit = self.chunk if self.loads_chunks else 1
         self.output_is_packed = _has_packs(g.y, self.run, g.groups) and g.y.written[1] % self.run == 0
         self.residual_is_packed = _has_packs(self.tensors[2], self.run, g.groups)
 
     def launch(self) -> Launch:
-        g, kernel, epilogue = self.g, self.tiling.kernel, epilogue_of(self.problem)
+        g, kernel, epilogue = self.g, self.tiling.kernel, self.epilogue
         defines = {
             "MMA_A": g.x.dtype.upper(),
             "MMA_B": self.weight_dtype.upper(),
@@ -108,19 +117,22 @@ class _Planner:
             "WARPGROUPS": kernel.warpgroups,
             "BLOCKS": kernel.blocks,
             "RESIDENT": kernel.resident,
-            "STAGE_MEMORY": kernel.stage_memory,
-            "MOST_TAPS": MOST_TAPS,
+            "STAGE_MEMORY": self.tiling.stage_memory,
+            "MOST_STEPS": MOST_STEPS,
             "DEEPEST": DEEPEST,
             "LOADS_CHUNKS": self.loads_chunks,
             "GATHERED": 4 if g.group_inputs <= 4 and not self.loads_chunks and self.traits.sm else self.chunk,
             "OUTPUT_IS_PACKED": self.output_is_packed,
             "RESIDUAL_IS_PACKED": g.residual is not None and self.residual_is_packed,
+            "T_NOFENCE": int(__import__("os").environ.get("T_NOFENCE", 0)),
             "HAS_TAILS": g.y.written != g.y.shape or not self.traits.sm,
         }
-        tile_table = self._tile_table()
-        tables = [self._slot_table(), self._row_table(), self._tap_table(), tile_table, self._run_table()]
-        arguments = [Input(0), self._weights(tile_table), Output(0), *map(Constant, tables), self._job()]
-        groups = min(self.tiling.tiles, kernel.resident * self.traits.compute_units)
+        set_table = self._set_table()
+        tables = [self._tile_table(), self._slot_table(), self._row_table(), self._step_table(), set_table]
+        constants = map(Constant, (*tables, self._run_table()))
+        workers = self.tiling.workers(self.traits.compute_units)
+        arguments = [Input(0), self._weights(set_table), Output(0), *constants, self._job(workers)]
+        groups = workers * len(self.column_sets)
         program = Program.of("conv_mma.cl", defines | epilogue.defines)
         return Launch(program, "conv_mma", groups, [*arguments, *epilogue.arguments], _WARPGROUP * kernel.warpgroups)
 
@@ -147,7 +159,7 @@ class _Planner:
     def _tap_count(self, taps: Taps) -> int:
         return self.pieces * math.prod(map(len, taps))
 
-    def _column_tiles(self) -> Iterator[_ColumnTile]:
+    def _column_sets(self) -> Iterator[_ColumnSet]:
         g, length = self.g, self.tiling.kernel.columns // self.run
         for group, (taps, phases) in itertools.product(range(g.groups), self.phases.items()):
             end = (group + 1) * g.group_outputs
@@ -158,7 +170,7 @@ class _Planner:
                 for first in range(group * g.group_outputs, written_end, self.run)
             ]
             runs += [_Run(phases[0])] * (-len(runs) % length)
-            yield from (_ColumnTile(group, taps, runs[at : at + length]) for at in range(0, len(runs), length))
+            yield from (_ColumnSet(group, taps, runs[at : at + length]) for at in range(0, len(runs), length))
 
     def _slot_table(self) -> Array:
         """Items look one round ahead, so spare slots follow."""
@@ -176,65 +188,63 @@ class _Planner:
     def _row_steps(self, tensor: int) -> list[int]:
         return [line.sweeps[0].output_step * line.strides[tensor] for line in self.lines]
 
-    def _tap_table(self) -> Array:
-        halos = self.tiling.halos
-        slots = [
-            _grid([[halo.slots[offset] for offset in offsets] for halo, offsets in zip(halos, taps, strict=True)])
-            for taps in self.phases
-        ]
-        return np.append(np.repeat(np.concatenate(slots) @ self.tiling.slot_steps, self.pieces), 0).astype(np.uint16)
-
     def _tile_table(self) -> Array:
-        first_taps = dict(zip(self.phases, np.cumsum([0, *map(self._tap_count, self.phases)]), strict=False))
-        rows, steps = [], 0
-        for group, taps, _ in self.column_tiles:
-            rows.append((group * self.g.group_inputs, first_taps[taps], self._tap_count(taps), steps))
+        g, tiling = self.g, self.tiling
+        rows = _grid([np.arange(count) for count in tiling.counts]) * tiling.size
+        reaches = tiling.work.reaches
+        corners = rows * [reach.stride for reach in reaches] + [min(halo.inputs) for halo in tiling.halos]
+        batches = np.arange(g.y.written[0])[:, None]
+        origins = [t.axes[0].offset(batches) + sum(axis.offset(0) for axis in t.axes[2:]) for t in self.tensors]
+        table = np.zeros((len(batches), len(rows)), _TILE)
+        table["y_offset"], table["residual_offset"] = (origins[t] + rows @ self._row_steps(t) for t in (1, 2))
+        table["x_offset"] = (origins[0] + corners @ [line.strides[0] for line in self.lines]) // self.x_unit
+        table["is_real"] = batches < g.batch
+        table["x_least"] = _spots(-corners)
+        table["x_end"] = table["is_real"] * _spots([line.size for line in self.lines] - corners)
+        table["end"] = _spots([reach.rows for reach in reaches] - rows)
+        return table.reshape(-1).view(np.uint8)
+
+    def _step_table(self) -> Array:
+        tiling, table = self.tiling, [np.zeros(1)]
+        for taps in self.phases:
+            places = _grid([[halo.slots[at] for at in each] for halo, each in zip(tiling.halos, taps, strict=True)])
+            starts = np.arange(tiling.stage_slices)[:, None] * tiling.half_step // 8
+            table.insert(-1, (starts + np.repeat(places @ tiling.slot_steps, self.pieces)).reshape(-1))
+        return np.concatenate(table).astype(np.uint16)
+
+    def _set_table(self) -> Array:
+        ends = self.tiling.stage_slices * np.cumsum([0, *map(self._tap_count, self.phases)])
+        first_steps, rows, steps = dict(zip(self.phases, ends, strict=False)), [], 0
+        for group, taps, _ in self.column_sets:
+            rows.append((group * self.g.group_inputs, first_steps[taps], self._tap_count(taps), steps))
             steps += self.slices * self._tap_count(taps)
         return _narrow(np.array(rows))
 
     def _run_table(self) -> Array:
-        """Where a run is moved as one pack, its offsets include that of its feature."""
-        table = []
-        for phase, feature, real, written in self.runs:
-            offsets = [
-                sum(sweep.first_output * line.strides[tensor] for sweep, line in zip(phase, self.lines, strict=True))
-                + (self.tensors[tensor].axes[1].offset(feature) if is_packed else 0)
-                for tensor, is_packed in ((1, self.output_is_packed), (2, self.residual_is_packed))
-            ]
-            rows = [sweep.outputs if written else 0 for sweep in phase]
-            table.append(struct.pack("<4i2q4I", *rows, 0, *offsets, feature, real, written, 0))
-        return np.frombuffer(b"".join(table), np.uint8)
+        table = np.zeros(len(self.runs), [("numbers", "<u4", 4), ("offsets", "<i8", (2, self.run))])
+        phases = np.array([[(sweep.first_output, sweep.outputs) for sweep in run.phase] for run in self.runs])
+        table["numbers"][:, 0] = _spots([reach.rows for reach in self.tiling.work.reaches] - phases[..., 1])
+        table["numbers"][:, 1:] = [(run.feature, run.real, run.written) for run in self.runs]
+        features = table["numbers"][:, 1:2].astype(np.int64) + np.arange(self.run)
+        for t in (1, 2):
+            starts = phases[..., 0] @ [line.strides[t] for line in self.lines]
+            table["offsets"][:, t - 1] = starts[:, None] + self.tensors[t].axes[1].offset(features)
+        return table.view(np.uint8)
 
-    def _job(self) -> bytes:
-        g, tiling = self.g, self.tiling
-        halo_steps = [size * line.sweeps[0].stride for size, line in zip(tiling.size, self.lines, strict=True)]
-        halo_origin = [min(halo.inputs) for halo in tiling.halos]
-        x_strides = [line.strides[0] for line in self.lines]
-        operands = [
-            _operands(g.x, _products(halo_steps, x_strides), sum(_products(halo_origin, x_strides)), self.x_unit)
-        ]
-        operands += [_operands(self.tensors[t], _products(tiling.size, self._row_steps(t)), 0, 1) for t in (1, 2)]
-        require(g.x.axes[1].offset(g.x.shape[1]) // self.x_unit < 2 * INDEX_LIMIT, "an offset needs more than 32 bits")
-        require(tiling.tiles < INDEX_LIMIT // 2, "an index needs more than 31 bits")
-        vectors = [tiling.size, halo_steps, halo_origin, [line.size for line in self.lines]]
+    def _job(self, workers: int) -> bytes:
+        g, tiling, feature, unit = self.g, self.tiling, self.g.x.axes[1], self.x_unit
+        require(feature.offset(g.x.shape[1] - 1) // unit < 2 * INDEX_LIMIT, "an offset needs more than 32 bits")
+        if self.loads_chunks:
+            feature = Axis(feature.lower // unit, max(feature.block // unit, 1), max(feature.stride // unit, 1), 1)
+        group_step = 16 * (tiling.slot_steps[1] if tiling.block[1] > 1 else 8)
         numbers = (
-            *(math.prod(tiling.counts) * len(self.column_tiles) * g.y.written[0], g.batch),
-            *(g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
-            *(tiling.slots, sum(map(self._tap_count, self.phases)) + 1, tiling.half_step),
-            16 * (tiling.slot_steps[1] if tiling.block[1] > 1 else 8),
-            tiling.stage_slices * tiling.slice_bytes,
-            g.op.zero_point % 256 * 0x01010101,
+            *(tiling.tiles, workers, g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
+            *(tiling.slots, tiling.half_step, group_step, tiling.stage_slices * tiling.slice_bytes),
+            *(g.op.zero_point % 256 * 0x01010101, tiling.keeps_weights),
         )
-        return b"".join(
-            (
-                *operands,
-                *(struct.pack("<4i", *vector, 0) for vector in vectors),
-                *map(divisor, (len(self.column_tiles), *reversed(tiling.counts))),
-                struct.pack("<12I", *numbers),
-            )
-        )
+        return axis_struct(feature) + divisor(len(self.column_sets)) + struct.pack("<12I", *numbers)
 
-    def _weights(self, tile_table: Array) -> Packed:
+    def _weights(self, set_table: Array) -> Packed:
         g, width = self.g, self.tiling.kernel.columns
         axes = five_axes(g.weights)
         inputs, outputs = axes[:2] if g.is_transposed else axes[1::-1]
@@ -249,10 +259,10 @@ class _Planner:
         columns = np.empty(features.shape, "<i8,<i4,<i4")
         columns["f0"] = outputs.offset(features % g.group_outputs if g.is_transposed else features)
         columns["f1"], columns["f2"] = np.where(is_real, first_tap, -1), g.weight_zero_points[features]
-        tables = (columns.reshape(-1).view(np.uint8), tile_table, np.array(tap_offsets, np.int64))
+        tables = (columns.reshape(-1).view(np.uint8), set_table, np.array(tap_offsets, np.int64))
         numbers = (columns.size, width, g.group_inputs, self.slices, self.pieces, g.is_transposed)
         job = axis_struct(inputs) + struct.pack("<7Ii", *numbers, self.weight_dtype == "u8", g.op.zero_point)
-        items = 2 * columns.size * self.slices * max(int(tile_table[:, 2].max()), 1)
+        items = 2 * columns.size * self.slices * max(int(set_table[:, 2].max()), 1)
         require(items < INDEX_LIMIT, "an index needs more than 31 bits")
         program = Program.of("conv_mma_weights.cl", {"SRC": "F16" if g.x.itemsize == 2 else g.weights.dtype.upper()})
         constants = [Constant(table) for table in tables]
@@ -261,7 +271,7 @@ class _Planner:
             arguments = [Output(0), constants[1], job]
             launches.append(Launch(program, "conv_mma_corrections", groups_for(columns.size), arguments))
         key = ("conv_mma", g.weights.dtype, job, *(table.tobytes() for table in tables))
-        nbytes = 4 * columns.size + 32 * width * self.slices * int(tile_table[:, 2].sum())
+        nbytes = 4 * columns.size + 32 * width * self.slices * int(set_table[:, 2].sum())
         return Packed(1, key, nbytes, launches)
 
 
@@ -275,11 +285,7 @@ def _grid(axes: Sequence[Any]) -> Array:
 
 
 def _spots(places: Array) -> Array:
-    return places @ [1 << 24, 1 << 14, 1]
-
-
-def _products(a: Sequence[int], b: Sequence[int]) -> list[int]:
-    return [x * y for x, y in zip(a, b, strict=True)]
+    return np.clip(places, 0, SPOT_LIMITS) @ [1 << 24, 1 << 14, 1]
 
 
 def _narrow(table: Array) -> Array:
@@ -296,17 +302,6 @@ def _has_packs(layout: Layout, length: int, groups: int) -> bool:
     steps += [feature.block, feature.stride] if feature.block > 1 else [layout.extents[1]]
     is_innermost = (feature.inner_stride if feature.block > 1 else feature.stride) == 1
     return is_innermost and all(step % length == 0 for step in steps)
-
-
-def _operands(layout: Layout, tile_steps: Sequence[int], shift: int, unit: int) -> bytes:
-    """An Operands struct that counts in packs of `unit` features."""
-    batch, feature = layout.axes[:2]
-    if unit > 1:
-        batch = Axis(batch.lower, batch.block, batch.stride // unit, batch.inner_stride // unit)
-        stride = feature.stride // unit if feature.block > 1 else 1
-        feature = Axis(feature.lower // unit, max(feature.block // unit, 1), stride, 1)
-    base = shift + sum(axis.offset(0) for axis in layout.axes[2:])
-    return axis_struct(batch) + axis_struct(feature) + struct.pack("<4q", *(n // unit for n in (base, *tile_steps)))
 
 
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:

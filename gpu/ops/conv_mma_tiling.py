@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from gpu.launch import Traits, groups_for, require
 
-MOST_TAPS = 480  # of all phases together
+MOST_STEPS = 360  # of a stage
 DEEPEST = 4  # stages in the ring
 SPOT_LIMITS = (127, 511, 8191)
 _BLOCK_ROWS = 64
 _LOCAL_MEMORY = 228 * 1024  # of a multiprocessor
-_OWN_MEMORY = 2304  # what the driver and the kernel's small tables take of each work-group's share
+_OWN_MEMORY = 2048  # what the driver and the kernel's small tables take of each work-group's share
 
 
 class Reach(NamedTuple):
@@ -48,10 +48,6 @@ class Kernel(NamedTuple):
     blocks: int  # of 64 rows, for each warpgroup
     resident: int  # work-groups on a multiprocessor
 
-    @property
-    def stage_memory(self) -> int:
-        return _LOCAL_MEMORY // self.resident // 1024 * 1024 - _OWN_MEMORY
-
 
 class Work(NamedTuple):
     """What decides the tiling."""
@@ -59,11 +55,12 @@ class Work(NamedTuple):
     reaches: tuple[Reach, ...]
     batches: int
     slices: int
-    column_sets: tuple[tuple[int, int], ...]  # (columns, taps): the columns of a set read the same inputs
+    tap_lists: tuple[tuple[int, int], ...]  # (columns, taps): these columns read the same inputs
     groups: int
+    own_parameters: int  # of each column's post-ops
 
 
-_KERNELS = [
+KERNELS = [
     Kernel(*each)
     for each in (
         (16, 2, 4, 2), (32, 2, 4, 2), (32, 2, 2, 2), (64, 2, 2, 2), (64, 2, 2, 1), (64, 2, 1, 2), (32, 2, 1, 2),
@@ -71,7 +68,7 @@ _KERNELS = [
     )
 ]  # fmt: skip
 # Where the instructions are emulated, every further program only costs a build.
-_EMULATED_KERNELS = [Kernel(32, 2, 2, 1)]
+EMULATED_KERNELS = [Kernel(32, 2, 2, 1)]
 
 
 class Tiling:
@@ -84,17 +81,29 @@ class Tiling:
         self.halos = [halo_of(r.stride, r.offsets, rows) for r, rows in zip(work.reaches, self.size, strict=True)]
         self.slots = math.prod(len(halo.inputs) for halo in self.halos)
         self.half_step = (16 * self.slots + 63) // 128 * 128 + 64  # the two halves of a slice lie in different banks
-        self.slice_bytes = 2 * self.half_step + 32 * kernel.columns * max(taps for _, taps in work.column_sets)
-        self.column_tiles = work.groups * sum(groups_for(columns, kernel.columns) for columns, _ in work.column_sets)
-        self.tiles = work.batches * math.prod(self.counts) * self.column_tiles
-        room = kernel.stage_memory // self.slice_bytes
-        self.stage_slices = groups_for(work.slices, groups_for(work.slices, max(room // 2, 1)))
+        taps = max(1, *(taps for _, taps in work.tap_lists))
+        self.slice_bytes = 2 * self.half_step + 32 * kernel.columns * taps
+        self.column_sets = work.groups * sum(groups_for(columns, kernel.columns) for columns, _ in work.tap_lists)
+        self.tiles = work.batches * math.prod(self.counts)
+        finishes = 4 * (work.own_parameters + 3) * kernel.columns
+        self.stage_memory = (_LOCAL_MEMORY // kernel.resident - _OWN_MEMORY - finishes) // 128 * 128
+        room = self.stage_memory // self.slice_bytes
+        self.stage_slices = groups_for(work.slices, groups_for(work.slices, max(min(room // 2, MOST_STEPS // taps), 1)))
+        self.stages = groups_for(work.slices, self.stage_slices)  # of a tile
         self.depth = min(room // self.stage_slices, DEEPEST)
+        self.keeps_weights = self.depth >= self.stages
+        if self.keeps_weights:
+            self.depth -= self.depth % self.stages
+
+    def workers(self, processors: int) -> int:
+        """The work-groups for each set of columns."""
+        most = max(self.kernel.resident * processors // self.column_sets, 1)
+        return min(most, self.tiles)
 
     @property
     def fits(self) -> bool:
         spans = (max(halo.inputs) - min(halo.inputs) for halo in self.halos)
-        return self.depth > 0 and all(span < limit for span, limit in zip(spans, SPOT_LIMITS, strict=True))
+        return self.depth > 0 and all(span + 1 < limit for span, limit in zip(spans, SPOT_LIMITS, strict=True))
 
     @cached_property
     def slot_steps(self) -> tuple[int, int, int]:
@@ -104,16 +113,16 @@ class Tiling:
     def cycles(self, processors: int) -> float:
         """An estimate for the busiest multiprocessor."""
         work, kernel = self.work, self.kernel
-        steps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.column_sets)
-        steps, blocks = work.slices * steps / self.column_tiles, kernel.warpgroups * kernel.blocks
+        steps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.tap_lists)
+        steps, blocks = work.slices * steps / self.column_sets, kernel.warpgroups * kernel.blocks
         step = max(kernel.columns / 2, 16 + kernel.columns / 4)
         products = steps * blocks * step
         loads = (work.slices * self.slots + steps * kernel.columns) * 32 / 30
-        stages = groups_for(work.slices, self.stage_slices)
+        stages = self.stages
         issue = blocks * kernel.columns * 7 + work.slices * self.slots / 2 + 200 * kernel.warpgroups
         alone = max(products, steps * 45) + issue + 1000 + 400 * stages
         alone = max(alone, loads) if self.depth > 1 else alone + loads + 800 * stages
-        tiles = groups_for(self.tiles, processors)
+        tiles = groups_for(self.tiles * self.column_sets, processors)
         return (
             max(groups_for(tiles, kernel.resident) * alone, tiles * max(products, loads, issue)) + 0.2 * tiles * loads
         )
@@ -128,7 +137,7 @@ def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
 
 
 def best_tiling(work: Work, traits: Traits) -> Tiling:
-    kernels = _KERNELS if traits.sm else _EMULATED_KERNELS
+    kernels = KERNELS if traits.sm else EMULATED_KERNELS
     if os.environ.get("T_KERNEL"):
         kernels = [Kernel(*eval(os.environ["T_KERNEL"]))]
     candidates = [tiling for kernel in kernels for tiling in tilings(work, kernel)]

@@ -1,4 +1,4 @@
-// Lays weights out for conv_mma.cl: one correction for each column, and then for each tile of columns, slice and tap
+// Lays weights out for conv_mma.cl: one correction for each column, and then for each set of columns, slice and tap
 // the 32 bytes of each column, as a split_operand.
 #include "addressing.h"
 #include "vendor.h"
@@ -11,8 +11,8 @@ typedef struct {
 } Column;
 
 typedef struct {
-    uint first_input, first_tap, taps, weights;
-} ColumnTile;
+    uint first_input, first_step, taps, weights;
+} ColumnSet;
 
 typedef struct {
     Axis input;
@@ -20,16 +20,16 @@ typedef struct {
     int zero_point;
 } Job;
 
-// The place of a column among its tile's sums. Four items share 8 places, and each is to get a run of columns.
+// The place of a column among its set's sums. Four items share 8 places, and each is to get a run of columns.
 INLINE uint place_of(uint column, uint columns) {
     const uint run = min(columns / 4, 8u), i = column % run;
     return column / (4 * run) * 4 * run + i / 2 * 8 + column / run % 4 * 2 + i % 2;
 }
 
 // In chunks of 16 bytes. A step is one tap of one slice.
-INLINE ulong chunk_at(const Job *job, ColumnTile tile, uint column, uint step, uint second_half) {
+INLINE ulong chunk_at(const Job *job, ColumnSet set, uint column, uint step, uint second_half) {
     const uint place = place_of(column % job->columns, job->columns);
-    return job->all_columns / 4 + (ulong)(tile.weights + step) * 2 * job->columns + place / 8 * 16 + second_half * 8 + place % 8;
+    return job->all_columns / 4 + (ulong)(set.weights + step) * 2 * job->columns + place / 8 * 16 + second_half * 8 + place % 8;
 }
 
 // A weight less its zero point may need nine bits. It is then a sum of pieces, and each piece gets a tap of its own.
@@ -39,36 +39,36 @@ INLINE uint piece_of(int weight, uint piece, const Job *job) {
 }
 
 kernel GROUP_OF(GROUP) void conv_mma_weights(
-    Source weights, Target packed, global const Column *columns, global const ColumnTile *tiles,
+    Source weights, Target packed, global const Column *columns, global const ColumnSet *sets,
     global const long *tap_offsets, Job job
 ) {
     const uint second_half = get_global_id(0) % 2, number = get_global_id(0) / 2 % job.all_columns;
     const uint step = get_global_id(0) / 2 / job.all_columns;
     const Column column = columns[number];
-    const ColumnTile tile = tiles[number / job.columns];
-    if (step >= job.slices * tile.taps) return;
-    const uint tap = step % tile.taps, first = (step / tile.taps * 2 + second_half) * CHUNK;
+    const ColumnSet set = sets[number / job.columns];
+    if (step >= job.slices * set.taps) return;
+    const uint tap = step % set.taps, first = (step / set.taps * 2 + second_half) * CHUNK;
     Pack pack = zero_pack();
     for (int i = CHUNK - 1; i >= 0; i--) {
         uint bits = 0;
         if (column.first_tap >= 0 && first + i < job.inputs) {
-            const long input = axis_offset(job.input, (job.counts_all_inputs ? tile.first_input : 0) + first + i);
+            const long input = axis_offset(job.input, (job.counts_all_inputs ? set.first_input : 0) + first + i);
             bits = load_bits(SRC, weights, column.offset + input + tap_offsets[column.first_tap + tap / job.pieces]);
             if (!IS_FLOAT(SRC)) bits = piece_of(to_integer(SRC, bits) - column.zero_point, tap % job.pieces, &job);
         }
         pack_push(SRC, CHUNK, &pack, bits);
     }
-    store_aligned(U8, 16, packed, 16 * chunk_at(&job, tile, number, step, second_half), pack);
+    store_aligned(U8, 16, packed, 16 * chunk_at(&job, set, number, step, second_half), pack);
 }
 
 // The tensor cores multiply x as it is stored, so its zero point times the sum of the weights must come off.
-kernel GROUP_OF(GROUP) void conv_mma_corrections(global uint *packed, global const ColumnTile *tiles, Job job) {
+kernel GROUP_OF(GROUP) void conv_mma_corrections(global uint *packed, global const ColumnSet *sets, Job job) {
     const uint number = get_global_id(0);
     if (number >= job.all_columns) return;
-    const ColumnTile tile = tiles[number / job.columns];
+    const ColumnSet set = sets[number / job.columns];
     uint sum = 0;
-    for (uint chunk = 0; chunk < 2 * job.slices * tile.taps; chunk++) {
-        global const uint *words = packed + 4 * chunk_at(&job, tile, number, chunk / 2, chunk % 2);
+    for (uint chunk = 0; chunk < 2 * job.slices * set.taps; chunk++) {
+        global const uint *words = packed + 4 * chunk_at(&job, set, number, chunk / 2, chunk % 2);
         for (int w = 0; w < 4; w++) sum = dot_bytes(job.is_unsigned ? U8 : I8, words[w], U8, 0x01010101, sum);
     }
     packed[number] = sum * -job.zero_point;

@@ -46,7 +46,10 @@ def _blended(
     for group in [stretches] if is_fused else [[stretch] for stretch in stretches]:
         taps = {stretch.axis: taps_of(op, stretch, is_fixed_point) for stretch in group}
         if group[-1] is stretches[-1] and not extrapolates:
-            return [*launches, kernel(Blend(as_reorder(problem, x), taps, source, Output(0), rounds_to_even(problem)), traits)]
+            return [
+                *launches,
+                kernel(Blend(as_reorder(problem, x), taps, source, Output(0), rounds_to_even(problem)), traits),
+            ]
         shape = [y.shape[axis] if axis in taps else size for axis, size in enumerate(x.shape)]
         between = Layout(shape, "u8" if is_fixed_point else "f32", x.format)
         target = Scratch(between.nbytes)

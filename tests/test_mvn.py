@@ -124,4 +124,4 @@ def test_bad_parameters(ops, arguments, message):
 
 
 def test_fuzz_reaches_every_variant():
-    assert fuzz("mvn", 1, 50) >= {"rows", "runs", "packs", "columns", "general"}
+    assert fuzz("mvn", 1, 50) >= {"rows", "runs", "short_packs", "packs", "columns", "general"}

@@ -1,4 +1,4 @@
-"""MVN's variants. Two keep a whole group in one kernel. The others measure, merge, and then run a `Transform`."""
+"""MVN's variants. Three keep a whole group in one kernel. The others measure, merge, and then run a `Transform`."""
 
 import math
 import struct
@@ -56,6 +56,14 @@ class _Groups:
         """For a kernel that writes the output too."""
         transform = {"DST": self.y.dtype.upper(), "PATH": "FLOAT", "TERMS": 3}
         return self.program(stem, **transform, **post_code(self.problem).defines, **defines)
+
+    def planes(self, layout: Layout) -> Planes:
+        """For kernels that keep a group in each feature of a pack."""
+        is_by_feature = 1 in self.kept and all(layout.shape[axis] == 1 for axis in self.kept if axis > 1)
+        require(is_by_feature, "groups are not features")
+        planes = Planes.of(layout, batch=0 if 0 in self.kept else None)
+        require(planes.has_packs, "features lie apart")
+        return planes
 
     def in_stages(
         self, parts: int, measure: Callable[[Scratch], Launch], apply: Callable[[Transform], Launch]
@@ -121,12 +129,25 @@ def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     return groups.in_stages(groups.segments, measure, lambda transform: transform.fastest(traits))
 
 
+def _short_packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    require(groups.segments == 1, "a group has more than one segment")
+    source, target = groups.planes(groups.x), groups.planes(groups.y)
+    require(target.covers_tails and groups.y.written[0] == groups.y.shape[0], "the output's batch has tail lanes")
+    pack, packs = min(source.feature_run(4), target.feature_run(4)), GROUP // groups.lanes
+    features, written = groups.y.shape[1], groups.y.written[1]
+    tiles = groups_for(written, packs * pack)
+    work_groups = groups.count // features * tiles
+    require(max(work_groups, written) < INDEX_LIMIT // GROUP, "an index needs more than 31 bits")
+    program = groups.whole_program("short_packs", PACK=pack, DEPTH=8, BLOCKED=source.feature.block > 1)
+    sizes = [source.pack(), target.pack(), divisor(packs), divisor(tiles), np.uint32(features), np.uint32(written)]
+    arguments = [Input(0), Output(0), post_code(problem).table, groups.rule, *sizes]
+    return [Launch(program, "mvn_short_packs", work_groups, arguments)]
+
+
 def _packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     groups = _Groups(problem)
-    x = groups.x
-    require(1 in groups.kept and all(x.shape[axis] == 1 for axis in groups.kept if axis > 1), "groups are not features")
-    planes = Planes.of(x, batch=0 if 0 in groups.kept else None)
-    require(planes.has_packs, "features lie apart")
+    x, planes = groups.x, groups.planes(groups.x)
     features, pack = x.shape[1], planes.feature_run(max(4, 8 // x.itemsize))
     side_by_side = min(features, 64 if planes.feature.block == 1 else planes.feature.block)
     # A part has at least 8 lanes, and no more than a segment.
@@ -193,6 +214,12 @@ def _scratch_is_large(problem: Problem[Mvn], traits: Traits) -> str | None:
     return "groups this short would need scratch of over 5% of the operands" if is_large else None
 
 
+def _wastes_bandwidth(problem: Problem[Mvn], traits: Traits) -> str | None:
+    groups = _Groups(problem)
+    is_wasteful = groups.lanes > 64 and groups.x.count > 1 << 21
+    return "its narrow loads cost a tensor this large more than the launches that it saves" if is_wasteful else None
+
+
 def _groups_are_few(problem: Problem[Mvn], traits: Traits) -> str | None:
     is_few = _Groups(problem).count < 32 * traits.compute_units and not _scratch_is_large(problem, traits)
     return "too few groups to give each just one work-item" if is_few else None
@@ -201,6 +228,7 @@ def _groups_are_few(problem: Problem[Mvn], traits: Traits) -> str | None:
 VARIANTS = (
     Variant("rows", _rows),
     Variant("runs", _runs, slow_when=_scratch_is_large),
+    Variant("short_packs", _short_packs, slow_when=_wastes_bandwidth),
     Variant("packs", _packs, slow_when=_scratch_is_large),
     Variant("columns", _columns, slow_when=_groups_are_few),
     Variant("general", _general),

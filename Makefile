@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint bench
+.PHONY: validate test lint bench oclgrind mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -24,6 +24,12 @@ lint: $(READY:ready=ready-for-tests)
 
 bench: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m benchmarks $(ARGS)
+
+oclgrind: $(READY)
+	$(PYTHON) -m proof.oclgrind $(ARGS)
+
+mutations: $(READY)
+	$(PYTHON) -m proof.mutate $(ARGS)
 
 # PoCL has a wheel for x86-64 Linux only. Elsewhere, OpenCL comes from the system.
 POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])

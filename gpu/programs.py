@@ -40,7 +40,7 @@ def source_of(program: Program) -> str:
         if name in included:
             return ""
         included.add(name)
-        return _INCLUDE.sub(lambda match: expand(match[1]), _read(name))
+        return _INCLUDE.sub(lambda match: expand(match[1]), kernel_file(name))
 
     return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(
         expand(program.file)
@@ -48,7 +48,7 @@ def source_of(program: Program) -> str:
 
 
 @cache
-def _read(name: str) -> str:
+def kernel_file(name: str) -> str:
     path = _ROOT / "ops" / name
     return (path if path.exists() else _ROOT / "include" / name).read_text(encoding="utf-8")
 
@@ -90,7 +90,8 @@ class Programs:
         if device.single_fp_config & opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if "Oclgrind" in device.platform.name:
-            self._options.append("-cl-opt-disable")
+            # It cannot run the aliasing hints that inlining leaves behind, and unoptimised code is far slower.
+            self._options += ["-Dalways_inline=noinline", "-Drestrict="]
         self.own_division = os.environ.get("SAMEBITS_OWN_DIVISION", "0") not in ("", "0")
 
     def __len__(self) -> int:

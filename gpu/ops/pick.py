@@ -1,7 +1,6 @@
 """The pass behind slices, transposes and nearest resampling: each output axis picks indices along one input axis."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from opspec.op import Problem
 from opspec.ops.reorder import Reorder, conversion
 
 IN_PADS, OUTSIDE = -1, -2  # listed indices that stand for zero, and for the fill value
-_DEPTH = 4  # rows per item
 _BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}
 
 
@@ -94,7 +92,7 @@ class Pick:
         lanes = np.where(offsets < 0, -1, offsets + self.base)[:, : 1 if repeat else None].astype(np.uint32)
         is_aligned = bool(repeat) and vectors.is_aligned(sources, lanes, vectors.length // repeat)
         sites = vectors.sites(sources)
-        depth = int(os.environ.get("P_DEPTH", _DEPTH))
+        depth = 2 if repeat else 4  # rows per item; they share the offsets of their lanes
         grid, groups = vectors.grid(sites, depth)
         defines = vectors.defines | {"REPEAT": repeat, "DEPTH": depth, "ALIGNED": is_aligned}
         return self._launch("vectors", defines, groups, [sites.table, Constant(lanes.T.copy()), grid])

@@ -41,7 +41,7 @@ def _blended(
     stretches, is_fixed_point = op.stretches(x), op.is_fixed_point(x)
     marks = {each.axis: np.where(outside(op, each), OUTSIDE, np.arange(each.m)) for each in stretches if op.roi}
     extrapolates = any((indices == OUTSIDE).any() for indices in marks.values())
-    launches = []
+    launches: list[Launch] = []
     source: Any = Input(0)
     for group in [stretches] if is_fused else [[stretch] for stretch in stretches]:
         taps = {stretch.axis: taps_of(op, stretch, is_fixed_point) for stretch in group}

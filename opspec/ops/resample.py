@@ -191,7 +191,7 @@ class Resample(Op):
 
     def _scaled(self, n: int, scale: float) -> int:
         exact = n * Fraction(scale)
-        if exact.denominator == 1 or max(n, exact) > LONGEST_AXIS:
+        if exact.denominator == 1 or n > LONGEST_AXIS or exact > LONGEST_AXIS:
             return int(exact)
         return int(np.float32(n) * (np.float32(scale) + np.float32(0 if self.floor_sizes else 1e-6)))
 

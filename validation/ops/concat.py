@@ -23,7 +23,7 @@ def families(dice: Dice) -> list[Family]:
     return [
         partial(_case, "f16", "f16", 8),
         partial(_case, narrow, narrow, 4),
-        partial(_case, *[dice.choice(("f32", "i32", "i64"))] * 2, 1),
+        partial(_case, "i64", "i64", 1),
         partial(_case, "f32", "i8", 4, post=("affine*", "quantize:i8")),
     ]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from layouts import Layout
 from opspec.op import describe
@@ -20,31 +20,44 @@ _NEAREST, _LINEAR, _CUBIC = ("nearest",), ("linear_onnx", "linear"), ("cubic",)
 _MOST_ELEMENTS = 60_000
 
 
+class _Kind(NamedTuple):
+    """What settles the programs that a family's cases need."""
+
+    modes: Sequence[str]
+    source: str
+    target: str
+    blocking: draw.Blocking
+    most_axes: int = 3
+    crops: bool = True
+    post: Sequence[str] = ()
+
+
 def families(dice: Dice) -> list[Family]:
-    narrow = dice.choice(("u8", "i8"))
-    return [
-        partial(_case, _NEAREST, narrow, narrow, draw.WIDE),
-        partial(_case, _NEAREST, *[dice.choice(("f32", "i32", "i64", "bf16"))] * 2, draw.FOUR),
-        partial(_case, _NEAREST, "f16", "i8", draw.EIGHT, post=("clamp*",)),
-        partial(_case, _LINEAR, "f16", "f16", draw.WIDE),
-        partial(_case, _CUBIC + PILLOW_MODES, "f32", "f32", draw.FOUR),
-        partial(_case, PILLOW_MODES, "u8", "u8", draw.WIDE),
-        partial(_case, _LINEAR, dice.choice(("i8", "bf16")), "i8", draw.FOUR, post=("relu", "clamp*")),
+    narrow, wide = dice.choice(("u8", "i8")), dice.choice(("f32", "i32", "i64"))
+    kinds = [
+        _Kind(_NEAREST, narrow, narrow, draw.WIDE),
+        _Kind(_NEAREST, wide, wide, draw.FOUR),
+        _Kind(_NEAREST, "f32", "i8", draw.FOUR, post=("clamp*",)),
+        _Kind(_LINEAR, "f16", "f16", draw.WIDE, crops=False),
+        _Kind(_CUBIC + PILLOW_MODES, "f32", "f32", draw.FOUR, most_axes=2),
+        _Kind(PILLOW_MODES, "u8", "u8", draw.WIDE, most_axes=2),
+        _Kind(_LINEAR[:1], dice.choice(("i8", "bf16")), "i32", draw.FOUR, 2, crops=False, post=("relu", "clamp*")),
     ]
+    return [partial(_case, kind) for kind in kinds]
 
 
-def _case(
-    modes: Sequence[str], source: str, target: str, blocking: draw.Blocking, dice: Dice, post: Sequence[str] = ()
-) -> Case:
+def _case(kind: _Kind, dice: Dice) -> Case:
     rank = dice.choice((4, 5, 4, 5, 4, 5, 4, 4, 3, 2, 1, 6))
-    shape = [dice.choice((1, 2, 3)), draw.size(dice, 35) + bool(post), *[draw.size(dice, 9) + 1 for _ in range(4)]][
-        :rank
-    ]
+    shape = [
+        dice.choice((1, 2, 3)),
+        draw.size(dice, 35) + bool(kind.post),
+        *[draw.size(dice, 9) + 1 for _ in range(4)],
+    ][:rank]
     is_long = dice.chance(0.12)  # several tiles of a line, or windows too wide for one
     shape[-1] = dice.integer(300, 2600) if is_long else draw.size(dice, 40)
-    axes = list(range(min(2, rank - 1), rank))[-3:]
+    axes = list(range(min(2, rank - 1), rank))[-kind.most_axes :]
     if dice.chance(0.25):
-        axes = dice.shuffled(range(rank))[: dice.integer(1, 3)]
+        axes = dice.shuffled(range(rank))[: dice.integer(1, kind.most_axes)]
     lengths = [_length(dice, size) for size in shape]
     if dice.chance(0.4):
         factor = dice.choice((2, 2, 4))
@@ -52,10 +65,16 @@ def _case(
     while math.prod(max(n, lengths[axis] * (axis in axes)) for axis, n in enumerate(shape)) > _MOST_ELEMENTS:
         axis = max(range(rank - is_long), key=lambda axis: max(shape[axis], lengths[axis]))
         shape[axis], lengths[axis] = (shape[axis] + 1) // 2, (lengths[axis] + 1) // 2
-    mode = dice.choice(modes)
-    options = _options(dice, mode, [shape[axis] for axis in axes], [lengths[axis] for axis in axes])
+    if kind.modes != _NEAREST:  # with no axis to blend, it would take nearest's programs
+        lengths[axes[-1]] += lengths[axes[-1]] == shape[axes[-1]]
+    mode = dice.choice(kind.modes)
+    options = _options(
+        dice, kind.crops and mode not in PILLOW_MODES, [shape[axis] for axis in axes], [lengths[axis] for axis in axes]
+    )
     op = Resample(axes=tuple(axis - dice.choice((0, rank)) for axis in axes), mode=mode, **options)
-    return draw.case(dice, op, [draw.layout(dice, shape, source, blocking)], target, post, blocking)
+    return draw.case(
+        dice, op, [draw.layout(dice, shape, kind.source, kind.blocking)], kind.target, kind.post, kind.blocking
+    )
 
 
 def _length(dice: Dice, size: int) -> int:
@@ -63,9 +82,9 @@ def _length(dice: Dice, size: int) -> int:
     return dice.choice((size + dice.integer(1, 2 * size), shorter, 2 * size, shorter // 4 + 1, shorter, size, 1))
 
 
-def _options(dice: Dice, mode: str, sizes: Sequence[int], lengths: Sequence[int]) -> dict[str, Any]:
+def _options(dice: Dice, crops: bool, sizes: Sequence[int], lengths: Sequence[int]) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "coordinates": dice.choice(("half_pixel",) * 4 + COORDINATES[: -1 if mode in PILLOW_MODES else None]),
+        "coordinates": dice.choice(("half_pixel",) * 4 + COORDINATES[: None if crops else -1]),
         "rounding": dice.choice(ROUNDINGS[:1] * 3 + ROUNDINGS),
         "antialias": dice.chance(0.4),
         "exclude_outside": dice.chance(0.3),

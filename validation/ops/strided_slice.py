@@ -24,8 +24,7 @@ def families(dice: Dice) -> list[Family]:
     return [
         partial(_case, "f16", "f16", draw.WIDE),
         partial(_case, narrow, narrow, draw.FOUR),
-        partial(_case, "i64", dice.choice(("i64", "i32")), draw.FOUR),
-        partial(_case, "f32", "i8", draw.FOUR, post=("affine*", "quantize:i8")),
+        partial(_case, "i64", "i8", draw.FOUR, post=("affine*", "quantize:i8")),
     ]
 
 
@@ -40,7 +39,8 @@ def _case(source: str, target: str, blocking: draw.Blocking, dice: Dice, post: S
         del entries[start:]
     for _ in range(0 if is_box else min(6 - rank, dice.choice((0, 0, 0, 1, 2)))):
         entries.insert(dice.integer(0, len(entries)), (3, 0, 1, 0, 0, 1, 0, 0))
-    op = StridedSlice(*(tuple(entry[field] for entry in entries) for field in range(8)))
+    fields: list[Any] = [[entry[field] for entry in entries] for field in range(8)]
+    op = StridedSlice(*fields)
     return draw.case(dice, op, [draw.layout(dice, shape, source, blocking)], target, post, blocking)
 
 

@@ -4,6 +4,12 @@
 // Offsets, scales, zero points and the bias are null where the problem has none.
 #include "addressing.h"
 
+// Unrolling keeps arrays in a GPU's registers. A CPU driver gains little from it, and takes seconds longer to build.
+#if KEEPS_LOOPS
+#undef UNROLL
+#define UNROLL _Pragma("unroll 1")
+#endif
+
 #define FMA 0
 #define HOPPER 1
 #define INTEGER 2

@@ -16,12 +16,6 @@
 #define WARP_BYTES (BLOCK_BYTES + CODINGS_BYTES)
 #define WEIGHTS_START (STAGES * ROWS_BYTES)
 
-#if PTX
-#define UNROLL_NATIVE UNROLL
-#else
-#define UNROLL_NATIVE _Pragma("unroll 1")  // an emulated step is long, and its sums lie in memory anyway
-#endif
-
 // An item's part in the copies of every stage.
 typedef struct {
     global const uchar *rows, *weights, *codings;
@@ -33,7 +27,7 @@ INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Fe
     const uint item = get_local_id(0), lane = item % WARP;
     const int bytes = clamp((int)(job->depth - stage * STAGE_DEPTH) * SIZE_OF(A_TYPE) - (int)(item % 8 * 16), 0, 16);
     local uchar *rows = ring + slot * ROWS_BYTES + swizzled(item * 16);
-    UNROLL_NATIVE for (int row = 0; row < height; row += ITEMS / 8) {
+    UNROLL for (int row = 0; row < height; row += ITEMS / 8) {
         global const uchar *from = feed->rows + row * feed->rows_step + stage * 128;
         if (row + ITEMS / 8 <= height || row + item / 8 < height) copy_async(rows + row * 128, from, row < feed->rows_left ? bytes : 0);
     }
@@ -84,28 +78,28 @@ INLINE void multiply(
         if (stage < stages) fetch(height, ring, stage, stage, feed, job);
         commit_copies();
     }
-    uint operands[2][16], slot = 0;
+    uint operands[2][16], slot = 0, stage = 0;
     pin_registers(height / 2, sums[0]), pin_registers(height / 2, sums[1]);
-    _Pragma("unroll 1") for (uint stage = 0; stage < stages; stage++) {
+    _Pragma("unroll 1") do {
         await_copies(STAGES - 3);
         publish_operands();
         barrier(CLK_LOCAL_MEM_FENCE);
         if (stage + STAGES - 2 < stages) fetch(height, ring, slot < 2 ? slot + STAGES - 2 : slot - 2, stage + STAGES - 2, feed, job);
         commit_copies();
         const Operand rows = swizzled_operand(ring, slot * ROWS_BYTES);
-        UNROLL_NATIVE for (int part = 0; part < 2; part++) {
+        UNROLL for (int part = 0; part < 2; part++) {
             await_steps(1);
             load_operands(operands[part], ring + WEIGHTS_START + (slot * WARPS + get_local_id(0) / WARP) * WARP_BYTES, part);
             UNROLL for (int i = 0; i < (A_ZERO_POINT ? 16 : 0); i++)
                 totals[i / 4 % 2 * 2 + i % 2] = dot_bytes(W_TYPE, operands[part][i], U8, 0x01010101, totals[i / 4 % 2 * 2 + i % 2]);
             pin_registers(16, operands[part]);
             begin_steps();
-            UNROLL_NATIVE for (int i = 0; i < 4; i++)
+            UNROLL for (int i = 0; i < 4; i++)
                 warpgroup_mma_held(height, sums[i % 2], operands[part] + 4 * i, ring, moved_operand(rows, 4 * part + i / 2 * 2), exchange);
             commit_steps();
         }
         slot = slot + 1 == STAGES ? 0 : slot + 1;
-    }
+    } while (++stage < stages);
     await_steps(0);
     pin_registers(height / 2, sums[0]), pin_registers(height / 2, sums[1]);
 }
@@ -129,7 +123,7 @@ kernel GROUP_OF(ITEMS) void gemm_tensor(
     };
 
     uint sums[2][HEIGHT / 2], totals[4] = {0, 0, 0, 0};
-    UNROLL_NATIVE for (int i = 0; i < HEIGHT; i++) sums[i % 2][i / 2] = 0;
+    UNROLL for (int i = 0; i < HEIGHT; i++) sums[i % 2][i / 2] = 0;
 #if PTX
     // Experts seldom fill their tiles, so the loop is compiled for several heights.
 #define MULTIPLY_UP_TO(height) \
@@ -139,13 +133,13 @@ kernel GROUP_OF(ITEMS) void gemm_tensor(
 #else
     multiply(min((tile.rows + 7) / 8 * 8, (uint)HEIGHT), sums, totals, ring, &feed, &job, stages, exchange);
 #endif
-    UNROLL_NATIVE for (int i = 0; i < (A_ZERO_POINT ? 8 : 0); i++) totals[i / 2] += shuffle_from(totals[i / 2], lane ^ (1 + i % 2), exchange);
+    UNROLL for (int i = 0; i < (A_ZERO_POINT ? 8 : 0); i++) totals[i / 2] += shuffle_from(totals[i / 2], lane ^ (1 + i % 2), exchange);
 
     if (tile.is_spare) return;
     Columns own = columns_at(4, &job, &tile, column, bias, post);
     float own_scales[4];
     UNROLL for (int i = 0; i < 4; i++) own_scales[i] = sum_scale(&job, &tile, column + i, 0, scales);
-    UNROLL_NATIVE for (int j = 0; j < HEIGHT / 4; j++) {
+    UNROLL for (int j = 0; j < HEIGHT / 4; j++) {
         const uint row = j / 2 * 8 + lane % 4 * 2 + j % 2;
         uint four[4];
         UNROLL for (int i = 0; i < 4; i++) {

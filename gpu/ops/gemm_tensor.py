@@ -85,6 +85,7 @@ class Fragments:
             WEIGHT_OPERAND=(call.a if self.expands else call.weights).dtype.upper(),
             ZERO_POINTS=self.has_zeros,
             A_ZERO_POINT=call.a.dtype not in FLOATS and (call.op.zero_point != 0 or not traits.sm),
+            KEEPS_LOOPS=not traits.sm,
             CODINGS=self.codings,
             HEIGHT=height,
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
@@ -102,7 +103,7 @@ def decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     # An expert with more rows than the tile has reads its weights twice, so leave room for the uneven ones.
     wanted = call.rows_each * (1 if call.offsets is None else 2)
     height = next((each for each in _DECODE_HEIGHTS if each >= wanted), _DECODE_HEIGHTS[-1]) if traits.sm else 8
-    return Fragments(call, traits).launches(Tile((height,), 4, 7 if height <= 16 else 5), traits)
+    return Fragments(call, traits).launches(Tile((height,), 4, 5), traits)
 
 
 def prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:

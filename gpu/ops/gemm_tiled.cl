@@ -28,7 +28,7 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
         }
     }
 #else
-    STEP_LOOP for (int k = 0; k < STEP; k++) {
+    UNROLL for (int k = 0; k < STEP; k++) {
         float x[8], w[8];
         read_four(x, planes, k, row), read_four(x + 4, planes, k, row + 4);
         read_four(w, planes + PLANE, k, column), read_four(w + 4, planes + PLANE, k, own_column(column, 4));
@@ -57,7 +57,8 @@ kernel GROUP_OF(GROUP) void gemm_tiled(
     Sum sums[8][8];
     UNROLL for (int i = 0; i < 64; i++) sums[i / 8][i % 8] = zero_sum();
     float own_scales[8];
-    for (int k = -STEP; k < depth && depth; k += STEP) {
+    int k = -STEP;
+    do {
         const int next = k + STEP, count = depth - next - piece;
         Pack x = zero_pack(), w = zero_pack();
         Coding coding = {0, 0};
@@ -78,7 +79,7 @@ kernel GROUP_OF(GROUP) void gemm_tiled(
         local float *to = planes + (next & STEP) / STEP * 2 * PLANE + place(piece, item / 2);
         UNROLL for (int i = 0; i < PIECE; i++) to[i * SIDE] = xs[i], to[PLANE + i * SIDE] = ws[i];
         barrier(CLK_LOCAL_MEM_FENCE);
-    }
+    } while ((k += STEP) < depth);
 
     if (tile.is_spare) return;
     load_scales(own_scales, &job, &tile, column, 0, scales);

@@ -25,25 +25,26 @@ def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
 
 
-def _portable(problem: Problem[Gemm], kernel: str, height: int, items: int, **defines: str) -> list[Launch]:
+def _portable(
+    problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int, **defines: int
+) -> list[Launch]:
     call = GemmCall(problem)
     require(call.groups == 1 or call.group_size % 16 == 0, "groups of weights are not a multiple of 16 long")
     a, weights = call.aligned_activations(), call.aligned_weights()
-    groups, job = call.tiled_job(a, weights, height, _TILE)
+    groups, job = call.tiled_job(a, weights, *tile)
     many_groups = call.arithmetic == "scaled" and call.groups > 1
     long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
-    program = call.program(f"{kernel}.cl", MANY_GROUPS=many_groups, LONG_GROUPS=long_groups, **defines)
-    return [Launch(program, kernel, groups, call.arguments(a, weights, job), items)]
+    defines |= {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "KEEPS_LOOPS": not traits.is_gpu}
+    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, job), items)]
 
 
-def _streamed(problem: Problem[Gemm], _: Traits) -> list[Launch]:
-    return _portable(problem, "gemm_streamed", _STREAMED_ROWS, _TILE)
+def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    own, vectors = gemm_tensor.TUNE.get("streamed", (2, 4))
+    return _portable(problem, traits, "gemm_streamed", (_STREAMED_ROWS, own * _TILE), _TILE, OWN=own, VECTORS=vectors)
 
 
 def _tiled(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
-    return _portable(
-        problem, "gemm_tiled", _TILE, GROUP, STEP_LOOP="UNROLL" if traits.is_gpu else '_Pragma("unroll 1")'
-    )
+    return _portable(problem, traits, "gemm_tiled", (_TILE, _TILE), GROUP)
 
 
 def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:

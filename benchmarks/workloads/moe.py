@@ -53,8 +53,10 @@ def _block(model: Model, tokens: int, machine: Machine) -> Contest:
         prepared = {name: ops.prepare(each) for name, each in (weights | biases).items()}
         return partial(ops.moe, resident(ops, x), **prepared, **options)
 
+    expected = refimpl.moe(x[-1:], **weights, **biases, **options)
+
     def is_right(result: Any) -> bool:
-        return bool(np.asarray(result)[-1:].tobytes() == refimpl.moe(x[-1:], **weights, **biases, **options).tobytes())
+        return bool(np.asarray(result)[-1:].tobytes() == expected.tobytes())
 
     dense = [torch.randn(experts, *side, dtype=torch.bfloat16, device="cuda") / 50 for side in sides]
     operands = *map(machine.peer_tensor, (x, router)), *dense, [machine.peer_tensor(b) for b in biases.values()]

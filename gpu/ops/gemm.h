@@ -13,7 +13,8 @@
 #define FMA 0
 #define HOPPER 1
 #define INTEGER 2
-#define SCALED 3  // 8-bit activations, and weights with scales
+#define SCALED 3  // 8-bit activations, and weights with scales. MANY_GROUPS says that a row has several of them.
+#define IS_EXACT (ARITHMETIC >= INTEGER)
 
 #define CODE_MASK ((1u << CODE_BITS) - 1)
 #define CODE_BIAS (SIGNED_CODES ? CODE_MASK / 2 + 1 : 0)

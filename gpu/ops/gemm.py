@@ -49,6 +49,15 @@ class GemmCall(Product):
         """For one matrix of weights, on average. Few rows cannot reach many experts."""
         return self.rows if self.offsets is None else max(1, self.rows / max(self.batches, 1))
 
+    @property
+    def has_many_groups(self) -> bool:
+        """Of exact sums, each with its scale."""
+        return self.arithmetic == "scaled" and self.groups > 1
+
+    def tiles(self, height: int, width: int) -> int:
+        """About how many of this size hold rows."""
+        return self.batches * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
+
     def program(self, file: str, **defines: Any) -> Program:
         output = {
             "BIAS_TYPE": (self.bias.dtype if self.bias else self._usual_bias_type()).upper(),

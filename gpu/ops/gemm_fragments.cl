@@ -23,7 +23,7 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job 
             const uint k = stage * STAGE_DEPTH + (operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4) * per_word + i % per_word;
             if (column >= job.columns || k >= job.depth) continue;
             const uint bits = load_bits(W_TYPE, weights, origin + column * job.weights.row + (CODE_BITS == 4 ? k / 2 : k) * job.weights.column);
-            const uint element = EXPANDS ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
+            const uint element = SHRINK > 1 ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
             word |= element << (i % per_word * ELEMENT_BITS + i / per_word * CODE_BITS);
         }
         to[get_group_id(0) * (long)(BLOCK_BYTES / 4) + place] = word;

@@ -3,15 +3,16 @@
 // A warp owns a block of 32 columns, as two strips of 16. A stage is the four steps that use 128 bytes of each row of
 // activations. For each step and strip a lane needs the four operand words of warp_mma, where row g + 8h of strip s is
 // column 4g + 2s + h of the block: that leaves each lane four neighbouring outputs. A stored word holds the codes of
-// SHRINK operand words, side by side within each element. The buffer is [matrix][block][stage][vector][lane] vectors of
-// 16 bytes, and then the codings, [matrix][block][group][column].
+// SHRINK operand words, side by side within each element, and then as unsigned codes.
+// The buffer is [matrix][block][stage][vector][lane] vectors of
+// 16 bytes, and with EXPANDS then the codings, [matrix][block][group][column].
 #include "gemm_tiles.h"
 
 #define BLOCK 32
 #define ELEMENT_BITS (8 * SIZE_OF(A_TYPE))
 #define STAGE_DEPTH (1024 / ELEMENT_BITS)
 #define EXPANDS (CODE_BITS && IS_FLOAT(A_TYPE))
-#define SHRINK (EXPANDS ? ELEMENT_BITS / (CODE_BITS + !CODE_BITS) : 1)
+#define SHRINK (ELEMENT_BITS / (CODE_BITS ? CODE_BITS : ELEMENT_BITS))
 #define VECTORS (8 / SHRINK)
 #define BLOCK_BYTES (VECTORS * 32 * 16)  // of one stage
 

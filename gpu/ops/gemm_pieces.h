@@ -1,33 +1,9 @@
 // The arithmetic of the portable kernels: pieces of 8 neighbouring k as f32, and sums of their products.
-// LONG_GROUPS says that an exact sum may have more than 256 terms, and MANY_GROUPS that a row has several scales.
+// LONG_GROUPS says that an exact sum may have more than 256 terms.
 #include "gemm_tiles.h"
 
 #define PIECE 8
 #define W_BITS (CODE_BITS ? CODE_BITS : 8 * SIZE_OF(W_TYPE))  // and so the bytes of a piece
-#define IS_EXACT (ARITHMETIC >= INTEGER)
-
-// A group's scale and zero point, as they lie in memory.
-typedef struct {
-    uint scale, zero;
-} Coding;
-
-typedef struct {
-    long scales, zeros;
-} CodingRow;
-
-INLINE CodingRow coding_row(const Job *job, const Tile *tile, uint column) {
-    const CodingRow row = {matrix_offset(&job->scales, tile, column, 0), matrix_offset(&job->zeros, tile, column, 0)};
-    return row;
-}
-
-INLINE Coding load_coding(const Job *job, CodingRow row, uint group, Source scales, Source zeros) {
-    const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
-    const Coding coding = {
-        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * job->scales.column) : 0,
-        CODE_BITS && zeros ? zeros[row.zeros + group * job->zeros.column] : 0,
-    };
-    return coding;
-}
 
 INLINE void keep_first(float *values, int count) {
     if (count < PIECE) UNROLL for (int i = 0; i < PIECE; i++) values[i] = i < count ? values[i] : 0.0f;

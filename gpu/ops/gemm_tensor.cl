@@ -4,11 +4,7 @@
 // A work-group of WARPS takes up to HEIGHT rows by one block of columns for each warp. Copies fill a ring of STAGES
 // slots. Half a stage is expanded while the half before it multiplies, so two stages are in use and the rest in flight.
 // A stage has CODINGS codings for each column. In `job.weights`, `row` is the step between blocks, in bytes as are all.
-#include "gemm_fragments.h"
-
-#define MMA_A WEIGHT_OPERAND
-#define MMA_B A_TYPE
-#include "vendor.h"
+#include "gemm_sums.h"
 
 #define ITEMS (WARPS * WARP)
 #define ROWS_BYTES (HEIGHT * 128)
@@ -65,21 +61,19 @@ INLINE void load_operands(uint *operands, local const uchar *own, int part) {
         const Pack codings = load_local(ZERO_POINTS ? I32 : F16, 4, own + BLOCK_BYTES, first);
         UNROLL for (int i = 0; i < 8; i++) operands[8 * step + i] = expand(operands[8 * step + i], &codings, i / 4 * 2 + i % 2);
     }
+#elif SHRINK > 1
+    UNROLL for (int i = 0; i < 16; i++) operands[i] &= CODE_MASK * ONES;
 #endif
 }
 
-// The whole of k, for the tile's first `height` rows. With A_ZERO_POINT, `totals` gets this lane's part of the sum of
-// each of its columns' weights.
-INLINE void multiply(
-    int height, uint sums[2][HEIGHT / 2], uint *totals, local uchar *ring, const Feed *feed, const Job *job, uint stages,
-    Exchange exchange
-) {
+// The whole of k, for the tile's first `height` rows.
+INLINE void multiply(int height, Sums *sums, local uchar *ring, const Feed *feed, const Job *job, uint stages, Exchange exchange) {
     _Pragma("unroll 1") for (uint stage = 0; stage < STAGES - 2; stage++) {
         if (stage < stages) fetch(height, ring, stage, stage, feed, job);
         commit_copies();
     }
-    uint operands[2][16], slot = 0, stage = 0;
-    pin_registers(height / 2, sums[0]), pin_registers(height / 2, sums[1]);
+    uint operands[2][16], ones[4] = {ONES, ONES, ONES, ONES}, slot = 0, stage = 0;
+    pin_sums(height, sums), pin_registers(ROW_SUMS ? 4 : 0, ones);
     _Pragma("unroll 1") do {
         await_copies(STAGES - 3);
         publish_operands();
@@ -90,22 +84,26 @@ INLINE void multiply(
         UNROLL for (int part = 0; part < 2; part++) {
             await_steps(1);
             load_operands(operands[part], ring + WEIGHTS_START + (slot * WARPS + get_local_id(0) / WARP) * WARP_BYTES, part);
-            UNROLL for (int i = 0; i < (A_ZERO_POINT ? 16 : 0); i++)
-                totals[i / 4 % 2 * 2 + i % 2] = dot_bytes(W_TYPE, operands[part][i], U8, 0x01010101, totals[i / 4 % 2 * 2 + i % 2]);
             pin_registers(16, operands[part]);
-            begin_steps();
-            UNROLL for (int i = 0; i < 4; i++)
-                warpgroup_mma_held(height, sums[i % 2], operands[part] + 4 * i, ring, moved_operand(rows, 4 * part + i / 2 * 2), exchange);
-            commit_steps();
+            UNROLL for (int step = 0; step < 2; step++) {
+                const uint *held = operands[part] + 8 * step;
+                const Operand own_rows = moved_operand(rows, 4 * part + 2 * step);
+                if (MANY_GROUPS || step == 0) begin_steps();
+                UNROLL for (int strip = 0; strip < STRIPS; strip++)
+                    warpgroup_mma_held(height, sums->strips[strip], strip < 2 ? held + 4 * strip : ones, ring, own_rows, exchange);
+                if (MANY_GROUPS || step == 1) commit_steps();
+                add_to_columns(sums, held);
+                if (MANY_GROUPS) end_step(height, sums, job, stage * STAGE_DEPTH + (2 * part + step + 1) * STAGE_DEPTH / 4, exchange);
+            }
         }
         slot = slot + 1 == STAGES ? 0 : slot + 1;
     } while (++stage < stages);
     await_steps(0);
-    pin_registers(height / 2, sums[0]), pin_registers(height / 2, sums[1]);
+    pin_sums(height, sums);
 }
 
 kernel GROUP_OF(ITEMS) void gemm_tensor(
-    Source a, Source weights, Source offsets, Source scales, Source bias, Target y, PostTable post, Job job,
+    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job,
     Matrix codings
 ) {
     local uchar ring[WEIGHTS_START + STAGES * WARPS * WARP_BYTES] __attribute__((aligned(1024)));
@@ -122,30 +120,24 @@ kernel GROUP_OF(ITEMS) void gemm_tensor(
         max((int)(tile.rows - item / 8), 0),
     };
 
-    uint sums[2][HEIGHT / 2], totals[4] = {0, 0, 0, 0};
-    UNROLL for (int i = 0; i < HEIGHT; i++) sums[i % 2][i / 2] = 0;
+    Sums sums;
+    start_sums(&sums, &job, &tile, column, scales, zeros);
 #if PTX
     // Experts seldom fill their tiles, so the loop is compiled for several heights.
-#define MULTIPLY_UP_TO(height) \
-    if (height < HEIGHT && rows <= height) multiply(min(height, HEIGHT), sums, totals, ring, &feed, &job, stages, exchange); else
+#define MULTIPLY_UP_TO(height) if (rows <= height) multiply(height, &sums, ring, &feed, &job, stages, exchange); else
     const uint rows = warp_uniform(tile.rows);
-    LOWER_HEIGHTS multiply(HEIGHT, sums, totals, ring, &feed, &job, stages, exchange);
+    LOWER_HEIGHTS multiply(HEIGHT, &sums, ring, &feed, &job, stages, exchange);
 #else
-    multiply(min((tile.rows + 7) / 8 * 8, (uint)HEIGHT), sums, totals, ring, &feed, &job, stages, exchange);
+    multiply((tile.rows + 7) / 8 * 8, &sums, ring, &feed, &job, stages, exchange);
 #endif
-    UNROLL for (int i = 0; i < (A_ZERO_POINT ? 8 : 0); i++) totals[i / 2] += shuffle_from(totals[i / 2], lane ^ (1 + i % 2), exchange);
+    if (!MANY_GROUPS) gather_columns(&sums, exchange);
 
     if (tile.is_spare) return;
     Columns own = columns_at(4, &job, &tile, column, bias, post);
-    float own_scales[4];
-    UNROLL for (int i = 0; i < 4; i++) own_scales[i] = sum_scale(&job, &tile, column + i, 0, scales);
     UNROLL for (int j = 0; j < HEIGHT / 4; j++) {
         const uint row = j / 2 * 8 + lane % 4 * 2 + j % 2;
         uint four[4];
-        UNROLL for (int i = 0; i < 4; i++) {
-            four[i] = sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] - totals[i] * job.zero_point;
-            if (ARITHMETIC == SCALED) four[i] = as_uint(as_int(four[i]) * own_scales[i]);
-        }
+        UNROLL for (int i = 0; i < 4; i++) four[i] = result_bits(&sums, &job, j, i);
         if (row < tile.rows) store_columns(4, &own, &job, row, four, bias, y);
     }
 }

@@ -38,7 +38,10 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
 }
 
 INLINE void load_scales(float *to, const Job *job, const Tile *tile, uint column, uint group, Source scales) {
-    UNROLL for (int j = 0; j < 8; j++) to[j] = sum_scale(job, tile, tile->column + own_column(column, j), group, scales);
+    UNROLL for (int j = 0; j < 8; j++) {
+        const CodingRow row = coding_row(job, tile, tile->column + own_column(column, j));
+        to[j] = to_float(SCALE_TYPE, load_coding(job, row, group, scales, 0).scale);
+    }
 }
 
 kernel GROUP_OF(GROUP) void gemm_tiled(

@@ -27,10 +27,29 @@ INLINE long matrix_offset(const Matrix *matrix, const Tile *tile, uint row, uint
     return offset;
 }
 
-// What multiplies a group's exact sum. `column` may lie past the end.
-INLINE float sum_scale(const Job *job, const Tile *tile, uint column, uint group, Source scales) {
-    const long at = matrix_offset(&job->scales, tile, min(column, job->columns - 1), group);
-    return ARITHMETIC == SCALED ? to_float(SCALE_TYPE, load_bits(SCALE_TYPE, scales, at)) : 1.0f;
+// A group's scale and zero point, as they lie in memory.
+typedef struct {
+    uint scale, zero;
+} Coding;
+
+typedef struct {
+    long scales, zeros;
+} CodingRow;
+
+// `column` may lie past the end.
+INLINE CodingRow coding_row(const Job *job, const Tile *tile, uint column) {
+    column = min(column, job->columns - 1);
+    const CodingRow row = {matrix_offset(&job->scales, tile, column, 0), matrix_offset(&job->zeros, tile, column, 0)};
+    return row;
+}
+
+INLINE Coding load_coding(const Job *job, CodingRow row, uint group, Source scales, Source zeros) {
+    const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
+    const Coding coding = {
+        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * job->scales.column) : 0,
+        CODE_BITS && zeros ? zeros[row.zeros + group * job->zeros.column] : 0,
+    };
+    return coding;
 }
 
 // Part `number` of the rows from `start` to `end`. The parts are of about one height, and all but the last of whole 8s.

@@ -25,22 +25,19 @@ def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
 
 
-def _portable(
-    problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int, **defines: int
-) -> list[Launch]:
+def _portable(problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int) -> list[Launch]:
     call = GemmCall(problem)
     require(call.groups == 1 or call.group_size % 16 == 0, "groups of weights are not a multiple of 16 long")
     a, weights = call.aligned_activations(), call.aligned_weights()
     groups, job = call.tiled_job(a, weights, *tile)
-    many_groups = call.arithmetic == "scaled" and call.groups > 1
+    many_groups = call.has_many_groups
     long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
-    defines |= {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "KEEPS_LOOPS": not traits.is_gpu}
+    defines = {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "KEEPS_LOOPS": not traits.is_gpu}
     return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, job), items)]
 
 
 def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
-    own, vectors = gemm_tensor.TUNE.get("streamed", (2, 4))
-    return _portable(problem, traits, "gemm_streamed", (_STREAMED_ROWS, own * _TILE), _TILE, OWN=own, VECTORS=vectors)
+    return _portable(problem, traits, "gemm_streamed", (_STREAMED_ROWS, _TILE), _TILE)
 
 
 def _tiled(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
@@ -49,14 +46,13 @@ def _tiled(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
 
 def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:
     call = GemmCall(problem)
-    tiles = call.batches * groups_for(math.ceil(call.rows_each), _TILE) * groups_for(call.columns, _TILE)
-    is_large = call.rows_each > 3 * _STREAMED_ROWS and 4 * tiles >= traits.compute_units
+    is_large = call.rows_each > 3 * _STREAMED_ROWS and 4 * call.tiles(_TILE, _TILE) >= traits.compute_units
     return "has enough rows for large tiles" if is_large else None
 
 
 VARIANTS = (
-    Variant("tensor_decode", gemm_tensor.decode, slow_when=gemm_tensor.has_many_rows, ptx=gemm_tensor.CAPABILITIES),
-    Variant("tensor_prefill", gemm_tensor.prefill, ptx=gemm_tensor.CAPABILITIES),
+    gemm_tensor.DECODE,
+    gemm_tensor.PREFILL,
     Variant("streamed", _streamed, slow_when=_fills_tiles),
     Variant("tiled", _tiled),
     Variant("general", _general),

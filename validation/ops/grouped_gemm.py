@@ -34,8 +34,9 @@ def families(dice: Dice) -> list[Family]:
         Form(other, "i4", other, "hopper", group=dice.choice((32, 16))),
         Form(half, byte, "f32", "hopper", ("affine*",), dice.choice((0, 32)), dice.chance(0.5)),
         Form(dice.choice((other, "f32")), any_code, "f16", group=16, has_zero_points=dice.chance(0.5)),
+        Form("f16", "f16", "f32", "hopper"),
         Form("i8", "i8", "bf16", group=0),
-        Form(byte, any_code, "i8", post=("quantize:i8",), group=dice.choice((32, 272)), has_zero_points=True),
+        Form(byte, any_code, "i8", post=("quantize:i8",), group=dice.choice((32, 288)), has_zero_points=True),
     ]
     return [partial(_case, form) for form in forms]
 

@@ -105,8 +105,9 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(
     if (tile.is_spare) return;
     Columns own = columns_at(1, &job, &tile, column, bias, post);
     _Pragma("unroll 1") for (uint row = 0; row < tile.rows; row++) {
-        const uint bits = sum_bits(sums[0], to_float(SCALE_TYPE, coding.scale));
+        // Picking keeps the sums in registers. Shifting them down instead is miscompiled by NVIDIA's driver 580.
+        uint bits = 0;
+        UNROLL for (int i = 0; i < HEIGHT; i++) bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, coding.scale)) : bits;
         store_columns(1, &own, &job, row, &bits, bias, y);
-        UNROLL for (int i = 1; i < HEIGHT; i++) sums[i - 1] = sums[i];
     }
 }

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import gpu
 import samebits
 from benchmarks.quantized import with_int8_convs
 from tests.graph_helpers import launched
@@ -67,6 +68,7 @@ def test_passes_change_no_bit_of_the_detector(detector, options):
 def test_the_int8_detector_runs_on_the_integer_kernels(ops, detector):
     x = uniform(1, 3, 128, 128)
     quantized = with_int8_convs(detector, [{"x": x}])
-    model = samebits.load(quantized, ops)
+    # The fast convolutions have tests of their own, and would double the time that PoCL takes to build this model.
+    model = samebits.load(quantized, gpu.on(variants={"conv": "general"}) if ops.name == "gpu" else ops)
     assert [row.inputs[0].dtype for row in model.plan(x).rows if row.op == "conv"] == ["u8"] * 102
     assert model.run(x)["det"].tobytes() == samebits.load(quantized, "cpu", optimize=False).run(x)["det"].tobytes()

@@ -74,14 +74,14 @@ def test_a_long_chain_is_cut_into_expressions_that_fit():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_silu_and_a_shortcut_fuse_into_conv(ops, dtype):
+def test_silu_and_a_shortcut_fuse_into_conv(dtype):
     def build(g, x):
         y = g.conv(x, normal(16, 16, 3, 3, dtype=dtype) / 8, pads=1)
         y = g.elementwise("x0 * x1", y, g.reorder(y, post=Sigmoid()))
         return g.reorder(g.elementwise("x0 + x1", x, y), post=Relu())
 
     x = normal(1, 16, 6, 7, dtype=dtype)
-    on, _ = plans_on_and_off(graph_of(build, x.shape, dtype), ops, x, "fusion")
+    on, _ = plans_on_and_off(graph_of(build, x.shape, dtype), refimpl.backend, x, "fusion")
     (conv,) = (row for row in on.rows if row.launches and (row.op != "reorder" or row.post))
     assert [step for step in conv.post if step != "round_to"] == ["silu", "relu"]
     assert len(conv.inputs) == 2

@@ -2,26 +2,40 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
-from layouts.arguments import integer
+from layouts.arguments import integer, is_sequence
 from layouts.dtypes import dtype_name
 from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Padding
+from opspec.compressed import CompressedWeights
 from samebits.steps import Constant, Value
 from samebits.tracer import Tracer
 
 Dim = int | str | None  # a size, the name of a dynamic axis, or any size
 
-_OUTPUT_COUNTS = {"topk": 2}
-_TENSOR_ARGUMENTS = {"a", "b", "bias", "operands", "residual", "tensors", "weights", "x"}
+_OUTPUT_COUNTS = {"sort_by_expert": 3, "topk": 2}
+_TENSOR_ARGUMENTS = {
+    "a",
+    "b",
+    "bias",
+    "down",
+    "gate_up",
+    "indices",
+    "operands",
+    "residual",
+    "router",
+    "tensors",
+    "weights",
+    "x",
+}
 # Arguments that ops take as numbers. Where a tensor of the graph stands for one, it is worked out on the host.
 _NUMBER_ARGUMENTS = {"begin", "end", "grid", "image", "k", "scales", "shape", "sizes", "start", "stop", "strides"}
 
@@ -52,7 +66,7 @@ class Node(NamedTuple):
 class Symbol:
     """A tensor of a graph that is being built."""
 
-    graph: "Graph"
+    graph: "Graph" = field(repr=False)
     name: str
 
 
@@ -77,6 +91,8 @@ class Graph:
         """An axis of `shape` is a size, or is dynamic: a name, by which it can be given a bound, or None."""
         if not isinstance(name, str) or not name or "#" in name or name in self.inputs:
             raise ArgumentError(f"an input needs a name of its own, without '#'; {name!r} is not one")
+        if not is_sequence(shape):
+            raise ArgumentTypeError(f"shape must be a tuple such as ('batch', 3, None, None), not {shape!r}")
         dims = tuple(dim if dim is None or isinstance(dim, str) else integer(dim, "shape", 0) for dim in shape)
         Layout([dim if isinstance(dim, int) else 1 for dim in dims], dtype, format, padding)
         self.inputs[name] = Input(dtype_name(dtype), dims, format, padding)
@@ -84,10 +100,8 @@ class Graph:
 
     def constant(self, values: Any) -> Symbol:
         """A copy of an array or a tensor. Arrays that are passed to an op become constants by themselves."""
-        is_tensor = isinstance(values, BaseTensor)
-        tensor = Tensor(values.layout, values.raw().copy()) if is_tensor else Tensor.from_array(values)
         name = f"#{len(self.constants)}"
-        self.constants[name] = Constant(tensor)
+        self.constants[name] = Constant(_host_copy(values))
         return Symbol(self, name)
 
     def output(self, name: str, symbol: Symbol) -> None:
@@ -142,6 +156,8 @@ class Graph:
         """Collects the symbols in an argument. Arrays are copied, so that later changes to them do not count."""
         if type(argument) in (list, tuple):
             return type(argument)(self._hold(item, symbols, is_operand) for item in argument)
+        if isinstance(argument, CompressedWeights):
+            return argument.with_parts(_host_copy)
         if isinstance(argument, BaseTensor) or hasattr(argument, "__dlpack__"):
             argument = self.constant(argument) if is_operand else host_array(argument, "an argument").copy()
         if isinstance(argument, Symbol):
@@ -150,8 +166,15 @@ class Graph:
 
     def _own(self, symbol: Any) -> str:
         if not isinstance(symbol, Symbol) or symbol.graph is not self:
-            raise ArgumentTypeError(f"expected a tensor of this graph, not {type(symbol).__name__} from elsewhere")
+            given = "one of another graph" if isinstance(symbol, Symbol) else type(symbol).__name__
+            raise ArgumentTypeError(f"expected a tensor of this graph, not {given}")
         return symbol.name
+
+
+def _host_copy(values: Any) -> Tensor:
+    copy = Tensor(values.layout, values.raw().copy()) if isinstance(values, BaseTensor) else Tensor.from_array(values)
+    copy.packed = {}  # it never changes
+    return copy
 
 
 def _filled(argument: Any, values: Mapping[Symbol, Value], read: Callable[[Value], Any] | None = None) -> Any:

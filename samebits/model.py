@@ -45,7 +45,7 @@ class Model:
     ) -> None:
         if not graph.outputs:
             raise ArgumentError("the graph has no outputs; mark one with graph.output(name, tensor)")
-        off = [one_of(name, SWITCHES, "disable") for name in ([disable] if isinstance(disable, str) else disable)]
+        off = [one_of(name, SWITCHES, "disable") for name in signature.one_or_more(disable, str, "disable", "names")]
         self._enabled = frozenset(SWITCHES).difference(off) if flag(optimize, "optimize") else frozenset[str]()
         self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
         self._is_f16 = precision is not None and one_of(precision, ("f16",), "precision") == "f16"
@@ -60,6 +60,9 @@ class Model:
         largest = signature.largest_layouts(self.graph, bounds)
         self._largest = largest if bounds and largest else {}
         self._is_preallocated = largest is not None and self._prepare_for(largest, has_bounds=bool(bounds))
+
+    def __repr__(self) -> str:
+        return f"<Model on {self.backend.name}: {self.inputs} -> {self.outputs}>"
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -78,7 +81,7 @@ class Model:
         tensors = self._tensors(signature.named(self.graph, inputs))
         stays_on_device = any(type(each) is self.backend.tensor_type is not Tensor for each in tensors.values())
         with self._lock:
-            taps = None if dump is None and not replace else Taps(self.graph, dump, replace)
+            taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
             executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
             outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
             if executable.runs == self._specialize_at:

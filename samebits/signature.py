@@ -14,6 +14,14 @@ from samebits.graph import Graph, Input
 Bounds = Mapping[str, Any]
 
 
+def one_or_more(given: Any, kind: Any, argument: str, noun: str) -> tuple[Any, ...]:
+    items = tuple(given) if isinstance(given, (list, tuple, set, frozenset)) else () if given is None else (given,)
+    for item in items:
+        if not isinstance(item, kind):
+            raise ArgumentTypeError(f"{argument} takes {noun}, not {type(item).__name__}")
+    return items
+
+
 def named(graph: Graph, inputs: Any) -> Mapping[str, Any]:
     """The inputs by name. A graph with one input also takes it bare."""
     if not isinstance(inputs, (dict, Mapping)):

@@ -11,7 +11,9 @@ import numpy as np
 from layouts import ArgumentError, ArgumentTypeError, Tensor
 from layouts.dumps import parse_dump_name, read_dump, write_dump
 from layouts.tensor import BaseTensor
+from opspec.checks import flag
 from samebits.graph import Graph
+from samebits.signature import one_or_more
 from samebits.steps import Port, Step, Tap, Trace, Value
 from samebits.tracer import Tracer
 
@@ -31,6 +33,11 @@ class Dump:
     layers: str | Sequence[str] = ()
     text: bool = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.folder, (str, os.PathLike)):
+            raise ArgumentTypeError(f"Dump: folder must be a path, not {type(self.folder).__name__}")
+        vars(self).update(layers=one_or_more(self.layers, str, "Dump: layers", "names"), text=flag(self.text, "text"))
+
 
 class Taps:
     """An input that comes from a dequantize is dumped and replaced as its codes, which are what the layer reads."""
@@ -38,9 +45,11 @@ class Taps:
     def __init__(self, graph: Graph, dump: Dump | None, replace: Replacements | None) -> None:
         if dump is not None and not isinstance(dump, Dump):
             raise ArgumentTypeError(f"dump must be a samebits.Dump, not {type(dump).__name__}")
+        if replace is not None and not isinstance(replace, Mapping):
+            raise ArgumentTypeError(f"replace must be a dict from layers to dump files, not {type(replace).__name__}")
         self._dump, self._dumped, self._files = dump, set[str](), dict[tuple[str, str], Path]()
         nodes = {node.name: node for node in graph.nodes}
-        for pattern in () if dump is None else [dump.layers] if isinstance(dump.layers, str) else dump.layers:
+        for pattern in () if dump is None else dump.layers:
             matches = [pattern] if pattern in nodes else [name for name in nodes if fnmatchcase(name, pattern)]
             if not matches:
                 raise ArgumentError(f"dump: no layer matches {pattern!r}; `samebits plan` lists the names")
@@ -48,7 +57,7 @@ class Taps:
         for layer, paths in (replace or {}).items():
             if layer not in nodes:
                 raise ArgumentError(f"replace: there is no layer {layer!r}; `samebits plan` lists the names")
-            for position, path in enumerate([paths] if isinstance(paths, (str, os.PathLike)) else paths):
+            for position, path in enumerate(one_or_more(paths, (str, os.PathLike), "replace", "dump files")):
                 port = parse_dump_name(path).port
                 number = int(port[3:]) if port.startswith("src") else position
                 if not any(nodes[layer].inputs[number : number + 1]):

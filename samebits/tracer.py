@@ -50,7 +50,10 @@ class Tracer(Ops):
         if not isinstance(operand, Constant):
             is_bool = getattr(operand, "dtype", None) == np.bool_
             tensor = self.tensor(np.asarray(operand).view(np.uint8) if is_bool else operand, argument)
-            operand = Constant(Tensor(tensor.layout, tensor.raw()))
+            forms = {} if tensor.packed is None else tensor.packed  # what never changes is read and hashed just once
+            if Constant not in forms:
+                forms[Constant] = Constant(Tensor(tensor.layout, tensor.raw()))
+            operand = forms[Constant]
         return Value(operand.tensor.layout, operand)
 
     def known(self, operand: Any) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gpu
+import refimpl
 import samebits
 from benchmarks.unet import Unet
 from gpu import specialize
@@ -20,6 +21,7 @@ from gpu.launch import Declined
 from layouts import ArgumentError, ArgumentTypeError, Tensor
 from layouts.dumps import parse_dump_name, read_dump, write_dump
 from opspec import Affine, Relu
+from opspec.compressed import CompressedWeights
 from samebits.model import SHAPES_KEPT
 from samebits.targets import DOT_PRODUCTS
 from tests.graph_helpers import graph_of, normal, plans_on_and_off
@@ -127,6 +129,35 @@ def test_the_builder_refuses_mistakes():
         samebits.load(graph, "cpu")
     with pytest.raises(ArgumentError, match="disable must be one of"):
         samebits.load(CHAIN, "cpu", disable=["fuse"])
+
+
+def test_an_moe_block_with_compressed_weights_is_a_node():
+    random, x = np.random.default_rng(0), normal(3, 32)
+    gate_up, down = (
+        CompressedWeights(random.integers(0, 256, (4, n, 32), np.uint8), normal(4, n, 1) / 99, code_type="u8")
+        for n in (64, 32)
+    )
+    operands = normal(4, 32), gate_up, down
+    model = samebits.load(graph_of(lambda g, x: g.moe(x, *operands, top_k=2), ("tokens", 32)), "cpu")
+    for tokens in (x, x[:1]):
+        assert model.run(tokens)["y"].tobytes() == refimpl.moe(tokens, *operands, top_k=2).tobytes()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda model: samebits.Dump(3),
+        lambda model: samebits.Dump("folder", [1]),
+        lambda model: model.run(normal(1, 64), dump="folder"),
+        lambda model: model.run(normal(1, 64), replace="norm0_src0.txt"),
+        lambda model: model.run(normal(1, 64), replace={"norm0": normal(1, 64)}),
+        lambda model: samebits.Graph().input("x", "abc"),
+        lambda model: samebits.load(b"bytes"),
+    ],
+)
+def test_arguments_of_the_wrong_type_are_refused(mistake):
+    with pytest.raises(ArgumentTypeError):
+        mistake(samebits.load(CHAIN, "cpu"))
 
 
 def test_the_pool_reuses_buffers_by_lifetime(ops):

@@ -168,7 +168,10 @@ class _Drawer:
         return self.emit(x._replace(features=features), "strided_slice", x, [0, 0], [0, 0], [1, step], **masks)
 
     def flatten(self, x: Held) -> Held:
-        return self.emit(x, "flat_relu", x)
+        if x.dtype in BYTES or self.dice.chance(0.5):
+            return self.emit(x, "flat_relu", x)
+        features, mode = self.dice.choice(_FEATURES), "fma" if x.dtype == "f32" else "hopper"
+        return self.emit(x._replace(features=features), "project", x, self.array((features, x.features), x.dtype), mode)
 
     def add(self, x: Held) -> Held:
         other = self.dice.choice([each for each in self.held if each[1:] == x[1:]])

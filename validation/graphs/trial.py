@@ -1,7 +1,7 @@
 """Runs one drawn graph with passes on and off, and judges it against the same calls made one by one."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,15 @@ import numpy as np
 import refimpl
 import samebits
 from layouts import Tensor
+from layouts.dtypes import Array
 from opspec import Ops, Relu
 from samebits.passes import SWITCHES
 from validation.compare import difference
 from validation.graphs.draw import Recipe
 from validation.guards import NAN_POISON, OTHER_POISON
 from validation.values import Data, generate
+
+Reshape = Callable[[Any, Sequence[int]], Any]
 
 
 def fault_of(recipe: Recipe, ops: Ops) -> str | None:
@@ -63,17 +66,29 @@ def _mismatch(reference: Tensor, result: Any) -> str | None:
     return difference(got.layout, Tensor.from_array(np.asarray(reference), got.format, got.padding).raw(), got.raw())
 
 
+def _flat_relu(ops: Any, reshape: Reshape, x: Any) -> Any:
+    return reshape(ops.reorder(reshape(x, [-1]), post=Relu()), x.shape)
+
+
+def _project(ops: Any, reshape: Reshape, x: Any, weights: Array, accumulate: str) -> Any:
+    product = ops.matmul(weights, reshape(x, [*x.shape[:2], -1]), accumulate=accumulate)
+    return reshape(product, [*product.shape[:2], *x.shape[2:]])
+
+
+_COMPOSITES: dict[str, Callable[..., Any]] = {"flat_relu": _flat_relu, "project": _project}
+
+
 def _in_graph(graph: samebits.Graph, op: str, *arguments: Any, **keywords: Any) -> Any:
-    if op == "flat_relu":
-        return graph.node(
-            lambda ops, x: ops.reshape(ops.reorder(ops.reshape(x, [-1]), post=Relu()), x.shape), *arguments
-        )
+    if op in _COMPOSITES:
+        return graph.node(lambda ops, x: _COMPOSITES[op](ops, ops.reshape, x, *arguments[1:]), arguments[0])
     return getattr(graph, op)(*arguments, **keywords)
 
 
 def _one_by_one(op: str, *arguments: Any, **keywords: Any) -> Any:
-    if op == "flat_relu":
-        return refimpl.reorder(arguments[0], post=Relu())
+    if op in _COMPOSITES:
+        return _COMPOSITES[op](
+            refimpl.backend, lambda x, shape: Tensor.from_array(np.reshape(np.asarray(x), shape)), *arguments
+        )
     if op == "view":
         return arguments[0].view(*arguments[1:])
     return getattr(refimpl.backend, op)(*arguments, **keywords)

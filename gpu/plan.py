@@ -91,7 +91,10 @@ class _BoundLaunches:
         device = self._device
         with device.lock:
             for need in self.needs:
-                buffers.append(allocate(need.nbytes) if type(need) is Scratch else self._pack(need, inputs, allocate))
+                if isinstance(need, Scratch):
+                    buffers.append(allocate(need.nbytes))
+                else:
+                    buffers.append(self._pack(need, need.key, inputs, allocate))
             try:
                 for kernel, varying, items, group in self._steps:
                     for position, slot in varying:
@@ -105,21 +108,26 @@ class _BoundLaunches:
     def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
         buffers = [tensor.buffer for tensor in inputs] + outputs
         for need in self.needs:
-            if isinstance(need, Packed) and inputs[need.source].packed is not None:
-                buffers.append(self._pack(need, inputs, self._device.allocate))
+            if isinstance(need, Scratch):
+                buffers.append(allocate(need.nbytes))
                 continue
-            buffers.append(allocate(need.nbytes))
-            if isinstance(need, Packed):
+            # A graph may pair the same codes with other scales, or with scales that change from run to run.
+            read = [inputs[a.number] for launch in need.launches for a in launch.arguments if isinstance(a, Input)]
+            if all(tensor.packed is not None for tensor in read):
+                key = (need.key, *(tensor for tensor in read if tensor is not inputs[need.source]))
+                buffers.append(self._pack(need, key, inputs, self._device.allocate))
+            else:
+                buffers.append(allocate(need.nbytes))
                 yield from self._packers[need].commands(inputs, buffers[-1:], allocate)
         for kernel, varying, items, group in self._steps:
             yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], items, group, self._label)
 
-    def _pack(self, need: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
+    def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed
-        if kept is not None and need.key in kept:
-            return kept[need.key]
+        if kept is not None and key in kept:
+            return kept[key]
         buffer = allocate(need.nbytes) if kept is None else self._device.allocate(need.nbytes)
         self._packers[need].run(inputs, [buffer], allocate)
         if kept is not None:
-            kept[need.key] = buffer
+            kept[key] = buffer
         return buffer

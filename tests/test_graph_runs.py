@@ -160,6 +160,16 @@ def test_arguments_of_the_wrong_type_are_refused(mistake):
         mistake(samebits.load(CHAIN, "cpu"))
 
 
+def test_equal_codes_with_other_scales_are_packed_apart():
+    ops, graph, x = gpu.on(variants={"matmul": "tensor_decode"}), samebits.Graph(), normal(4, 128, dtype="f2")
+    source, codes = graph.input("x", x.shape, "f16"), np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)
+    for seed, name in enumerate("ab"):
+        weights = CompressedWeights(codes, normal(64, 1, dtype="f2", seed=seed))
+        graph.output(name, graph.matmul(source, weights, transpose_b=True))
+    results = [samebits.load(graph, each, accumulate="hopper").run(x) for each in (ops, "cpu")]
+    assert all(results[0][name].tobytes() == results[1][name].tobytes() for name in "ab")
+
+
 def test_the_pool_reuses_buffers_by_lifetime(ops):
     on, off = plans_on_and_off(CHAIN, ops, normal(16, 64), "pool")
     assert (on.pool_bytes, off.pool_bytes) == (2 * 4096, 3 * 4096)

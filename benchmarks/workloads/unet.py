@@ -36,7 +36,6 @@ def _image(dtype: str) -> Any:
     return random_array(_SHAPE, "f16" if dtype == "f16" else "f32")
 
 
-@cache
 def _reference_on_patch(dtype: str) -> bytes:
     return samebits.load(_in_onnx(dtype), "cpu", accumulate="hopper").run(_image(dtype)[_PATCH])["logits"].tobytes()
 
@@ -51,26 +50,28 @@ def _peers(machine: Machine) -> dict[str, Call]:
     return machine.peers(_nnunet().in_torch(weights), on_device(_image("f16")))
 
 
-_whole_results: dict[str, bytes] = {}
+_checked_results: dict[str, bytes] = {}
 
 
 def _nnunet_contest(dtype: str, disable: Sequence[str], machine: Machine) -> Contest:
     image, models = _image(dtype), []
-    notes: dict[str, Any] = {}
 
     def ours(ops: Ops) -> Call:
-        models.append(model := samebits.load(_in_onnx(dtype), ops, accumulate="hopper", disable=disable))
+        off = [*disable, "specialize"] if models else disable  # spares the portable backend half of its builds
+        models.append(model := samebits.load(_in_onnx(dtype), ops, accumulate="hopper", disable=off))
         model.specialize(_SHAPE)
-        notes.setdefault("launches", model.plan(_SHAPE).launches)
         return partial(model.run, resident(ops, image))
 
     def is_right(result: Any) -> bool:
-        """The same model gives the reference's bits on a patch, and all kernels and passes agree on the whole."""
+        """The first model gives the reference's bits on a patch, and all kernels and passes agree on the whole."""
         whole = result["logits"].raw().tobytes()
-        on_patch = models.pop().run(image[_PATCH])["logits"].tobytes()
-        return on_patch == _reference_on_patch(dtype) and whole == _whole_results.setdefault(dtype, whole)
+        if dtype not in _checked_results:
+            if models[-1].run(image[_PATCH])["logits"].tobytes() != _reference_on_patch(dtype):
+                return False
+            _checked_results[dtype] = whole
+        return whole == _checked_results[dtype]
 
-    return Contest(ours, {} if disable else _peers(machine), operations=_OPERATIONS, is_right=is_right, notes=notes)
+    return Contest(ours, {} if disable else _peers(machine), operations=_OPERATIONS, is_right=is_right)
 
 
 def _brain(machine: Machine) -> Contest:
@@ -92,8 +93,9 @@ def _on_gpu(name: str, title: str, dtype: str, disable: Sequence[str] = (), spee
 WORKLOADS = [
     _on_gpu("N1-i8", "nnU-Net 3D at 128^3, INT8", "u8", speedup=1.5),
     _on_gpu("N1-f16", "the same, f16 hopper", "f16", speedup=1),
+    _on_gpu("N2", "N1-i8 without specialized kernels", "u8", ["specialize"]),
     *(
-        _on_gpu(f"N2-no-{name}", f"N1-i8 without the pass {name}", "u8", [name])
+        _on_gpu(f"N2-no-{name}", f"N2 without the pass {name}", "u8", ["specialize", name])
         for name in ("formats", "fusion", "concat")
     ),
     Workload("N3", "the INT8 brain model on a 96^3 patch", _brain, cpu_speedup=0.5, on_gpu=False),

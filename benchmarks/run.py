@@ -41,7 +41,8 @@ def measure(workload: Workload, machine: Machine, with_peers: bool = True) -> Ro
     if machine.is_gpu:
         is_right = contest.is_right or _same_as(contest.ours(refimpl.backend)())
         row.ours, row.variant = _time_on_device(contest, gpu.on("gpu"), is_right, workload.id)
-        row.portable, _ = _time_on_device(contest, gpu.on("gpu", portable=True), is_right, workload.id)
+        if workload.with_portable:
+            row.portable, _ = _time_on_device(contest, gpu.on("gpu", portable=True), is_right, workload.id)
         row.floor = contest.moved_bytes / copy_bandwidth() * 1e6 if contest.moved_bytes else None
     else:
         row.ours, row.variant = microseconds(contest.ours(refimpl.backend), lambda: None), "reference"

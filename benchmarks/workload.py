@@ -59,6 +59,7 @@ class Workload:
     tera_ops: float | None = None  # or at least this many 10^12 operations a second
     cpu_speedup: float | None = 1.0  # None: not run on the CPU
     on_gpu: bool = True
+    with_portable: bool = True  # whether the portable variants are timed too
 
 
 def random_array(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Array:

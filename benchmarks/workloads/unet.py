@@ -87,7 +87,8 @@ def _brain(machine: Machine) -> Contest:
 
 
 def _on_gpu(name: str, title: str, dtype: str, disable: Sequence[str] = (), speedup: float | None = None) -> Workload:
-    return Workload(name, title, partial(_nnunet_contest, dtype, disable), speedup=speedup, cpu_speedup=None)
+    build = partial(_nnunet_contest, dtype, disable)
+    return Workload(name, title, build, speedup=speedup, cpu_speedup=None, with_portable=not disable)
 
 
 WORKLOADS = [

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from layouts import Tensor
 from layouts.dtypes import FLOATS, NUMPY, Array, as_bits
@@ -46,22 +47,28 @@ class Order(NamedTuple):
 def build(problem: Problem[Topk]) -> Compute:
     op, x = problem.op, problem.inputs[0]
     others, along = op.split_axes(x.rank)
-    rows, value_rows, index_rows = (
-        Rows(outer_sum(each.offsets(axis) for axis in others), each.axes[along], each.shape[along], each.itemsize)
-        for each in (x, *problem.outputs)
-    )
+    layouts = x, *problem.outputs
+    origins = np.stack([outer_sum(each.offsets(axis) for axis in others) for each in layouts])
     infinity = int(as_bits(np.array(np.inf, NUMPY[x.dtype]))) if x.dtype in FLOATS else 0
-    order = Order(op.k, infinity, x.dtype != "u8", op.largest, op.sort == "value")
-    room = min(rows.length, 4 * op.k + 2 * _TILE)
+    # Numba takes arrays much faster than tuples, which counts for one short row.
+    walks = np.array([(*each.axes[along], each.shape[along], each.itemsize) for each in layouts], np.int64)
+    order = np.array(Order(op.k, infinity, x.dtype != "u8", op.largest, op.sort == "value"), np.int64)
+    room = max(_BINS, min(x.shape[along], 3 * op.k + _TILE))  # for candidates
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        source, values, indices = (tensor.buffer.ctypes.data for tensor in (*inputs, *outputs))
+        source, values, indices = (
+            inputs[0].buffer.ctypes.data,
+            outputs[0].buffer.view("u1"),
+            outputs[1].buffer.view("u1"),
+        )
 
         def solve(start: int, stop: int) -> None:
-            lists, scratch = np.empty((2, 2, room), np.int64), np.empty((2, _BINS), np.int64)
-            _solve(source, rows, values, value_rows, indices, index_rows, order, start, stop, lists, scratch)
+            _solve(source, values, indices, origins, walks, order, start, stop, np.empty((3, 2, room), np.int64))
 
-        in_parallel(solve, len(rows.origins), rows.length + 32 * op.k)
+        if origins.shape[1] == 1:
+            solve(0, 1)
+        else:
+            in_parallel(solve, origins.shape[1], x.shape[along] + 32 * op.k)
 
     return compute
 
@@ -69,18 +76,18 @@ def build(problem: Problem[Topk]) -> Compute:
 @jit
 def _solve(
     x: int,
-    rows: Rows,
-    values: int,
-    value_rows: Rows,
-    indices: int,
-    index_rows: Rows,
-    order: Order,
+    values: Array,
+    indices: Array,
+    origins: Array,
+    walks: Array,
+    settings: Array,
     start: int,
     stop: int,
-    lists: Array,
     scratch: Array,
 ) -> None:
-    best, spare, tile, bins = lists[0], lists[1], scratch[0], scratch[1]
+    rows, value_rows, index_rows = _rows(origins, walks, 0), _rows(origins, walks, 1), _rows(origins, walks, 2)
+    order = Order(settings[0], settings[1], settings[2] != 0, settings[3] != 0, settings[4] != 0)
+    best, spare, tile, bins = scratch[0], scratch[1], scratch[2, 0], scratch[2, 1]
     for row in range(start, stop):
         if order.k <= _FEW:
             _select_by_insertion(x, rows, row, order, best, tile)
@@ -91,8 +98,14 @@ def _solve(
             if order.by_value:
                 _sort_by_key(best, order.k, spare, bins)
         for place in range(order.k):
-            _put(values, value_rows, row, place, _get(x, rows, row, best[INDEX, place]))
-            _put(indices, index_rows, row, place, best[INDEX, place])
+            _put(np.int64(values.ctypes.data), value_rows, row, place, _get(x, rows, row, best[INDEX, place]))
+            _put(np.int64(indices.ctypes.data), index_rows, row, place, best[INDEX, place])
+
+
+@jit
+def _rows(origins: Array, walks: Array, operand: int) -> Rows:
+    walk = walks[operand]
+    return Rows(origins[operand], Axis(walk[0], walk[1], walk[2], walk[3]), walk[4], walk[5])
 
 
 @jit
@@ -124,7 +137,7 @@ def _get(address: int, rows: Rows, row: int, index: int) -> int:
 
 
 @jit
-def _put(address: int, rows: Rows, row: int, index: int, bits: int) -> None:
+def _put(address: np.int64, rows: Rows, row: int, index: int, bits: int) -> None:
     offset = _offset(rows, row, index)
     if rows.itemsize == 1:
         pointer(address, np.int8)[offset] = bits
@@ -203,10 +216,27 @@ def _select_by_histograms(x: int, rows: Rows, row: int, order: Order, best: Arra
             continue
         if held + count > len(keys):
             held, has_cut, cut = order.k, True, _keep_best(best, held, order.k, bins)
+        if has_cut:
+            held = _append_above(cut, tile, count, first, best, held)
+            continue
         for i in range(count):
-            keys[held], indices[held] = tile[i], first + i
-            held += (tile[i] > cut) | (not has_cut)
+            keys[held + i], indices[held + i] = tile[i], first + i
+        held += count
     _keep_best(best, held, order.k, bins)
+
+
+@jit
+def _append_above(cut: int, tile: Array, count: int, first: int, best: Array, held: int) -> int:
+    """Few keys pass, so they are marked in a loop that vectorises, and then picked from the marks."""
+    for start in range(0, count, 64):
+        marks, keys = 0, tile[start:]
+        for i in range(min(64, count - start)):
+            marks |= int(keys[i] > cut) << i
+        while marks:
+            i = start + trailing_zeros(marks)
+            best[KEY, held], best[INDEX, held] = tile[i], first + i
+            held, marks = held + 1, marks & (marks - 1)
+    return held
 
 
 @jit

@@ -64,7 +64,7 @@ class Selection:
 
     def short(self) -> list[Launch]:
         depth = 1 if self.k == 1 else max(4, power_of_two_above(self.k))
-        most = min(16, _SORT_BYTES // (GROUP // 2 * self._entry_bytes(_LOCAL_INDEX_BITS)))
+        most = _SORT_BYTES // (GROUP // 2 * self._entry_bytes(_LOCAL_INDEX_BITS))
         require(depth <= most, f"k is above {most}")
         require(self.length < (1 << _LOCAL_INDEX_BITS) - self.pack, "an index needs more than 16 bits")
         require(self.rows < INDEX_LIMIT, "a row's number needs more than 31 bits")

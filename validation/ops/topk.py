@@ -27,8 +27,8 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, "f16", few[0]),
         partial(_case, "f32", few[1]),
         partial(_case, "i64", few[2]),
-        partial(_case, dice.choice(("i8", "u8")), range(9, 17)),
-        partial(_case, dice.choice(("bf16", "i32")), range(5, 9)),
+        partial(_case, dice.choice(("i8", "u8")), range(17, 33)),
+        partial(_case, dice.choice(("bf16", "i32")), range(9, 17)),
     ]
 
 
@@ -39,8 +39,8 @@ def _case(dtype: str, few: range, dice: Dice) -> Case:
         k = dice.choice(few)
         length = max(length, k)
     else:
-        length += 17
-        k = max(17, dice.choice((length // 9, draw.size(dice, length, _BOUNDARIES), length, length // 40)))
+        length += 33
+        k = max(33, dice.choice((length // 9, draw.size(dice, length, _BOUNDARIES), length, length // 40)))
         k = min(k, 2000) if most > 20_000 else k
     rank = dice.choice((2, 4, 5, 1, 3, 4, 6)) if most <= 20_000 else 1
     room = max(1, min(600 if dice.chance(0.04) else _MOST_ROWS, 40_000 // length))

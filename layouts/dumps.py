@@ -41,8 +41,8 @@ class DumpName(NamedTuple):
 
 def parse_dump_name(path: str | os.PathLike[str]) -> DumpName:
     file = Path(path)
-    match = _NAME.fullmatch(file.stem) if file.suffix in SUFFIXES else None
-    if match is None or (file.suffix == ".bin" and not match[3]):
+    match = _NAME.fullmatch(file.stem) if file.suffix.lower() in SUFFIXES else None
+    if match is None or (file.suffix.lower() == ".bin" and not match[3]):
         raise ArgumentError(f"{file} is not named as a dump; use <layer>_dst0__<dtype>__<dims>__<format>.bin or .txt")
     layer, port, dtype, dims, format = match.groups()
     try:
@@ -77,7 +77,7 @@ def read_dump(path: str | os.PathLike[str]) -> Tensor:
     """A binary or a text dump. Text whose name gives no dtype is read as f32."""
     file = Path(path)
     try:
-        return _read_text(file) if file.suffix == ".txt" else _read_binary(file)
+        return _read_text(file) if file.suffix.lower() == ".txt" else _read_binary(file)
     except OSError as error:
         raise ArgumentError(f"{file} cannot be read: {error.strerror}") from None
 

@@ -127,6 +127,11 @@ def test_text_dumps_as_people_save_them(diff, tmp_path, saved):
     assert "first at [0, 0, 0, 1]" in diff(tmp_path / "x.npy", tmp_path / "x_dst0.txt")[1]
 
 
+def test_an_extension_in_capitals(diff, tmp_path):
+    dump = write_dump(tmp_path, "x", "dst0", Tensor.from_array(X), text=True)
+    assert diff(write_dump(tmp_path, "x", "dst0", Tensor.from_array(X)), dump.rename(dump.with_suffix(".TXT")))[0] == 0
+
+
 def test_two_folders_name_the_first_layer_that_differs(diff, model, tmp_path):
     samebits.load(model, "cpu").run(X, dump=samebits.Dump(tmp_path / "ours", "*"))
     good, bad = other_engine(tmp_path / "good"), other_engine(tmp_path / "bad", {"/stem/relu": wrong_tail})
@@ -149,6 +154,25 @@ def test_the_first_layer_that_overflows_is_named_even_where_it_is_right(diff, mo
     status, printed = diff(model, other_engine(tmp_path / "dumps", {"x": lambda x: x * 1500}, np.float16))
     assert status == 1
     assert "0 wrong\nThe first layer with NaN or infinity: conv2 (Conv) dst0" in printed
+
+
+def test_a_buffer_that_changes_between_two_layers_is_named(diff, model, tmp_path):
+    dumps = other_engine(tmp_path / "dumps", names={"conv2": None, "twice": None})
+    write_dump(dumps, "conv2", "src0", Tensor.from_array(X))
+    assert "wrong: conv2 (Conv) src0\n  it has changed since it was written" in diff(model, dumps)[1]
+
+
+def test_a_fault_does_not_spread_behind_a_reshape(diff, tmp_path):
+    proto = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 19]>
+        net (float[2, 3] x) => (float[1, 6] c) { a = Flatten<axis = 0>(x)  b = Relu(a)  c = Add(b, b) }""")
+    for node in proto.graph.node:
+        node.name = node.output[0]
+    onnx.save(proto, tmp_path / "net.onnx")
+    for layer, value in {"x": 1, "a": 1, "b": 5, "c": 10}.items():
+        shape = (2, 3) if layer == "x" else (1, 6)
+        write_dump(tmp_path / "dumps", layer, "dst0", Tensor.from_array(np.full(shape, value, np.float32)))
+    assert "1 wrong\nThe first layer that is wrong: b (Relu)" in diff(tmp_path / "net.onnx", tmp_path / "dumps")[1]
 
 
 def test_a_dump_may_include_the_layers_that_were_fused_into_it(diff, model, tmp_path):

@@ -142,6 +142,16 @@ def test_several_launches_with_scratch_macros_and_tables(validate):
     assert validate(python, opencl=opencl)[0] == 0
 
 
+def test_an_edited_header_counts_in_a_folder_with_a_space(tmp_path):
+    for offset in (0, 1):
+        folder = tmp_path / f"my kernels {offset}"
+        folder.mkdir()
+        (folder / "offset.h").write_text(f"#define OFFSET {offset}\n")
+        (folder / "mine.cl").write_text('#include "offset.h"\n' + COPY.replace("BODY", "y[i] = x[i] + OFFSET;"))
+        (folder / "mine.py").write_text(HEADER + textwrap.dedent(DECLARE_COPY))
+        assert cli.main(["--kernel", str(folder / "mine.cl"), "--cases", "4", "--jobs", "0"]) == offset
+
+
 def test_two_outputs(validate):
     python = """
         @python_kernel("topk", dtypes="i8", parameters={"largest": False, "sort": "value", "index_dtype": "i64"})

@@ -25,8 +25,8 @@ class Values(NamedTuple):
 
 def read_values(path: Path) -> Values:
     """A dump or an array file. float64 stays as it is; other dtypes that no op has become i64."""
-    if path.suffix in SUFFIXES:
-        return Values(np.asarray(read_dump(path)), path.suffix == ".txt")
+    if path.suffix.lower() in SUFFIXES:
+        return Values(np.asarray(read_dump(path)), path.suffix.lower() == ".txt")
     array = read_array(path)
     native = array.dtype.newbyteorder("=")
     if native not in (*NUMPY.values(), np.float64):

@@ -33,7 +33,9 @@ class Finding(NamedTuple):
 def dumps_in(folder: Path, warn: Callable[[str], None]) -> dict[Port, Path]:
     """In the order in which they were written. Where a port has both, the binary dump is taken and not the text."""
     try:
-        files = [path for path in folder.iterdir() if path.suffix in SUFFIXES and not path.name.startswith("._")]
+        files = [
+            path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith("._")
+        ]
         files.sort(key=lambda path: (path.stat().st_mtime_ns, _natural(path.name)))
     except OSError as error:
         raise ArgumentError(f"{error.filename} cannot be read: {error.strerror}") from None
@@ -45,9 +47,9 @@ def dumps_in(folder: Path, warn: Callable[[str], None]) -> dict[Port, Path]:
             warn(f"skipped: {error}")
             continue
         key = _ENGINE_PREFIX.sub("", layer, count=1), port
-        if key in found and found[key].suffix == path.suffix:
+        if key in found and found[key].suffix.lower() == path.suffix.lower():
             raise ArgumentError(f"{found[key]} and {path.name} are both {port} of {key[0]}; keep one run in a folder")
-        if key not in found or path.suffix == ".bin":
+        if key not in found or path.suffix.lower() == ".bin":
             found[key] = path
     if not found:
         raise ArgumentError(

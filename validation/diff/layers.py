@@ -37,10 +37,14 @@ class Recomputation:
         self._nodes = {node.name: node for node in graph.nodes}
         self._dumps = renamed(dumps, {*self._nodes, *graph.inputs})
         self._readers: dict[str, list[tuple[Node, int]]] = defaultdict(list)
+        self._varying = set(graph.inputs)  # the tensors that are not constants
         for node in graph.nodes:
+            if not self._varying.isdisjoint(node.inputs):
+                self._varying.update(node.outputs)
             for number, name in enumerate(node.inputs):
                 self._readers[name].append((node, number))
         self._values: dict[str, Value] = {}
+        self._dumped_as: dict[str, Path] = {}  # the tensors that now hold the engine's values
         self._fused_into: dict[str, str] = {}
         self._report: Callable[[Finding], None] = lambda _: None
 
@@ -81,23 +85,31 @@ class Recomputation:
 
     def _at_port(self, ops: Tracer, port: Port) -> Value:
         node, number = self._nodes[port.layer], int(port.port[3:])
-        if port.port.startswith("src"):
-            path = self._dumps.get((node.name, port.port))
-            # Engines repack their weights, and number a fused layer's inputs in their own way.
-            is_usable = path is not None and not port.value.is_static
-            return self._adopted(ops, port.value, read_values(path)) if path and is_usable else port.value
-        value = self._values[node.outputs[number]] = self._judged(ops, node, port)
-        return value
+        if port.port.startswith("dst"):
+            value = self._values[node.outputs[number]] = self._judged(ops, node, port)
+            return value
+        path = self._dumps.get((node.name, port.port))
+        if path is None or node.inputs[number] not in self._varying:  # engines repack their weights
+            return port.value
+        theirs = read_values(path)
+        if self._dumped_as.get(node.inputs[number], path) != path:
+            comparison = self._compared(ops, port.value, theirs)
+            if comparison is not None and comparison.count:
+                text = f"it has changed since it was written: {comparison.summary()}"
+                self._report(Finding(f"{node.name} ({node.kind}) {port.port}", text, True, comparison))
+        return self._adopted(ops, port.value, theirs)
 
     def _judged(self, ops: Tracer, node: Node, port: Port) -> Value:
         """Reports on a layer's output, and returns the engine's version of it."""
-        value, path = port.value, self._dumps.get((node.name, port.port)) or self._as_read(node, port)
+        value, name = port.value, node.outputs[int(port.port[3:])]
+        varies = name in self._varying
+        path = self._dumps.get((node.name, port.port)) or (self._as_read(name) if varies else None)
         if path is None:
             return value
         theirs, title = read_values(path), f"{node.name} ({node.kind}) {port.port}"
         if node.name in self._fused_into:
             title += f", fused into {self._fused_into[node.name]}"
-        bad = None if value.is_static else non_finite(theirs.array)
+        bad = non_finite(theirs.array) if varies else None
         try:
             comparison = self._compared(ops, value, theirs)
             if (comparison is None or comparison.count) and self._moves_on(ops, node, value, theirs, comparison, path):
@@ -110,12 +122,12 @@ class Recomputation:
             self._report(Finding(title, shapes, True, None, bad))
             return value
         self._report(Finding(title, comparison.summary(), comparison.count > 0, comparison, bad))
-        return value if value.is_static else self._adopted(ops, value, theirs)
+        self._dumped_as[name] = path
+        return self._adopted(ops, value, theirs) if varies else value
 
-    def _as_read(self, node: Node, port: Port) -> Path | None:
-        """An output that was dumped only as a later layer's input."""
-        readers = () if port.value.is_static else self._readers[node.outputs[int(port.port[3:])]]
-        return next(filter(None, (self._dumps.get((reader.name, f"src{n}")) for reader, n in readers)), None)
+    def _as_read(self, name: str) -> Path | None:
+        """A tensor that was dumped only as a later layer's input."""
+        return next(filter(None, (self._dumps.get((node.name, f"src{n}")) for node, n in self._readers[name])), None)
 
     def _compared(self, ops: Tracer, value: Value, theirs: Values) -> Comparison | None:
         if not same_shape(value.shape, theirs.array.shape):
@@ -178,7 +190,6 @@ class Recomputation:
             source = None
         like = value if source is None else source.codes
         adopted = ops.value(_converted(theirs.array, like.dtype).reshape(like.shape))
-        adopted.is_static = False
         return adopted if source is None else ops.dequantize(source._replace(codes=adopted), value.dtype)
 
 

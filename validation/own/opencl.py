@@ -1,5 +1,8 @@
 """Builds and launches a user's OpenCL source, as it stands."""
 
+import contextlib
+import hashlib
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +37,7 @@ class OpenclSource:
         self._built: dict[Any, Any] = {}
         try:
             self._text = path.read_text(encoding="utf-8-sig", errors="replace")
+            self._text += f"\n// {_digest_with_includes(path)}\n"  # a driver's cache may overlook an edited header
         except OSError as error:
             raise ArgumentError(f"{path} cannot be read: {error.strerror}") from None
 
@@ -43,12 +47,12 @@ class OpenclSource:
         defines = {macro: int(value) if isinstance(value, bool) else value for macro, value in run.defines.items()}
         key = "".join(f"#define {macro} {value}\n" for macro, value in defines.items()), tuple(run.options)
         if (device, key) not in self._built:
-            # A cached binary would hide an edit to an included file.
             program = cl.Program(device.context, f"{key[0]}#line 1\n{self._text}")
             try:
-                with warnings.catch_warnings():
+                # Drivers split their options at spaces, which a folder's name may hold.
+                with warnings.catch_warnings(), contextlib.chdir(self.path.parent):
                     warnings.simplefilter("ignore", cl.CompilerWarning)
-                    program.build(["-I", str(self.path.parent.resolve()), *run.options], [device.info], cache_dir=False)
+                    program.build(["-I", ".", *run.options], [device.info], cache_dir=False)
             except cl.Error as error:
                 raise ArgumentError(f"{self.path} does not build on {device.name}: {error}") from None
             self._built[device, key] = {kernel.function_name: kernel for kernel in program.all_kernels()}
@@ -89,6 +93,16 @@ class OpenclPlan:
             except cl.Error as error:
                 sizes = f"global size {run.global_size} and local size {run.local_size}"
                 raise DeviceError(f"{kernel.function_name} could not run with {sizes}: {error}") from None
+
+
+def _digest_with_includes(path: Path) -> str:
+    files, digest = [path.resolve()], hashlib.sha256()
+    for file in files:
+        digest.update(text := file.read_bytes())
+        for name in re.findall(r'#\s*include\s*["<](.+?)[">]', text.decode(errors="replace")):
+            found = ((folder / name).resolve() for folder in (file.parent, path.parent))
+            files.extend(each for each in found if each.is_file() and each not in files)
+    return digest.hexdigest()
 
 
 def _sizes(sizes: Any) -> tuple[int, ...]:

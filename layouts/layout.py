@@ -24,6 +24,11 @@ class Axis(NamedTuple):
     stride: int  # from one block to the next; from one index to the next where block is 1
     inner_stride: int  # from one index to the next inside a block
 
+    @property
+    def step(self) -> int:
+        """From one index to the next, where both are in one block."""
+        return self.inner_stride or self.stride
+
     def offset(self, index: Any) -> Any:
         """What an index, or an array of them, adds to an element's offset."""
         padded = index + self.lower
@@ -123,6 +128,11 @@ class Layout:
         for axis in reversed(self.order.outer):
             outer[axis], step = step, step * (self.extents[axis] // blocks[axis])
         return tuple(Axis(self.padding[a][0], blocks[a], outer[a], inner[a]) for a in range(self.rank))
+
+    @cached_property
+    def memory_order(self) -> tuple[int, ...]:
+        """The axes by their steps, the longest first."""
+        return tuple(sorted(range(self.rank), key=lambda axis: -self.axes[axis].step))
 
     def offset(self, index: Sequence[int]) -> int:
         """The position in the buffer of the element at a logical index."""

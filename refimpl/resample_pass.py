@@ -50,7 +50,7 @@ class Pass:
         operands = [list(y.axes), list(x.axes), list(strided(int(each == varying) for each in range(x.rank)))]
         for operand in operands:
             operand[axis] = Axis(0, 1, 0, 0)
-        is_innermost = (x.axes[axis].inner_stride or x.axes[axis].stride) < 16
+        is_innermost = x.axes[axis].step < 16
         lanes = _SCATTERED_LANES if is_innermost else min(max(_WINDOW // taps.weights.shape[1], 16), 1024)
         self._tilings = []
         for origins, tile in tilings(

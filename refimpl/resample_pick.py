@@ -23,7 +23,7 @@ class Pick:
     """`sources` has what each output index adds to the input's offset. An OUTSIDE element is `fill`; IN_PADS, zero."""
 
     def __init__(self, y: Layout, sources: Sequence[Array], fill: Array) -> None:
-        order = sorted(range(y.rank), key=lambda axis: -(y.axes[axis].inner_stride or y.axes[axis].stride))
+        order = y.memory_order
         cut = y.rank
         while cut and math.prod(y.shape[axis] for axis in order[cut:]) < _LEAST_ROW:
             cut -= 1
@@ -32,14 +32,18 @@ class Pick:
             for part in (order[:cut], order[cut:])
         )
         in_memory = np.argsort(columns[1], kind="stable")
-        self._columns = columns[0][in_memory], columns[1][in_memory]
-        self._is_dense = bool(self._columns[0].min() >= 0 and (np.diff(self._columns[1]) == 1).all())
+        reads, writes = columns[0][in_memory], columns[1][in_memory]
+        self._width, self._is_dense = len(reads), bool(reads.min() >= 0 and (np.diff(writes) == 1).all())
+        starts = np.append(0, 1 + np.flatnonzero((np.diff(reads) != 1) | (np.diff(writes) != 1)))
+        self._is_dense &= len(starts) > self._width // 8  # long runs are quicker still
+        starts = np.arange(self._width) if self._is_dense else starts
+        self._runs = reads[starts], writes[starts], np.diff(starts, append=self._width)
         self._fill = as_bits(fill)[0]
 
     def run(self, x: Tensor, y: Tensor) -> None:
         addresses = x.buffer.ctypes.data, y.buffer.ctypes.data
-        task = partial(_pick, *addresses, self._fill, self._rows, self._columns, self._is_dense)
-        in_parallel(task, len(self._rows[0]), len(self._columns[0]))
+        task = partial(_pick, *addresses, self._fill, self._rows, self._runs, self._is_dense)
+        in_parallel(task, len(self._rows[0]), self._width)
 
 
 @jit
@@ -48,22 +52,25 @@ def _pick(
     y_address: int,
     fill: Any,
     rows: tuple[Array, Array],
-    columns: tuple[Array, Array],
+    runs: tuple[Array, Array, Array],
     is_dense: bool,
     start: int,
     stop: int,
 ) -> None:
-    """With `is_dense`, a row is contiguous in the output and has no marks."""
+    """With `is_dense`, a row is contiguous in the output, has no marks, and is listed element by element."""
     x, y = pointer(x_address, type(fill)), pointer(y_address, type(fill))
-    (row_reads, row_writes), (reads, writes) = rows, columns
+    (row_reads, row_writes), (reads, writes, lengths) = rows, runs
     for row in range(start, stop):
         read, write = row_reads[row], row_writes[row] + writes[0]
         if not is_dense or read < 0:
             for j in range(len(reads)):
-                offset = read + reads[j]
-                y[row_writes[row] + writes[j]] = (
-                    x[offset] if offset >= 0 else fill if offset < OUTSIDE // 2 else type(fill)(0)
-                )
+                source, target = read + reads[j], row_writes[row] + writes[j]
+                if source >= 0:
+                    for i in range(lengths[j]):
+                        y[target + i] = x[source + i]
+                else:
+                    for i in range(lengths[j]):
+                        y[target + i] = fill if source < OUTSIDE // 2 else type(fill)(0)
         elif row > start and read == row_reads[row - 1]:
             above = row_writes[row - 1] + writes[0]
             for j in range(len(reads)):

@@ -49,7 +49,7 @@ class Blend:
 
     def general(self, traits: Traits) -> Launch:
         ((resampled, taps),), x, y = self.taps.items(), self.x, self.y
-        order = sorted(range(y.rank), key=lambda axis: -(y.axes[axis].inner_stride or y.axes[axis].stride))
+        order = y.memory_order
         count = math.prod(y.written)
         arguments = [
             *_tables(taps),

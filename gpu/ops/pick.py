@@ -10,6 +10,7 @@ import numpy as np
 from gpu.addressing import UNUSED_AXIS, placement_struct, shape_struct
 from gpu.launch import Constant, Declined, Input, Launch, Output, Program, Traits, groups_for, require
 from gpu.ops.sites import PADDED, Vectors
+from gpu.ops.transform import BITS_OF_SIZE
 from gpu.post import post_code
 from layouts.dtypes import Array
 from layouts.formats import MAX_RANK
@@ -18,7 +19,6 @@ from opspec.op import Problem
 from opspec.ops.reorder import Reorder, conversion
 
 IN_PADS, OUTSIDE = -1, -2  # listed indices that stand for zero, and for the fill value
-_BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}
 
 
 class Along(NamedTuple):
@@ -57,7 +57,7 @@ class Pick:
 
     def general(self, traits: Traits) -> Launch:
         y = self.problem.output
-        order = sorted(range(y.rank), key=lambda axis: -(y.axes[axis].inner_stride or y.axes[axis].stride))
+        order = y.memory_order
         axes = [*(self.axes[axis] for axis in order), *[Along()] * (MAX_RANK - y.rank)]
         lists, starts = [np.zeros(1, np.int32)], []
         for along in axes:
@@ -100,7 +100,7 @@ class Pick:
     def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
         post, path = post_code(self.problem), conversion(self.problem)
         sides = self.problem.inputs[0], self.problem.output
-        source, target = (_BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in sides)
+        source, target = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in sides)
         shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": path.upper(), "TERMS": 0, "ROUNDS": self.rounds}
         program = Program.of(f"pick_{kernel}.cl", shared | post.defines | defines)
         return Launch(program, f"pick_{kernel}", groups, [self.source, Output(0), post.table, *arguments])

@@ -13,7 +13,6 @@ import numpy as np
 
 from gpu.addressing import INDEX_LIMIT, divisor
 from gpu.launch import GROUP, Constant, groups_for, require
-from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem
 
@@ -47,8 +46,8 @@ class Vectors:
         self.x, self.y = x, y = problem.inputs[0], problem.output
         require(max(x.size, y.size) < (1 << 32) - GROUP, "an offset needs more than 32 bits")
         require(max(y.written, default=1) <= _LONGEST_AXIS, "an axis is too long for a table")
-        order = sorted((axis for axis in range(y.rank) if y.written[axis] > 1), key=lambda axis: _step(y, axis))
-        require(order and _step(y, order[0]) == 1, "no elements of the output lie side by side")
+        order = [axis for axis in reversed(y.memory_order) if y.written[axis] > 1]
+        require(order and y.axes[order[0]].step == 1, "no elements of the output lie side by side")
         self._feature = problem.feature_axis if problem.post_varies else None
         first = y.axes[order[0]]
         self.length = most if first.block == 1 else math.gcd(most, first.block, first.lower)
@@ -133,11 +132,7 @@ class Vectors:
         entries[size:, _FEATURE] = _IN_TAILS
         if axis in extras:
             entries[:size, 4 + extras.index(axis)] = np.arange(size)
-        return _Digit(_step(self.y, axis), axis, entries)
-
-
-def _step(layout: Layout, axis: int) -> int:
-    return layout.axes[axis].inner_stride or layout.axes[axis].stride
+        return _Digit(self.y.axes[axis].step, axis, entries)
 
 
 def _count(digits: Sequence[_Digit]) -> int:

@@ -18,7 +18,7 @@ from opspec.op import Problem
 _DEPTH = 4  # loads in flight per item
 _TILE_DEPTH = 2
 _TILE_FEATURES = 32
-_BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
+BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
 _TABLE_PAYS_FROM = 1 << 23  # elements; below that, too few work-groups share the cost of a table each
 
 
@@ -61,7 +61,7 @@ class Transform:
 
     def general(self, traits: Traits) -> Launch:
         y = self.y
-        order = sorted(range(y.rank), key=lambda axis: -(y.axes[axis].inner_stride or y.axes[axis].stride))
+        order = y.memory_order
         features = [Axis(0, 1, int(axis == self.problem.feature_axis), 0) for axis in range(y.rank)]
         terms = self.terms or Terms(None, 0, [UNUSED_AXIS] * y.rank)
         placements = [[axes[axis] for axis in order] for axes in (self.x.axes, y.axes, terms.axes, features)]
@@ -181,7 +181,7 @@ class Transform:
         post = post_code(self.problem)
         buffer, count = self.terms[:2] if self.terms else (None, 0)
         source, target = (
-            _BITS_OF_SIZE[side.itemsize] if self.path == "copy" else side.dtype for side in (self.x, self.y)
+            BITS_OF_SIZE[side.itemsize] if self.path == "copy" else side.dtype for side in (self.x, self.y)
         )
         shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": self.path.upper(), "TERMS": count}
         program = Program.of(f"transform_{kernel}.cl", shared | post.defines | defines)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ def parse(text: str, operands: tuple[tuple[str, int], ...], result: str | None =
         raise ArgumentError(f"expression has more than {_LONGEST_TEXT} characters; split it into several calls")
     parser = _Parser(operands)
     try:
-        value = parser.statements(ast.parse(text.strip()).body)
+        value = parser.statements(statements_of(text))
     except ArgumentError:
         raise
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -76,6 +77,10 @@ def parse(text: str, operands: tuple[tuple[str, int], ...], result: str | None =
     dtype = value.dtype or ("i64" if value.held == "integer" else "f32")
     last = parser.as_float(value) if result == "float" else parser.cast(value, result or dtype).step
     return Expression(_needed_for(parser.steps, last), dtype)
+
+
+def statements_of(text: str) -> list[ast.stmt]:
+    return ast.parse(textwrap.dedent(text).strip()).body
 
 
 def _needed_for(steps: Sequence[Step], last: int) -> tuple[Step, ...]:

@@ -47,6 +47,14 @@ def test_a_broadcast_operand_leaves_tail_lanes_zero(ops):
     assert np.count_nonzero(result.raw()) == 34
 
 
+def test_indented_lines_and_a_mask():
+    expression = """
+        doubled = x1 * 2
+        where(x0, doubled, -1)
+    """
+    assert refimpl.elementwise(expression, np.array([True, False]), np.float32([3, 4])).tolist() == [6, -1]
+
+
 def test_default_dtypes():
     half, byte, signed = np.float16([1]), np.uint8([200]), np.int8([100])
     assert refimpl.elementwise("x0 * x1 + 0.5", half, byte).dtype == np.float16

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integers
 from layouts.layout import Axis
@@ -101,4 +103,5 @@ def elementwise(
     out: Any = None,
 ) -> Any:
     """Computes an expression such as "where(x0 > 0, x0 * x1, 0)" in one pass. x0, x1... name the operands."""
-    return backend.call(Elementwise, (expression, shape), operands, format, dtype, padding, post, out)
+    given = [x.astype(np.uint8) if isinstance(x, np.ndarray) and x.dtype.kind == "b" else x for x in operands]
+    return backend.call(Elementwise, (expression, shape), given, format, dtype, padding, post, out)

@@ -71,7 +71,7 @@ def _fuse(root: Step, group: list[Step]) -> bool:
     try:
         op = Elementwise(composer.expression(root), root.output.shape)
         op.results([value.layout for value in composer.operands])
-    except ArgumentError:  # too many operands or steps
+    except (ArgumentError, RecursionError):  # too many operands or steps
         return False
     root.op, root.inputs = op, composer.operands
     for step in reversed(group):

@@ -12,7 +12,7 @@ import numpy as np
 
 from layouts import ArgumentError, Tensor
 from layouts.dtypes import Array
-from opspec.expression import MAX_STEPS
+from opspec.expression import MAX_STEPS, statements_of
 from opspec.ops.concat import Concat
 from opspec.ops.gather import Gather, as_elementwise
 from opspec.selection import Selecting
@@ -153,7 +153,7 @@ class Composer:
                     setattr(node, field, [ast.Name(written(each)) for each in child])
             return self._let(ast.unparse(node))
 
-        for statement in ast.parse(text.strip()).body:
+        for statement in statements_of(text):
             assert isinstance(statement, (ast.Assign, ast.Expr))
             result = written(statement.value)
             names.update((ast.unparse(target), result) for target in getattr(statement, "targets", ()))

@@ -33,6 +33,7 @@ strided_slice = backend.strided_slice
 tile = backend.tile
 topk = backend.topk
 transpose = backend.transpose
+weighted_sum = backend.weighted_sum
 
 __all__ = [
     "DeviceError",
@@ -67,5 +68,6 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "weighted_sum",
     "zeros",
 ]

@@ -23,6 +23,7 @@ from opspec.ops import strided_slice as _strided_slice
 from opspec.ops import tile as _tile
 from opspec.ops import topk as _topk
 from opspec.ops import transpose as _transpose
+from opspec.ops import weighted_sum as _weighted_sum
 
 
 class Ops(Backend):
@@ -50,3 +51,4 @@ class Ops(Backend):
     tile = _tile.tile
     topk = _topk.topk
     transpose = _transpose.transpose
+    weighted_sum = _weighted_sum.weighted_sum

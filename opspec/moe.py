@@ -1,6 +1,6 @@
 """A whole mixture-of-experts block, made of other ops. Its bits follow from theirs."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import integer
 from layouts.dtypes import FLOATS
+from layouts.tensor import BaseTensor
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import one_of, require_dtype
 from opspec.ops.elementwise import elementwise
@@ -17,13 +18,11 @@ from opspec.ops.matmul import matmul
 from opspec.ops.softmax import softmax
 from opspec.ops.sort_by_expert import sort_by_expert
 from opspec.ops.topk import topk
+from opspec.ops.weighted_sum import MOST_SLOTS, weighted_sum
 
-MOST_SLOTS = 32
-
-# x0 is the first GEMM's result, and WIDTH half its columns.
 _ACTIVATIONS = {
-    "qwen3": "g = x0[i0, i1]; g * sigmoid(g) * x0[i0, i1 + WIDTH]",
-    "gpt_oss": "g = min(x0[i0, 2 * i1], 7.0); g * sigmoid(1.702 * g) * (min(max(x0[i0, 2 * i1 + 1], -7.0), 7.0) + 1.0)",
+    "qwen3": "x0 * sigmoid(x0) * x1",
+    "gpt_oss": "g = min(x0, 7.0); g * sigmoid(1.702 * g) * (min(max(x1, -7.0), 7.0) + 1.0)",
 }
 
 
@@ -58,9 +57,9 @@ def moe(
     """
     try:
         tensor = backend.tensor(x)
-        experts, width = _check(backend, tensor.layout, router, gate_up, down, top_k, form)
+        experts = _check(backend, tensor.layout, router, gate_up, down, top_k, form)
         is_on_host = isinstance(tensor, Tensor)
-        source, count = backend.resident(tensor) if is_on_host else x, tensor.shape[0]
+        source = backend.resident(tensor) if is_on_host else x
 
         logits = matmul(backend, source, router, router_bias, transpose_b=True, accumulate=accumulate, dtype="f32")
         best, indices = topk(backend, softmax(backend, logits) if form == "qwen3" else logits, top_k)
@@ -69,29 +68,35 @@ def moe(
         both = grouped_gemm(
             backend, gather(backend, source, tokens), gate_up, offsets, gate_up_bias, accumulate=accumulate
         )
-        activation = _ACTIVATIONS[form].replace("WIDTH", str(width))
-        gated = elementwise(backend, activation, both, shape=(count * top_k, width), dtype=tensor.dtype)
+        gated = _gated(backend, backend.tensor(both), form)
         results = grouped_gemm(backend, gated, down, offsets, down_bias, accumulate=accumulate)
-
-        if dtype is None and out is None and not post:
-            dtype = tensor.dtype
-        options = {"shape": tensor.shape, "dtype": dtype, "padding": padding, "post": post, "out": out}
-        y = elementwise(backend, _weighted_sum(int(top_k), form), results, rows, weights, **options)
+        options = {"dtype": dtype, "padding": padding, "post": post, "out": out}
+        y = weighted_sum(backend, results, rows, weights, normalize=form == "qwen3", **options)
     except (ArgumentError, ArgumentTypeError) as error:
         raise type(error)(f"moe: {error}") from None
     if out is not None or not is_on_host:
         return y
+    y = backend.tensor(y)
     return Tensor(y.layout, y.raw()) if x is tensor or padding is not None else np.asarray(y)
 
 
-@cache
-def _weighted_sum(slots: int, form: str) -> str:
-    steps = "s = 0.0; " + "".join(f"s = fma(x2[i0, {j}], x0[x1[i0, {j}], i1], s); " for j in range(slots))
-    return steps + (f"s / ({' + '.join(f'x2[i0, {j}]' for j in range(slots))})" if form == "qwen3" else "s")
+def _gated(backend: Backend, both: BaseTensor, form: str) -> BaseTensor:
+    gate, up, result = _halves(both.layout, form)
+    operands = both.with_layout(gate), both.with_layout(up)
+    return elementwise(backend, _ACTIVATIONS[form], *operands, dtype=both.dtype).with_layout(result)
 
 
-def _check(backend: Backend, x: Layout, router: Any, gate_up: Any, down: Any, top_k: int, form: str) -> tuple[int, int]:
-    """Returns E and W."""
+@lru_cache(maxsize=256)
+def _halves(both: Layout, form: str) -> tuple[Layout, Layout, Layout]:
+    """Where g and u lie in the first GEMM's result, and the layout of the activation's."""
+    rows, width = both.shape[0], both.shape[1] // 2
+    run = width if form == "qwen3" else 1
+    pairs = Layout((rows if form == "qwen3" else rows * width, 2 * run), both.dtype)
+    return pairs.view(1, 0, run), pairs.view(1, run, 2 * run), Layout((rows, width), both.dtype)
+
+
+def _check(backend: Backend, x: Layout, router: Any, gate_up: Any, down: Any, top_k: int, form: str) -> int:
+    """Returns E."""
     one_of(form, _ACTIVATIONS, "form")
     require_dtype(x, FLOATS, "x")
     named = {"router": router, "gate_up": gate_up, "down": down}
@@ -102,4 +107,4 @@ def _check(backend: Backend, x: Layout, router: Any, gate_up: Any, down: Any, to
         raise ArgumentError(f"x has shape {list(x.shape)}, {given}; give [T, H], [E, H], [E, 2 W, H] and [E, H, W]")
     if integer(top_k, "top_k", 1) > min(experts, MOST_SLOTS):
         raise ArgumentError(f"top_k must be at most E = {experts} and at most {MOST_SLOTS}, not {top_k}")
-    return experts, width
+    return experts

@@ -30,6 +30,7 @@ strided_slice = backend.strided_slice
 tile = backend.tile
 topk = backend.topk
 transpose = backend.transpose
+weighted_sum = backend.weighted_sum
 
 __all__ = [
     "backend",
@@ -58,5 +59,6 @@ __all__ = [
     "tile",
     "topk",
     "transpose",
+    "weighted_sum",
     "zeros",
 ]

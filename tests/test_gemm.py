@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -42,11 +46,13 @@ def test_offsets_on_the_device_are_clamped():
     assert np.asarray(gpu.grouped_gemm(a, weights, offsets)).ravel().tolist() == [20, 40, 120, 360]
 
 
-def test_an_expert_past_32_bit_offsets():
-    """Untouched pages of zeros cost no memory. The device's turn is in `samebits-validate --huge`."""
+def test_an_expert_past_32_bit_offsets(ops):
+    """Untouched pages of zeros cost no memory."""
+    if ops is gpu.backend and not ops.device.traits.is_gpu:
+        pytest.skip("a copy on a CPU device takes 3 GiB; `samebits-validate --huge` has this case")
     weights, a = np.zeros((3, 32768, 32768), np.int8), np.ones((1, 32768), np.int8)
     weights[2, 0, :3], weights[2, -1, -1] = 5, -7
-    result = refimpl.grouped_gemm(a, weights, [0, 0, 1])
+    result = ops.grouped_gemm(a, weights, [0, 0, 1])
     assert (result[0, 0], result[0, -1], np.count_nonzero(result)) == (15, -7, 2)
 
 
@@ -184,3 +190,11 @@ def test_matmul_passes_validation():
 
 def test_grouped_gemm_passes_validation():
     assert {"tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("grouped_gemm", 0, 6)
+
+
+def test_the_example_predicts_what_an_h100_gave():
+    """The hash is that of torch.mm's result on an H100."""
+    command = [sys.executable, "-m", "examples.predict_torch_mm"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("0dc0a2818fdb0a1ce2944c1e0d54fcfc")

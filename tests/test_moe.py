@@ -107,5 +107,6 @@ def test_the_sort_is_stable_and_clamps(ops):
     assert rows.tolist() == [[3, 0], [1, 5], [2, 4]]
 
 
-def test_the_sort_passes_validation():
-    assert "general" in fuzz("sort_by_expert", 0, 12)
+@pytest.mark.parametrize("op", ["sort_by_expert", "weighted_sum"])
+def test_the_small_ops_pass_validation(op):
+    assert "general" in fuzz(op, 0, 12)

@@ -1,7 +1,7 @@
 """The tensor-core variants of matmul and grouped GEMM. Both use one packed form of the weights."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ _CAPABILITIES = range(80, 130)
 _BLOCK = 32  # columns
 _STAGE_BYTES = 128  # of a row of activations
 _RING_ON_SM_90 = 226 * 1024  # bytes of local memory; an H100 has far more than it reports
-TUNE: dict[str, Any] = {}
 
 
 class Tile(NamedTuple):
@@ -80,7 +79,6 @@ class Fragments:
         return Operand(Packed(1, key, start + count * call.groups * self.coding_bytes, launches), fragments), codings
 
     def launches(self, tile: Tile, traits: Traits) -> list[Launch]:
-        tile = TUNE.get("tile", tile)
         call, height = self.call, tile.heights[-1]
         slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.codings * self.coding_bytes)
         a, (weights, codings) = call.aligned_activations(), self.operand()

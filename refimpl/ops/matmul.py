@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layouts import Layout, Tensor
-from layouts.dtypes import NUMPY, Array, integer_range
+from layouts.dtypes import BYTES, NUMPY, Array, integer_range
 from layouts.placement import write_logical
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
@@ -103,7 +103,7 @@ def _through_plain_tensors(problem: Problem[Gemm], dtype: str) -> Compute:
     def convert(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         result = Tensor.zeros(plain.shape, dtype)
         compute([x if x.layout.is_dense else Tensor.from_array(np.asarray(x)) for x in inputs], [result])
-        values = result.buffer if dtype == y.dtype else result.buffer.astype(np.int64).clip(*integer_range(y.dtype))
+        values = result.buffer.clip(*integer_range(y.dtype)) if dtype == "i32" and y.dtype in BYTES else result.buffer
         write_logical(y, outputs[0].buffer, values.astype(NUMPY[y.dtype], copy=False).reshape(y.shape))
 
     return convert

@@ -66,8 +66,8 @@ def weight_parts(dice: Dice, form: Form, shape: tuple[int, ...]) -> list[tuple[t
     if form.group is None:
         return [(shape, form.weights)]
     *rows, depth = shape
-    sizes = [size for size in (form.group, 3 * form.group, 8, 6, 2) if size and depth % size == 0 and size < depth]
-    groups = (*rows, depth // (dice.choice(sizes[:2]) if form.group else depth))
+    sizes = [size for size in (form.group, 3 * form.group) if size and depth % size == 0 and size < depth]
+    groups = (*rows, depth // (dice.choice(sizes or [2]) if form.group else depth))
     pairs = codes_per_byte(form.weights)
     codes = ((*rows, depth // pairs), "u8" if pairs == 2 else form.weights)
     scales = (groups, form.a if form.a in FLOATS else "f32")

@@ -8,6 +8,7 @@ import numpy as np
 
 from layouts import Layout
 from layouts.dtypes import Array
+from opspec import Quantize
 from opspec.op import Problem, describe
 from opspec.ops.matmul import Matmul
 from validation import draw
@@ -73,7 +74,7 @@ def _case(form: Form, any_bias: bool, dice: Dice) -> Case:
 def huge(dice: Dice) -> list[Case]:
     op, tall, small = Matmul(transpose_b=True), Layout((2**24 + 77, 128), "i8"), Layout((3, 128), "i8")
     wide = [Layout((46_400, 16), "i8"), Layout((46_401, 16), "i8")]
-    problems = [describe(op, [tall, small]), describe(op, wide, dtype="i8")]
+    problems = [describe(op, [tall, small]), describe(op, wide, post=Quantize(0.5))]
     return [Case(problem, (Data("repeating", dice.seed()), Data("ties", dice.seed()))) for problem in problems]
 
 

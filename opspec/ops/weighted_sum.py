@@ -1,0 +1,60 @@
+"""The sum that brings each token's rows back together after the experts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from layouts import ArgumentError, Layout
+from layouts.dtypes import FLOATS
+from opspec.backend import Backend, Padding, Post
+from opspec.checks import flag, require_dtype
+from opspec.op import Op, Result
+
+MOST_SLOTS = 32
+
+
+@dataclass(frozen=True)
+class WeightedSum(Op):
+    """From s = 0, y[t, h] takes s = fma(weights[t, j], x[rows[t, j], h], s) for each slot j in ascending order.
+
+    With `normalize`, s is then divided by the sum of the token's weights, taken in the same order from the first.
+    A negative row counts from the end; then it is clamped into range.
+    """
+
+    name = "weighted_sum"
+    input_names = ("x", "rows", "weights")
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        self._store(normalize=flag(self.normalize, "normalize"))
+
+    def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
+        x, rows, weights = inputs
+        require_dtype(x, FLOATS, "x")
+        require_dtype(rows, ("i32", "i64"), "rows")
+        require_dtype(weights, FLOATS, "weights")
+        if x.rank != 2 or rows.rank != 2 or weights.shape != rows.shape or not 1 <= rows.shape[1] <= MOST_SLOTS:
+            raise ArgumentError(
+                f"x has shape {list(x.shape)}, rows {list(rows.shape)} and weights {list(weights.shape)}; "
+                f"give [R, H], [T, k] and [T, k], with k from 1 to {MOST_SLOTS}"
+            )
+        if x.shape[0] == 0 and rows.count and x.shape[1]:
+            raise ArgumentError("x has no rows, so no index is in range; give it some")
+        return (Result((rows.shape[0], x.shape[1]), x.dtype),)
+
+
+def weighted_sum(
+    backend: Backend,
+    x: Any,
+    rows: Any,
+    weights: Any,
+    *,
+    normalize: bool = False,
+    format: str | None = None,
+    dtype: Any = None,
+    padding: Padding = None,
+    post: Post = None,
+    out: Any = None,
+) -> Any:
+    """(x[rows] * weights[..., None]).sum(1) for x [R, H], with `rows` and `weights` both [T, k]."""
+    return backend.call(WeightedSum, (normalize,), (x, rows, weights), format, dtype, padding, post, out)

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import gpu
+import refimpl
 from layouts.dtypes import NUMPY
 from refimpl.dots import ROWS, add_dots, arithmetic_of, to_words
 from refimpl.vectors import LANES
@@ -76,6 +78,17 @@ def test_a_hopper_sum_may_need_33_bits(ops, sign):
     expected = plain_product("hopper", "f16", x[:, :, 0], weights[:, :, 0])[0][0]
     assert abs(expected) > 64
     assert ops.conv(x, weights, accumulate="hopper", dtype="f32").item() == expected
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_depthwise_hopper_steps_at_every_distance_between_exponents(dtype):
+    random = np.random.default_rng(0)
+    x, weights = (
+        (random.standard_normal(shape) * 2.0 ** random.integers(-26, 13, shape)).astype(NUMPY[dtype])
+        for shape in ((1, 512, 400), (512, 1, 3))
+    )
+    options = {"groups": 512, "accumulate": "hopper", "dtype": "f32"}
+    assert gpu.conv(x, weights, **options).tobytes() == refimpl.conv(x, weights, **options).tobytes()
 
 
 def test_an_integer_tile_never_saturates():

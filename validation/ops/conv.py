@@ -97,7 +97,7 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     groups, inputs, outputs = kind.features(dice)
     count, batch = dice.choice((2, 3, 2, 3, 1)), 0 if dice.chance(0.01) else dice.choice((1, 2, 1, 3))
     inputs = 0 if dice.chance(0.01) else inputs
-    kernel, parameters = _window(dice, count, op_type is Deconv)
+    kernel, parameters = _window(dice, count, op_type is Deconv, kind.features is _depthwise)
     leading = (groups * inputs, outputs) if op_type is Deconv else (groups * outputs, inputs)
     weights = Layout((*leading, *kernel), kind.weights)
     if dice.chance(0.2):
@@ -132,7 +132,11 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     return _scaled_into_range(case, math.prod(kernel) * inputs) if kind.source in BYTES and kind.post else case
 
 
-def _window(dice: Dice, count: int, is_transposed: bool) -> tuple[list[int], dict[str, Any]]:
+def _window(dice: Dice, count: int, is_transposed: bool, is_depthwise: bool) -> tuple[list[int], dict[str, Any]]:
+    if is_depthwise and not is_transposed and dice.chance(0.7):
+        size, stride = dice.choice(((3, 1), (3, 2), (5, 1), (7, 1)))
+        pads = [(dice.choice((1, 0, 3, 9)), dice.integer(0, 3)) for _ in range(count)]
+        return [*(dice.integer(1, 3) for _ in range(count - 1)), size], {"strides": stride, "pads": pads}
     if dice.chance(0.5):  # the layers of real networks
         usual = ((2, 2, 0), (3, 1, 1), (4, 2, 1), (3, 2, 1)) if is_transposed else ((3, 1, 1), (1, 1, 0), (3, 2, 1))
         size, stride, pad = dice.choice(usual)

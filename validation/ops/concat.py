@@ -24,7 +24,7 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, "f16", "f16", 8),
         partial(_case, narrow, narrow, 4),
         partial(_case, "i64", "i64", 1),
-        partial(_case, "f32", "i8", 4, post=("affine*", "quantize:i8")),
+        partial(_case, "f32", "f16", 4, post=("affine*", "relu")),
     ]
 
 

@@ -142,6 +142,8 @@ def test_bad_arguments_are_refused(ops, options, message):
 def test_inputs_that_cannot_be_resampled_are_refused(ops):
     with pytest.raises(ArgumentTypeError, match="x is i32; convert it"):
         ops.resample(np.zeros(4, np.int32), sizes=3, mode="linear")
+    with pytest.raises(ArgumentError, match="scale of 1e-09 is too small"):
+        ops.resample(np.zeros(2_000_000, np.float32), scales=1e-9, mode="linear", antialias=True)
     with pytest.raises(ArgumentError, match="axis 0 is empty"):
         ops.resample(np.zeros(0, np.float32), sizes=3)
 

@@ -160,6 +160,8 @@ class Resample(Op):
                     f"axis {axis} goes from {n} to {m} elements, too large to allocate weights for; "
                     f"keep a resampled axis within {LONGEST_AXIS}"
                 )
+            if m > 2 * n * scale:  # only the 1e-6 of `_scaled` can do this, and a filter would dwarf the axis
+                raise ArgumentError(f"a scale of {scale:.3g} is too small for axis {axis} of length {n}; give sizes")
             changed.append(Stretch(axis, x.shape[axis], self.pads[index][0], n, m, scale, roi, is_copied))
         return sorted(changed, reverse=True)
 

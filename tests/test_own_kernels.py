@@ -19,6 +19,7 @@ from validation.ops import op_names
 from validation.own.accepts import Accepts
 from validation.subject import DeviceLost, fault_of
 from validation.tolerance import Tolerance, ulps_apart
+from validation.variants import families_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "own_kernel"
 HEADER = "import numpy as np\nfrom validation.own import Run, opencl_kernel, python_kernel\n"
@@ -232,16 +233,16 @@ def test_a_mistake_in_a_declaration_is_named(validate, python, opencl, message):
     assert message in printed
 
 
+def test_compressed_weights_can_be_fitted_to_plain_ones():
+    accepts = Accepts("grouped_gemm", 3, dtypes="f16", parameters={"code_type": None, "weight_zero_point": 0})
+    assert [each.dtype for each in accepts.draw(Dice(0)).problem.inputs[:2]] == ["f16", "f16"]
+
+
 @pytest.mark.parametrize("op", op_names())
 def test_cases_of_every_op_can_be_fitted(op):
-    counts = dict.fromkeys(("conv", "deconv", "matmul", "gather", "elementwise"), 2) | {"grouped_gemm": 3}
-    inputs = counts.get(op, 0 if op.startswith("prior") else 1)
-    parameters = {"code_type": None, "weight_zero_point": 0} if op in ("matmul", "grouped_gemm") else {}
-    problem = (
-        Accepts(op, inputs, dtypes="i32" if op == "sort_by_expert" else "f16", parameters=parameters)
-        .draw(Dice(0))
-        .problem
-    )
+    drawn = [family(Dice(number)).problem for number, family in enumerate(families_of(op, 0))]
+    inputs = min(len(each.inputs) for each in drawn)
+    problem = Accepts(op, inputs).draw(Dice(0)).problem
     assert len(problem.inputs) == inputs
     assert all(each.is_dense and each.count for each in (*problem.inputs, *problem.outputs))
 

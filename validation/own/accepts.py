@@ -117,13 +117,14 @@ class Accepts:
         return fitted
 
     def _dtype_of(self, drawn: Problem[Any], number: int, first: str) -> str:
-        """Weights and further operands follow the first input. Integer weights beside integer data may differ."""
+        """Weights and further operands follow the first input. Indices, biases and 8-bit beside 8-bit need not."""
         if number and self.other_dtypes:
             return str(self.other_dtypes[number - 1])
         names, own = drawn.op.input_names, drawn.inputs[number].dtype
-        name = names[min(number, len(names) - 1)]
-        is_free = name.startswith(("bias", "mean", "indices", "offsets"))
-        return own if is_free or (number and len(names) > 1 and own in BYTES and first in BYTES) else first
+        if number == 0 or len(names) == 1:
+            return first
+        is_free = own in ("i32", "i64") or names[min(number, len(names) - 1)].startswith(("bias", "mean"))
+        return own if is_free or (own in BYTES and first in BYTES) else first
 
     def _output(self, natural: Layout, drawn: Layout, dice: Dice) -> Layout:
         dtype = dice.choice(self.output_dtypes or [natural.dtype])

@@ -26,7 +26,7 @@ def on_hopper(a: Array, b: Array) -> Array | None:
 
 def report(name: str, product: Array, predicted: Array) -> int:
     differing = np.count_nonzero(product.view(np.uint32) != predicted.view(np.uint32))
-    print(f"{hashlib.sha256(product).hexdigest()[:32]}  {differing:>10,} of {product.size:,} differ  {name}")
+    print(f"{hashlib.sha256(product.data).hexdigest()[:32]}  {differing:>10,} of {product.size:,} differ  {name}")
     return int(differing)
 
 

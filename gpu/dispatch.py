@@ -15,7 +15,7 @@ from gpu.tensor import DeviceTensor
 from layouts import ArgumentError, Layout, Tensor
 from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
-from opspec import Ops
+from opspec import CompressedWeights, Ops
 from opspec.backend import Padding, Plan, Post, too_large
 from opspec.op import Op, Problem
 
@@ -81,8 +81,10 @@ class GpuBackend(Ops):
         self.device.zero(tensor.buffer, layout.nbytes)
         return tensor
 
-    def to_device(self, x: Any) -> DeviceTensor:
-        """Any array or tensor on this device, in the layout that it has."""
+    def to_device(self, x: Any) -> Any:
+        """Any array, tensor or compressed weights on this device, in the layout that it has."""
+        if isinstance(x, CompressedWeights):
+            return x.with_parts(self.to_device)
         tensor = self.tensor(x)
         if isinstance(tensor, DeviceTensor) and tensor.device is not self.device:
             tensor = Tensor(tensor.layout, tensor.raw())

@@ -64,7 +64,7 @@ class CompressedWeights:
         return self.shape[-1] // self.scales.shape[-1]
 
     def with_parts(self, convert: Callable[[Any], Any]) -> "CompressedWeights":
-        """The same weights with each array converted, as by `gpu.to_device`."""
+        """The same weights with each of their arrays converted."""
         zero_points = None if self.zero_points is None else convert(self.zero_points)
         return CompressedWeights(convert(self.codes), convert(self.scales), zero_points, self.code_type)
 

@@ -102,7 +102,7 @@ def load_weights(
 
 
 @jit
-def _nibble(byte: int, sign_bit: int) -> f32:
+def _nibble(byte: np.int32, sign_bit: int) -> f32:
     return f32(np.int32(((byte & 15) ^ sign_bit) - sign_bit))
 
 

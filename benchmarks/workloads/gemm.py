@@ -81,7 +81,7 @@ def _grouped(model: Model, tokens: int, kind: str, accumulate: str, machine: Mac
         return lambda: ops.grouped_gemm(x, prepared, next(ends), accumulate=accumulate, dtype="bf16")
 
     parts = weights.parts if isinstance(weights, CompressedWeights) else [weights]
-    used = np.count_nonzero(np.diff(offsets[0], prepend=0))
+    used = int(np.count_nonzero(np.diff(offsets[0], prepend=0)))
     return Contest(
         ours,
         {"eager": _grouped_peer((rows, depth), (model.experts, columns, depth), offsets)},

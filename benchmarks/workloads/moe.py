@@ -9,7 +9,7 @@ import torch
 import refimpl
 from benchmarks.workload import Call, Contest, Machine, Workload, random_array, resident
 from benchmarks.workloads.gemm import GPT_OSS, QWEN3, Model, random_weights
-from layouts.dtypes import NUMPY
+from layouts.dtypes import NUMPY, Array
 from opspec import Ops
 
 
@@ -36,17 +36,20 @@ def _torch_block(model: Model, x: Any, router: Any, gate_up: Any, down: Any, bia
     return (by_slot * weights.to(x.dtype)[..., None]).sum(1)
 
 
+def _small(shape: tuple[int, ...], divisor: float) -> Array:
+    return (random_array(shape, "f32", 4) / divisor).astype(NUMPY["bf16"])
+
+
 def _block(model: Model, tokens: int, machine: Machine) -> Contest:
     experts, hidden, width = model.experts, model.hidden, model.width
     x = random_array((tokens, hidden), "bf16")
-    router = (random_array((experts, hidden), "f32", 4) / hidden**0.5).astype(NUMPY["bf16"])
+    router = _small((experts, hidden), hidden**0.5)
     sides = (2 * width, hidden), (hidden, width)
     weights = {"router": router} | {
         name: random_weights(model, "4-bit", *side) for name, side in zip(("gate_up", "down"), sides, strict=True)
     }
     shapes = {"router_bias": (experts,), "gate_up_bias": (experts, 2 * width), "down_bias": (experts, hidden)}
-    biases = {name: random_array(shape, "bf16", 5) / 64 for name, shape in shapes.items() if model is GPT_OSS}
-    biases = {name: bias.astype(NUMPY["bf16"]) for name, bias in biases.items()}
+    biases: dict[str, Any] = {name: _small(shape, 64) for name, shape in shapes.items() if model is GPT_OSS}
     options: dict[str, Any] = {"top_k": model.top_k, "form": model.name, "accumulate": "hopper"}
 
     def ours(ops: Ops) -> Call:

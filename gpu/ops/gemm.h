@@ -22,6 +22,9 @@
 // A code or a zero point, moved up to start from 0. Their difference stays as it is.
 INLINE uint unsigned_code(uint bits) { return (bits & CODE_MASK) ^ CODE_BIAS; }
 
+#define GEMM_BUFFERS \
+    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post
+
 typedef struct {
     long base, step;
     uint count, are_wide;

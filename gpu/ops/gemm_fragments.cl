@@ -19,10 +19,13 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job 
         const uint lane = place / 4 % 32, first = (place / 128 * 4 + place % 4) * SHRINK;
         uint word = 0;
         UNROLL for (uint i = 0; i < SHRINK * per_word; i++) {
-            const uint operand = first + i / per_word, column = tile.column + lane / 4 * 4 + operand / 4 % 2 * 2 + operand % 2;
-            const uint k = stage * STAGE_DEPTH + (operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4) * per_word + i % per_word;
+            const uint operand = first + i / per_word;
+            const uint column = tile.column + lane / 4 * 4 + operand / 4 % 2 * 2 + operand % 2;
+            const uint word_in_row = operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4;
+            const uint k = stage * STAGE_DEPTH + word_in_row * per_word + i % per_word;
             if (column >= job.columns || k >= job.depth) continue;
-            const uint bits = load_bits(W_TYPE, weights, origin + column * job.weights.row + (CODE_BITS == 4 ? k / 2 : k) * job.weights.column);
+            const long at = column * job.weights.row + (CODE_BITS == 4 ? k / 2 : k) * job.weights.column;
+            const uint bits = load_bits(W_TYPE, weights, origin + at);
             const uint element = SHRINK > 1 ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
             word |= element << (i % per_word * ELEMENT_BITS + i / per_word * CODE_BITS);
         }
@@ -31,7 +34,9 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job 
 }
 
 #if EXPANDS
-kernel GROUP_OF(GROUP) void gemm_codings(Source scales, Source zeros, Target to, Job job, Divisor groups, long start, long count) {
+kernel GROUP_OF(GROUP) void gemm_codings(
+    Source scales, Source zeros, Target to, Job job, Divisor groups, long start, long count
+) {
     if (get_global_id(0) >= count) return;
     uint index = get_global_id(0) / BLOCK;
     const uint group = take_digit(&index, groups);
@@ -39,8 +44,8 @@ kernel GROUP_OF(GROUP) void gemm_codings(Source scales, Source zeros, Target to,
     const uint column = tile.column + get_global_id(0) % BLOCK;
     uint coding = 0;
     if (column < job.columns) {
-        coding = load_bits(SCALE_TYPE, scales, matrix_offset(&job.scales, &tile, column, group));
-        if (ZERO_POINTS) coding |= subtrahend(unsigned_code(zeros[matrix_offset(&job.zeros, &tile, column, group)])) << 16;
+        const Coding given = load_coding(&job, coding_row(&job, &tile, column), group, scales, zeros);
+        coding = given.scale | subtrahend(unsigned_code(given.zero)) << 16;
     }
     store_bits(ZERO_POINTS ? I32 : F16, to + start, get_global_id(0), coding);
 }

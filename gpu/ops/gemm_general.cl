@@ -16,11 +16,10 @@ INLINE long row_offset(const Placement *matrix, Index index, long row) {
     return offset_of(matrix, &index);
 }
 
-#define ELEMENT(dtype, name, column) load_bits(dtype, name, name##_row + axis_offset(job.name.axes[MAX_RANK - 1], column))
+#define ELEMENT(dtype, name, column) \
+    load_bits(dtype, name, name##_row + axis_offset(job.name.axes[MAX_RANK - 1], column))
 
-kernel GROUP_OF(GROUP) void gemm_general(
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job
-) {
+kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, Job job) {
     for (long flat = get_global_id(0); flat < job.count; flat += get_global_size(0)) {
         Index index = unflatten(flat, &job.written);
         const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1], at = offset_of(&job.y, &index);
@@ -35,7 +34,8 @@ kernel GROUP_OF(GROUP) void gemm_general(
             continue;
         }
         const long a_row = row_offset(&job.a, index, row), weights_row = row_offset(&job.weights, index, column);
-        const long scales_row = row_offset(&job.scales, index, column), zeros_row = row_offset(&job.zeros, index, column);
+        const long scales_row = row_offset(&job.scales, index, column);
+        const long zeros_row = row_offset(&job.zeros, index, column);
 
         float total = 0.0f, scale = 1.0f;
         int sum = 0, zero = 0;

@@ -11,7 +11,8 @@ kernel GROUP_OF(GROUP) void gemm_rows(
     const long flat = get_global_id(0), inner = shape.at[MAX_RANK - 1], outer = shape.at[MAX_RANK - 2];
     if (flat >= count) return;
     Index index = unflatten(flat, &shape);
-    const long fast = index.at[MAX_RANK - 1], slow = index.at[MAX_RANK - 2], first = (rows_first ? slow : fast) * PER_VECTOR;
+    const long fast = index.at[MAX_RANK - 1], slow = index.at[MAX_RANK - 2];
+    const long first = (rows_first ? slow : fast) * PER_VECTOR;
     index.at[MAX_RANK - 2] = rows_first ? fast : slow, index.at[MAX_RANK - 1] = -matrix.axes[MAX_RANK - 1].lower;
     const long row = offset_of(&matrix, &index);
     Pack pack = zero_pack();

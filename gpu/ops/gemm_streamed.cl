@@ -41,9 +41,7 @@ INLINE void multiply_step(Sum *sums, const float *w, local const float *x, uint 
 #endif
 }
 
-kernel GROUP_OF(ITEMS) void gemm_streamed(
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job
-) {
+kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, Job job) {
     local uint4 stored[ITEMS * PITCH];
     local float4 activations[HEIGHT * CHUNK / 4];
     const Tile tile = find_tile(&job, offsets, HEIGHT, ITEMS, ITEMS, (local uint *)stored);
@@ -74,7 +72,8 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(
         Pack pieces[A_PIECES];
         UNROLL for (int i = 0; i < A_PIECES; i++) {
             const uint at = (i * ITEMS + item) * PIECE, row = at / CHUNK, k = next + at % CHUNK;
-            pieces[i] = row < tile.rows && k < depth ? load_aligned(A_TYPE, PIECE, a, a_at + row * job.a.row + k) : zero_pack();
+            pieces[i] = zero_pack();
+            if (row < tile.rows && k < depth) pieces[i] = load_aligned(A_TYPE, PIECE, a, a_at + row * job.a.row + k);
         }
 
         const uint end = first < 0 ? 0 : min(depth - first, (uint)CHUNK);
@@ -107,7 +106,8 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(
     _Pragma("unroll 1") for (uint row = 0; row < tile.rows; row++) {
         // Picking keeps the sums in registers. Shifting them down instead is miscompiled by NVIDIA's driver 580.
         uint bits = 0;
-        UNROLL for (int i = 0; i < HEIGHT; i++) bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, coding.scale)) : bits;
+        UNROLL for (int i = 0; i < HEIGHT; i++)
+            bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, coding.scale)) : bits;
         store_columns(1, &own, &job, row, &bits, bias, y);
     }
 }

@@ -78,7 +78,8 @@ INLINE void end_step(int height, Sums *sums, const Job *job, uint k, Exchange ex
     if (!ends_group) return;
     await_steps(0);
     pin_sums(height, sums);
-    UNROLL for (int i = 0; i < (MANY_GROUPS ? HEIGHT : 0); i++) sums->totals[i] = scaled_sum(sums, job, i / 4, i % 4, sums->totals[i]);
+    UNROLL for (int i = 0; i < (MANY_GROUPS ? HEIGHT : 0); i++)
+        sums->totals[i] = scaled_sum(sums, job, i / 4, i % 4, sums->totals[i]);
     start_group(sums, job);
     pin_sums(height, sums);
 }

@@ -3,10 +3,11 @@
 //
 // A work-group of WARPS takes up to HEIGHT rows by one block of columns for each warp. Copies fill a ring of STAGES
 // slots. Half a stage is expanded while the half before it multiplies, so two stages are in use and the rest in flight.
-// A stage has CODINGS codings for each column. In `job.weights`, `row` is the step between blocks, in bytes as are all.
+// A stage has CODINGS codings for each column. `job.weights` and `codings` count bytes, and their rows are blocks.
 #include "gemm_sums.h"
 
 #define ITEMS (WARPS * WARP)
+#define STEP_DEPTH (STAGE_DEPTH / 4)
 #define ROWS_BYTES (HEIGHT * 128)
 #define CODINGS_BYTES (CODINGS * BLOCK * CODING_BYTES)
 #define WARP_BYTES (BLOCK_BYTES + CODINGS_BYTES)
@@ -19,16 +20,22 @@ typedef struct {
     uint rows_left;
 } Feed;
 
+INLINE local uchar *warp_weights(local uchar *ring, uint slot) {
+    return ring + WEIGHTS_START + (slot * WARPS + (uint)get_local_id(0) / WARP) * WARP_BYTES;
+}
+
 INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Feed *feed, const Job *job) {
     const uint item = get_local_id(0), lane = item % WARP;
     const int bytes = clamp((int)(job->depth - stage * STAGE_DEPTH) * SIZE_OF(A_TYPE) - (int)(item % 8 * 16), 0, 16);
     local uchar *rows = ring + slot * ROWS_BYTES + swizzled(item * 16);
     UNROLL for (int row = 0; row < height; row += ITEMS / 8) {
         global const uchar *from = feed->rows + row * feed->rows_step + stage * 128;
-        if (row + ITEMS / 8 <= height || row + item / 8 < height) copy_async(rows + row * 128, from, row < feed->rows_left ? bytes : 0);
+        if (row + ITEMS / 8 <= height || row + item / 8 < height)
+            copy_async(rows + row * 128, from, row < feed->rows_left ? bytes : 0);
     }
-    local uchar *own = ring + WEIGHTS_START + (slot * WARPS + item / WARP) * WARP_BYTES + lane * 16;
-    UNROLL for (int i = 0; i < VECTORS; i++) copy_async(own + i * 512, feed->weights + (long)stage * BLOCK_BYTES + i * 512, 16);
+    local uchar *own = warp_weights(ring, slot) + lane * 16;
+    UNROLL for (int i = 0; i < VECTORS; i++)
+        copy_async(own + i * 512, feed->weights + (long)stage * BLOCK_BYTES + i * 512, 16);
 #if EXPANDS
     const uint k = stage * STAGE_DEPTH + lane / (2 * CODING_BYTES) * (STAGE_DEPTH / CODINGS);
     global const uchar *from = feed->codings + (long)quotient(k, job->group_size) * (BLOCK * CODING_BYTES);
@@ -41,10 +48,11 @@ INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Fe
 // Two weights of a lane's column, from the codes at the low ends of a word's halves.
 INLINE uint expand(uint codes, const Pack *codings, int column) {
     const uint zero = ZERO_POINTS ? half_twice(codings->words[column], true) : TWICE(subtrahend(CODE_BIAS));
-    const uint scale = ZERO_POINTS ? half_twice(codings->words[column], false) : half_twice(codings->words[column / 2], column % 2);
+    const uint scale = half_twice(codings->words[ZERO_POINTS ? column : column / 2], !ZERO_POINTS && column % 2);
     uint carried = masked_and_flipped(codes, TWICE(CODE_OUTGROWS ? 0x7F : CODE_MASK), TWICE(CODE_CARRIER));
     // The top bit selects 128 or 256 to take away, which leaves the code minus 128.
-    if (CODE_OUTGROWS) carried = subtract_pairs(BF16, carried, masked_and_flipped(codes, TWICE(0x80), TWICE(CODE_CARRIER | 0x80)));
+    if (CODE_OUTGROWS)
+        carried = subtract_pairs(BF16, carried, masked_and_flipped(codes, TWICE(0x80), TWICE(CODE_CARRIER | 0x80)));
     return multiply_pairs(A_TYPE, subtract_pairs(A_TYPE, carried, zero), scale);
 }
 
@@ -53,13 +61,15 @@ INLINE void load_operands(uint *operands, local const uchar *own, int part) {
     const uint lane = get_local_id(0) % WARP;
     UNROLL for (int v = 0; v < VECTORS / 2; v++) {
         const Pack stored = load_local(U8, 16, own, (part * VECTORS / 2 + v) * 512 + lane * 16);
-        UNROLL for (int i = 0; i < 4 * SHRINK; i++) operands[v * 4 * SHRINK + i] = stored.words[i / SHRINK] >> i % SHRINK * CODE_BITS;
+        UNROLL for (int i = 0; i < 4 * SHRINK; i++)
+            operands[v * 4 * SHRINK + i] = stored.words[i / SHRINK] >> i % SHRINK * CODE_BITS;
     }
 #if EXPANDS
     UNROLL for (int step = 0; step < 2; step++) {
         const uint first = (2 * part + step) * CODINGS / 4 * BLOCK + lane / 4 * 4;
         const Pack codings = load_local(ZERO_POINTS ? I32 : F16, 4, own + BLOCK_BYTES, first);
-        UNROLL for (int i = 0; i < 8; i++) operands[8 * step + i] = expand(operands[8 * step + i], &codings, i / 4 * 2 + i % 2);
+        UNROLL for (int i = 0; i < 8; i++)
+            operands[8 * step + i] = expand(operands[8 * step + i], &codings, i / 4 * 2 + i % 2);
     }
 #elif SHRINK > 1
     UNROLL for (int i = 0; i < 16; i++) operands[i] &= CODE_MASK * ONES;
@@ -67,7 +77,9 @@ INLINE void load_operands(uint *operands, local const uchar *own, int part) {
 }
 
 // The whole of k, for the tile's first `height` rows.
-INLINE void multiply(int height, Sums *sums, local uchar *ring, const Feed *feed, const Job *job, uint stages, Exchange exchange) {
+INLINE void multiply(
+    int height, Sums *sums, local uchar *ring, const Feed *feed, const Job *job, uint stages, Exchange exchange
+) {
     _Pragma("unroll 1") for (uint stage = 0; stage < STAGES - 2; stage++) {
         if (stage < stages) fetch(height, ring, stage, stage, feed, job);
         commit_copies();
@@ -78,22 +90,25 @@ INLINE void multiply(int height, Sums *sums, local uchar *ring, const Feed *feed
         await_copies(STAGES - 3);
         publish_operands();
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (stage + STAGES - 2 < stages) fetch(height, ring, slot < 2 ? slot + STAGES - 2 : slot - 2, stage + STAGES - 2, feed, job);
+        const uint ahead = stage + STAGES - 2, free_slot = slot < 2 ? slot + STAGES - 2 : slot - 2;
+        if (ahead < stages) fetch(height, ring, free_slot, ahead, feed, job);
         commit_copies();
         const Operand rows = swizzled_operand(ring, slot * ROWS_BYTES);
         UNROLL for (int part = 0; part < 2; part++) {
             await_steps(1);
-            load_operands(operands[part], ring + WEIGHTS_START + (slot * WARPS + get_local_id(0) / WARP) * WARP_BYTES, part);
+            load_operands(operands[part], warp_weights(ring, slot), part);
             pin_registers(16, operands[part]);
             UNROLL for (int step = 0; step < 2; step++) {
                 const uint *held = operands[part] + 8 * step;
                 const Operand own_rows = moved_operand(rows, 4 * part + 2 * step);
                 if (MANY_GROUPS || step == 0) begin_steps();
-                UNROLL for (int strip = 0; strip < STRIPS; strip++)
-                    warpgroup_mma_held(height, sums->strips[strip], strip < 2 ? held + 4 * strip : ones, ring, own_rows, exchange);
+                UNROLL for (int strip = 0; strip < STRIPS; strip++) {
+                    const uint *own = strip < 2 ? held + 4 * strip : ones;
+                    warpgroup_mma_held(height, sums->strips[strip], own, ring, own_rows, exchange);
+                }
                 if (MANY_GROUPS || step == 1) commit_steps();
                 add_to_columns(sums, held);
-                if (MANY_GROUPS) end_step(height, sums, job, stage * STAGE_DEPTH + (2 * part + step + 1) * STAGE_DEPTH / 4, exchange);
+                if (MANY_GROUPS) end_step(height, sums, job, (4 * stage + 2 * part + step + 1) * STEP_DEPTH, exchange);
             }
         }
         slot = slot + 1 == STAGES ? 0 : slot + 1;
@@ -102,16 +117,14 @@ INLINE void multiply(int height, Sums *sums, local uchar *ring, const Feed *feed
     pin_sums(height, sums);
 }
 
-kernel GROUP_OF(ITEMS) void gemm_tensor(
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job,
-    Matrix codings
-) {
+kernel GROUP_OF(ITEMS) void gemm_tensor(GEMM_BUFFERS, Job job, Matrix codings) {
     local uchar ring[WEIGHTS_START + STAGES * WARPS * WARP_BYTES] __attribute__((aligned(1024)));
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
     const Tile tile = find_tile(&job, offsets, HEIGHT, WARPS * BLOCK, ITEMS, (local uint *)ring);
     if (tile.is_spare) zero_tile(&job, &tile, WARPS * BLOCK, y);
     const uint item = get_local_id(0), lane = item % WARP, column = tile.column + item / WARP * BLOCK + lane / 4 * 4;
-    const uint block = min(column, job.columns - 1) / BLOCK, stages = tile.is_spare ? 0 : (job.depth - 1) / STAGE_DEPTH + 1;
+    const uint block = min(column, job.columns - 1) / BLOCK;
+    const uint stages = tile.is_spare ? 0 : (job.depth - 1) / STAGE_DEPTH + 1;
     const Feed feed = {
         a + matrix_offset(&job.a, &tile, tile.row + item / 8, 0) * SIZE_OF(A_TYPE) + item % 8 * 16,
         weights + matrix_offset(&job.weights, &tile, block, 0) + lane * 16,

@@ -21,10 +21,13 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
 #if ARITHMETIC == HOPPER
     _Pragma("unroll 1") for (int i = 0; i < 8; i += 2) {
         HopperFactor xs[2][STEP], ws[STEP];
-        UNROLL for (int k = 0; k < 2 * STEP; k++) xs[k % 2][k / 2] = hopper_factor(A_TYPE, planes[place(k / 2, row + i + k % 2)]);
+        UNROLL for (int k = 0; k < 2 * STEP; k++)
+            xs[k % 2][k / 2] = hopper_factor(A_TYPE, planes[place(k / 2, row + i + k % 2)]);
         _Pragma("unroll 1") for (int j = 0; j < 8; j++) {
-            UNROLL for (int k = 0; k < STEP; k++) ws[k] = hopper_factor(A_TYPE, planes[PLANE + place(k, own_column(column, j))]);
-            UNROLL for (int r = 0; r < 2; r++) sums[i + r][j].running = hopper_add(A_TYPE, STEP, xs[r], ws, sums[i + r][j].running);
+            UNROLL for (int k = 0; k < STEP; k++)
+                ws[k] = hopper_factor(A_TYPE, planes[PLANE + place(k, own_column(column, j))]);
+            UNROLL for (int r = 0; r < 2; r++)
+                sums[i + r][j].running = hopper_add(A_TYPE, STEP, xs[r], ws, sums[i + r][j].running);
         }
     }
 #else
@@ -32,7 +35,8 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
         float x[8], w[8];
         read_four(x, planes, k, row), read_four(x + 4, planes, k, row + 4);
         read_four(w, planes + PLANE, k, column), read_four(w + 4, planes + PLANE, k, own_column(column, 4));
-        UNROLL for (int i = 0; i < 64; i++) sums[i / 8][i % 8].running = fma(x[i / 8], w[i % 8], sums[i / 8][i % 8].running);
+        UNROLL for (int i = 0; i < 64; i++)
+            sums[i / 8][i % 8].running = fma(x[i / 8], w[i % 8], sums[i / 8][i % 8].running);
     }
 #endif
 }
@@ -44,9 +48,7 @@ INLINE void load_scales(float *to, const Job *job, const Tile *tile, uint column
     }
 }
 
-kernel GROUP_OF(GROUP) void gemm_tiled(
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post, Job job
-) {
+kernel GROUP_OF(GROUP) void gemm_tiled(GEMM_BUFFERS, Job job) {
     local float planes[4 * PLANE] __attribute__((aligned(16)));
     const Tile tile = find_tile(&job, offsets, SIDE, SIDE, GROUP, (local uint *)planes);
     if (tile.is_spare) zero_tile(&job, &tile, SIDE, y);
@@ -54,7 +56,7 @@ kernel GROUP_OF(GROUP) void gemm_tiled(
     const int depth = tile.is_spare ? 0 : job.depth;
     const uint loaded_column = min(tile.column + item / 2, job.columns - 1);
     Source a_row = a + matrix_offset(&job.a, &tile, tile.row + min(item / 2, tile.rows - 1), piece) * SIZE_OF(A_TYPE);
-    Source weights_row = weights + matrix_offset(&job.weights, &tile, loaded_column, 0) * SIZE_OF(W_TYPE) + piece * W_BITS / 8;
+    Source weights_row = weights + matrix_offset(&job.weights, &tile, loaded_column, 0) * SIZE_OF(W_TYPE);
     const CodingRow codings = coding_row(&job, &tile, loaded_column);
 
     Sum sums[8][8];
@@ -66,7 +68,8 @@ kernel GROUP_OF(GROUP) void gemm_tiled(
         Pack x = zero_pack(), w = zero_pack();
         Coding coding = {0, 0};
         if (count > 0) {
-            x = load_aligned(A_TYPE, PIECE, a_row, next), w = load_aligned(U8, W_BITS, weights_row, (long)(next / PIECE) * W_BITS);
+            x = load_aligned(A_TYPE, PIECE, a_row, next);
+            w = load_aligned(U8, W_BITS, weights_row, (long)((uint)(next + piece) / PIECE) * W_BITS);
             coding = load_coding(&job, codings, quotient(next, job.group_size), scales, zeros);
         }
         if (k >= 0 && row < tile.rows) {
@@ -87,7 +90,8 @@ kernel GROUP_OF(GROUP) void gemm_tiled(
     if (tile.is_spare) return;
     load_scales(own_scales, &job, &tile, column, 0, scales);
     uint results[64];  // by run of columns, then row
-    UNROLL for (int i = 0; i < 64; i++) results[i] = sum_bits(sums[i / 4 % 8][i / 32 * 4 + i % 4], own_scales[i / 32 * 4 + i % 4]);
+    UNROLL for (int i = 0; i < 64; i++)
+        results[i] = sum_bits(sums[i / 4 % 8][i / 32 * 4 + i % 4], own_scales[i / 32 * 4 + i % 4]);
     // Shifting the results keeps them in registers without 16 copies of the post-ops.
     _Pragma("unroll 1") for (int run = 0; run < 2; run++) {
         Columns own = columns_at(4, &job, &tile, tile.column + own_column(column, 4 * run), bias, post);

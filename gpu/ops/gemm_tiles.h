@@ -74,7 +74,8 @@ INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int
     do {  // PoCL compiles all that follows twice after a loop with barriers that may be skipped
         const uint expert = first + get_local_id(0);
         const long given = expert < job->offsets.count ? offset_at(offsets, job->offsets, expert) : 0;
-        const uint bounded = clamp(given, 0l, (long)job->rows), start = scan_before(true, items, bounded, &last_end, words);
+        const uint bounded = clamp(given, 0l, (long)job->rows);
+        const uint start = scan_before(true, items, bounded, &last_end, words);
         const uint end = max(start, bounded), own = (end - start + height - 1) / height;
         const uint before = scan_before(false, items, own, &tiles, words);
         if (number - before < own) found[0] = expert, found[1] = start, found[2] = end, found[3] = number - before;

@@ -7,8 +7,8 @@ typedef struct {
 } Rows;
 
 kernel GROUP_OF(GROUP) void weighted_sum(
-    Source x, Source rows, Source weights, Target y, PostTable post, Rows in_x, Rows in_rows, Rows in_weights, Rows in_y,
-    long height, long width, long tokens, int slots, int normalize
+    Source x, Source rows, Source weights, Target y, PostTable post, Rows in_x, Rows in_rows, Rows in_weights,
+    Rows in_y, long height, long width, long tokens, int slots, int normalize
 ) {
     const long runs = (width + RUN - 1) / RUN, token = get_global_id(0) / runs;
     if (token >= tokens) return;
@@ -26,7 +26,9 @@ kernel GROUP_OF(GROUP) void weighted_sum(
         total += weight;
     }
     Pack done = zero_pack();
-    UNROLL for (int i = 0; i < RUN; i++)
-        pack_put(DST, &done, i, post_finish(DST, normalize ? divide(sums[i], total) : sums[i], post_load(post, column + i)));
+    UNROLL for (int i = 0; i < RUN; i++) {
+        const float sum = normalize ? divide(sums[i], total) : sums[i];
+        pack_put(DST, &done, i, post_finish(DST, sum, post_load(post, column + i)));
+    }
     store_pack(DST, RUN, y, in_y.base + token * in_y.step + column, count, done);
 }

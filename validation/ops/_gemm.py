@@ -53,8 +53,8 @@ def draw_parameters(dice: Dice, form: Form, columns: int) -> dict[str, Any]:
     if form.a in BYTES and dice.chance(0.6):
         parameters["zero_point"] = dice.integer(*integer_range(form.a))
     if form.weights not in FLOATS and not form.has_zero_points and form.a in BYTES and dice.chance(0.4):
-        count = dice.choice((1, columns))
-        zeros = np.random.RandomState(dice.seed()).randint(*np.add(CODE_RANGES[form.weights], (0, 1)), count)
+        count, (low, high) = dice.choice((1, columns)), CODE_RANGES[form.weights]
+        zeros = np.random.RandomState(dice.seed()).randint(low, high + 1, count)
         parameters["weight_zero_point"] = zeros.tolist()
     if form.group is not None:
         parameters |= {"code_type": form.weights, "has_zero_points": form.has_zero_points}

@@ -57,7 +57,9 @@ def moe(
     """
     try:
         tensor = backend.tensor(x)
-        experts = _check(backend, tensor.layout, router, gate_up, down, top_k, form)
+        one_of(form, _ACTIVATIONS, "form")
+        biases = router_bias, gate_up_bias, down_bias
+        experts = _check(backend, tensor.layout, (router, gate_up, down), biases, top_k)
         is_on_host = isinstance(tensor, Tensor)
         source = backend.resident(tensor) if is_on_host else x
 
@@ -95,16 +97,22 @@ def _halves(both: Layout, form: str) -> tuple[Layout, Layout, Layout]:
     return pairs.view(1, 0, run), pairs.view(1, run, 2 * run), Layout((rows, width), both.dtype)
 
 
-def _check(backend: Backend, x: Layout, router: Any, gate_up: Any, down: Any, top_k: int, form: str) -> int:
+def _check(backend: Backend, x: Layout, weights: tuple[Any, ...], biases: tuple[Any, ...], top_k: int) -> int:
     """Returns E."""
-    one_of(form, _ACTIVATIONS, "form")
+
+    def shape_of(value: Any, name: str) -> list[int]:
+        return list((value if hasattr(value, "shape") else backend.tensor(value, name)).shape)
+
     require_dtype(x, FLOATS, "x")
-    named = {"router": router, "gate_up": gate_up, "down": down}
-    shapes = [tuple((w if hasattr(w, "shape") else backend.tensor(w, name)).shape) for name, w in named.items()]
+    names = "router", "gate_up", "down"
+    shapes = list(map(shape_of, weights, names))
     experts, hidden, width = shapes[2] if len(shapes[2]) == 3 else (0, -1, 0)
-    if x.shape[1:] != (hidden,) or shapes[:2] != [(experts, hidden), (experts, 2 * width, hidden)]:
-        given = ", ".join(f"{name} {list(shape)}" for name, shape in zip(named, shapes, strict=True))
+    if x.shape[1:] != (hidden,) or shapes[:2] != [[experts, hidden], [experts, 2 * width, hidden]]:
+        given = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
         raise ArgumentError(f"x has shape {list(x.shape)}, {given}; give [T, H], [E, H], [E, 2 W, H] and [E, H, W]")
+    for name, bias, shape in zip(names, biases, shapes, strict=True):
+        if bias is not None and (actual := shape_of(bias, f"{name}_bias")) != shape[:-1]:
+            raise ArgumentError(f"{name}_bias has shape {actual}; give {shape[:-1]}")
     if integer(top_k, "top_k", 1) > min(experts, MOST_SLOTS):
         raise ArgumentError(f"top_k must be at most E = {experts} and at most {MOST_SLOTS}, not {top_k}")
     return experts

@@ -84,12 +84,14 @@ def test_the_result_is_of_the_kind_of_x(ops):
     assert type(array) is np.ndarray and type(tensor) is Tensor
     assert ops.moe(x, **weights, top_k=2, out=out) is out
     assert array.tobytes() == tensor.raw().tobytes() == out.tobytes()
+    assert ops.moe(x, **weights, top_k=2, out=x).tobytes() == array.tobytes()
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"top_k": 7}, "at most E = 6"),
+        ({"router_bias": np.zeros(1, np.float32)}, r"router_bias has shape \[1\]; give \[6\]"),
         ({"form": "mixtral"}, "one of qwen3, gpt_oss"),
         ({"down": np.zeros((EXPERTS, WIDTH, HIDDEN), np.float32)}, r"\[E, H, W\]"),
     ],

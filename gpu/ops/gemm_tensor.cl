@@ -85,7 +85,7 @@ INLINE void multiply(
         commit_copies();
     }
     uint operands[2][16], ones[4] = {ONES, ONES, ONES, ONES}, slot = 0, stage = 0;
-    pin_sums(height, sums), pin_registers(ROW_SUMS ? 4 : 0, ones);
+    pin_sums(height, sums);
     _Pragma("unroll 1") do {
         await_copies(STAGES - 3);
         publish_operands();

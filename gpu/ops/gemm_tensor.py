@@ -113,7 +113,7 @@ def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
 def _prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     fragments = Fragments(GemmCall(problem), traits)
     # The tallest tile whose sums fit in registers. With 144, two tiles hold an expert that has a little over 256 rows.
-    heights = (64,) if fragments.call.has_many_groups else (64, 96) if fragments.row_sums else (96, 128, 144)
+    heights = (64,) if fragments.call.has_many_groups else (96,) if fragments.row_sums else (96, 128, 144)
     return fragments.launches(Tile(heights, 8, 6) if _is_roomy(traits) else Tile((32,), 2, 4), traits)
 
 

@@ -54,7 +54,7 @@ _checked_results: dict[str, bytes] = {}
 
 
 def _nnunet_contest(dtype: str, disable: Sequence[str], machine: Machine) -> Contest:
-    image, models = _image(dtype), []
+    image, models = _image(dtype), list[samebits.Model]()
 
     def ours(ops: Ops) -> Call:
         off = [*disable, "specialize"] if models else disable  # spares the portable backend half of its builds

@@ -118,17 +118,8 @@ def _cheapest(
     step: Step, wishes: dict[Value, bool], copies: dict[tuple[Value, Layout], Value], target: Target
 ) -> tuple[Layouts, str]:
     """The layouts with the fewest bytes to reorder among those that run fast, and why the first choice was not fast."""
-    is_conv = isinstance(step.op, Conv)
-    follows_blocks = is_conv or any(not value.layout.order.is_plain for value in _activations(step))
-    wanted = {
-        value: value.layout
-        if value.is_pinned
-        else _blocked(value.layout, target)
-        if is_blocked
-        else _plain(value.layout)
-        for value in step.outputs
-        for is_blocked in [wishes.get(value, follows_blocks)]
-    }
+    has_blocks = isinstance(step.op, Conv) or any(not value.layout.order.is_plain for value in _activations(step))
+    wanted = {value: _wanted(value, wishes.get(value, has_blocks), target) for value in step.outputs}
 
     def reordered_bytes(layouts: Layouts) -> int:
         inputs = [v for v in step.inputs if layouts.get(v, v.layout) != v.layout and (v, layouts[v]) not in copies]
@@ -146,15 +137,25 @@ def _cheapest(
     return min(options, key=lambda layouts: target.speed(step.problem(layouts)).level), reason
 
 
+def _wanted(value: Value, is_blocked: bool, target: Target) -> Layout:
+    if value.is_pinned:
+        return value.layout
+    return _blocked(value.layout, target) if is_blocked else _plain(value.layout)
+
+
 def _options(step: Step, wanted: Layouts, target: Target) -> Iterator[Layouts]:
+    if step.conversion == "copy":  # another reorder would not help it
+        return iter([wanted])
     inputs = _activations(step) if isinstance(step.op, Conv) else [v for v in step.inputs if v.constant is None]
     blocked, plain = ({v: _blocked(v.layout, target) for v in inputs}, {v: _plain(v.layout) for v in inputs})
     sources = [{}, {v: v.layout.replace(padding=None) for v in inputs}, blocked, plain]
     if isinstance(step.op, Conv):  # it takes plain input too, but gathers it element by element
         sources = [{v: blocked[v] for v in inputs if v.layout.order.is_plain and not blocked[v].is_dense}, blocked]
-    if step.conversion == "copy":  # another reorder would not help it
-        return iter([wanted])
-    results = [wanted, *({v: form(v.layout) for v in step.outputs} for form in (lambda x: _blocked(x, target), _plain))]
+    results = [
+        wanted,
+        {v: _blocked(v.layout, target) for v in step.outputs},
+        {v: _plain(v.layout) for v in step.outputs},
+    ]
     return (source | result for source, result in itertools.product(sources, results))
 
 

@@ -4,8 +4,10 @@ import ctypes
 import ctypes.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+
+_UNCHANGED = nullcontext()
 
 
 def flushes_subnormals() -> bool:
@@ -17,12 +19,13 @@ def _libm() -> ctypes.CDLL:
     return ctypes.CDLL(ctypes.util.find_library("m"))
 
 
-@contextmanager
-def ieee_arithmetic() -> Iterator[None]:
+def ieee_arithmetic() -> AbstractContextManager[None]:
     """Runs the block in the default floating-point environment, and then restores the caller's."""
-    if not flushes_subnormals():
-        yield
-        return
+    return _default_environment() if flushes_subnormals() else _UNCHANGED
+
+
+@contextmanager
+def _default_environment() -> Iterator[None]:
     if sys.platform != "linux":
         raise RuntimeError("this thread flushes subnormals to zero; undo that, as with torch.set_flush_denormal(False)")
     saved = ctypes.create_string_buffer(256)

@@ -83,6 +83,14 @@ class Tensor(BaseTensor):
         self.layout, self.buffer, self.packed = layout, buffer.reshape(-1), None
 
     @classmethod
+    def allocate(cls, layout: Layout) -> "Tensor":
+        """Zeros in the declared padding, and anything elsewhere. It skips the checks that a given buffer needs."""
+        tensor = cls.__new__(cls)
+        tensor.buffer = (np.zeros if layout.is_padded else np.empty)(layout.size, NUMPY[layout.dtype])
+        tensor.layout, tensor.packed = layout, None
+        return tensor
+
+    @classmethod
     def zeros(
         cls, shape: tuple[int, ...], dtype: Any = "f32", format: str = PLAIN, padding: PairsLike | None = None
     ) -> "Tensor":

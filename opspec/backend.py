@@ -162,7 +162,10 @@ class Backend(ABC):
                     break
                 wants_tensor = wants_tensor or operand is tensor
         else:
-            outputs = [Tensor(o.layout, o.raw()) if wants_tensor else o.raw().reshape(o.shape) for o in outputs]
+            if not wants_tensor:
+                outputs = [each.raw().reshape(each.shape) for each in outputs]
+            elif self.tensor_type is not Tensor:
+                outputs = [Tensor(each.layout, each.raw()) for each in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _target(self, out: Any, operands: Sequence[Any], inputs: Sequence[BaseTensor]) -> BaseTensor:

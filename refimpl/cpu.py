@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from layouts import Layout, Tensor
-from layouts.dtypes import NUMPY
 from layouts.ieee import ieee_arithmetic
 from layouts.placement import zero_tails
 from layouts.tensor import BaseTensor
@@ -31,7 +30,8 @@ class CpuPlan(Plan):
             with ieee_arithmetic():
                 self._compute(inputs, outputs)
             for output in outputs:
-                zero_tails(output.layout, output.buffer)
+                if output.layout.order.inner:
+                    zero_tails(output.layout, output.buffer)
 
 
 class CpuBackend(Ops):
@@ -44,7 +44,7 @@ class CpuBackend(Ops):
             return CpuPlan(problem)
 
     def allocate(self, layout: Layout) -> Tensor:
-        return Tensor(layout, (np.zeros if layout.is_padded else np.empty)(layout.size, NUMPY[layout.dtype]))
+        return Tensor.allocate(layout)
 
     def resident(self, tensor: BaseTensor) -> Tensor:
         return tensor if isinstance(tensor, Tensor) else Tensor(tensor.layout, tensor.raw())

@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint bench oclgrind mutations
+.PHONY: validate test lint bench hashes oclgrind mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -21,6 +21,9 @@ lint: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as run; run()'
+
+hashes: $(READY)
+	$(PYTHON) -m validation.hashes $(ARGS)
 
 bench: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m benchmarks $(ARGS)

@@ -118,21 +118,11 @@ class Blend:
         between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
         lane_outputs = vectors.by_lane([np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)])
         steps = [self._tap_step(axis) for axis in ((middle or [outer])[0], outer)]
-        arguments = [
-            sites.table,
-            Constant((loads + self.x.axes[outer].offset(0)).astype(np.uint32)),
-            grid,
-            sites.extras,
-        ]
+        loads = (loads + self.x.axes[outer].offset(0)).astype(np.uint32)
+        arguments = [sites.table, Constant(loads), grid, sites.extras]
         arguments += map(Constant, (lane_outputs.astype(np.uint32), weights, between, taps[outer].weights))
         arguments.append(struct.pack("<4I", *steps, weights.shape[1], between.shape[1]))
-        defines = {
-            "TAPS": count,
-            "MIDDLE_TAPS": len(between),
-            "LOADS": loads.shape[1],
-            "ITEMS": _ITEMS,
-            "ALIGNED": True,
-        }
+        defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "LOADS": loads.shape[1], "ITEMS": _ITEMS, "ALIGNED": 1}
         return self._launch("march", vectors.defines | reads | defines, groups, arguments, _ITEMS)
 
     def _reads(
@@ -141,11 +131,7 @@ class Blend:
         """The vectors of a march, the macros for its cheapest reads, each vector's loads and the inner weights."""
         inner, *apart = taps
         first, weights = taps[inner]
-        vectors, count, step = (
-            self._vectors(apart),
-            len(weights),
-            self._tap_step(inner),
-        )
+        vectors, count, step = self._vectors(apart), len(weights), self._tap_step(inner)
         offsets = vectors.by_lane(sources)
         if inner not in vectors.axes and vectors.repeats(offsets, 1):
             steps = [self._tap_step(axis) for axis in taps]

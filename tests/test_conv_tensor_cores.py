@@ -34,8 +34,8 @@ def byte_problem(op, shape, weight_shape):
 
 @pytest.mark.parametrize("kernel", conv_mma_tiling.KERNELS, ids=lambda kernel: "-".join(map(str, kernel)))
 def test_each_tile_size_with_many_tiles_and_stages_for_a_work_group(kernel, forced, monkeypatch):
-    monkeypatch.setattr(conv_mma_tiling, "KERNELS", [kernel])
-    monkeypatch.setattr(conv_mma_tiling, "EMULATED_KERNELS", [kernel])
+    monkeypatch.setattr(conv_mma_tiling, "KERNELS", (kernel,))
+    monkeypatch.setattr(conv_mma_tiling, "EMULATED_KERNELS", (kernel,))
     for problem in (
         byte_problem(Conv(pads=1, zero_point=7), (2, 150, 3, 19, 21), (40, 150, 1, 3, 3)),
         byte_problem(Conv(zero_point=7), (1, 700, 40, 41), (24, 700, 1, 1)),

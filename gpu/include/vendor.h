@@ -140,7 +140,7 @@ INLINE void copy_bulk(local uchar *to, global const uchar *from, uint bytes, loc
 INLINE void await_bulk(local Arrival *arrival, uint number) {
 #if PTX >= 90
     uint is_done = 0;
-    for (int tries = 0; !is_done && tries < 1 << 10; tries++)  // each try sleeps; the bound turns a fault into no hang
+    while (!is_done)
         __asm__ volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                          : "=r"(is_done) : "r"(shared_address(arrival)), "r"(number & 1) : "memory");
 #endif
@@ -157,7 +157,8 @@ INLINE void load_matrices(uint *words, local const uchar *tiles, uint offset, Ex
     const uint item = get_local_id(0), lane = item % WARP;
     exchange[item] = offset;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int m = 0; m < 4; m++) words[m] = ((local const uint *)(tiles + exchange[item - lane + 8 * m + lane / 4]))[lane % 4];
+    for (int m = 0; m < 4; m++)
+        words[m] = ((local const uint *)(tiles + exchange[item - lane + 8 * m + lane / 4]))[lane % 4];
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
 }
@@ -246,7 +247,9 @@ INLINE Operand swizzled_operand(local const uchar *tiles, uint offset) {
 }
 
 // The same as an addition, but cheaper: no carry reaches the upper word.
-INLINE Operand moved_operand(Operand operand, uint chunks) { return upsample((uint)(operand >> 32), (uint)operand + chunks); }
+INLINE Operand moved_operand(Operand operand, uint chunks) {
+    return upsample((uint)(operand >> 32), (uint)operand + chunks);
+}
 
 INLINE uint swizzled(uint offset) { return offset ^ (offset >> 3 & 0x70); }
 
@@ -288,7 +291,8 @@ INLINE uint operand_offset(local const uchar *tiles, Operand operand, uint row, 
     if (n == 144)                                                                                             \
         issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76");                  \
     if (n == 256)                                                                                             \
-    issue(256, NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127", SUMS_128(0), "%128", "%129", "%129,%130,%131,%132")
+    issue(256, NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127", SUMS_128(0), "%128", "%129",          \
+          "%129,%130,%131,%132")
 #if IS_FLOAT(MMA_A)
 #define WGMMA_LOCAL_FLAGS ", 1, 1, 1, 0, 0;\n"
 #define WGMMA_HELD_FLAGS ", 1, 1, 1, 0;\n"
@@ -342,13 +346,16 @@ INLINE void pin_registers(int count, uint *words) {
 #if !PTX
 static Pack operand_row(local const uchar *tiles, Operand operand, uint row) {
     Pack pack;
-    for (int w = 0; w < 8; w++) pack.words[w] = ((local const uint *)(tiles + operand_offset(tiles, operand, row, w / 4)))[w % 4];
+    for (int w = 0; w < 8; w++)
+        pack.words[w] = ((local const uint *)(tiles + operand_offset(tiles, operand, row, w / 4)))[w % 4];
     return pack;
 }
 #endif
 
 // As warpgroup_mma, with each warp's 16 rows of a held in registers as for warp_mma.
-INLINE void warpgroup_mma_held(int n, uint *sums, const uint *a, local const uchar *tiles, Operand b, Exchange exchange) {
+INLINE void warpgroup_mma_held(
+    int n, uint *sums, const uint *a, local const uchar *tiles, Operand b, Exchange exchange
+) {
     const uint item = get_local_id(0), lane = item % WARP;
 #if WGMMA
     WGMMA_FOR_EACH_N(WGMMA_HELD);

@@ -11,7 +11,7 @@ import numpy as np
 from gpu.addressing import INDEX_LIMIT, axis_struct, divisor
 from gpu.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
 from gpu.ops.conv_epilogue import epilogue_of
-from gpu.ops.conv_mma_tiling import DEEPEST, MOST_STEPS, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
+from gpu.ops.conv_mma_tiling import DEEPEST, MOST_STEPS, MOST_TILES, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
 from layouts import Layout
 from layouts.dtypes import Array, integer_range
 from layouts.layout import Axis
@@ -22,7 +22,7 @@ from opspec.ops.conv_geometry import Geometry, Phase, five_axes
 _WARPGROUP = 128
 _MOST_PHASES = 512
 _MOST_COLUMNS = 1 << 17  # their tables are made in Python
-_MOST_TILES = 1 << 22
+_LONGEST_TABLE = 1 << 22
 _LONGEST_AXIS = 1 << 29
 _EMULATED_MEMORY = 228 * 1024
 _ONE_ROW = Sweep(outputs=1, taps=1)
@@ -74,7 +74,7 @@ class _ColumnSet(NamedTuple):
 class _Planner:
     def __init__(self, problem: Problem[Conv], traits: Traits) -> None:
         g = self.g = Geometry(problem)
-        self.problem, self.traits = problem, traits
+        self.traits = traits
         require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
         require(g.x.count, "the input is empty")
         require(g.y.itemsize <= 4, "the output is 64 bits wide")
@@ -97,9 +97,11 @@ class _Planner:
         sets = tuple((width * len(phases), self._tap_count(taps)) for taps, phases in self.phases.items())
         reaches = tuple(line.reach for line in self.lines)
         self.epilogue = epilogue_of(problem)
-        work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, self.epilogue.defines["POST_OWN"])
+        own, shared = (self.epilogue.defines[name] for name in ("POST_OWN", "POST_SHARED"))
+        # Rounded up, so that problems which differ in little but their post-ops share a cached tiling.
+        work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, own | 1, shared | 31)
         self.tiling: Tiling = best_tiling(work, traits)
-        require(self.tiling.tiles <= _MOST_TILES, "there are too many tiles")
+        require(self.tiling.tiles <= _LONGEST_TABLE, "there are too many tiles")
         self.run = min(self.tiling.kernel.columns // 4, 8)
         self.column_sets = list(self._column_sets())
         self.runs = [run for columns in self.column_sets for run in columns.runs]
@@ -124,7 +126,9 @@ class _Planner:
             "GATHERED": 4 if g.group_inputs <= 4 and not self.loads_chunks and self.traits.sm else self.chunk,
             "OUTPUT_IS_PACKED": self.output_is_packed,
             "RESIDUAL_IS_PACKED": g.residual is not None and self.residual_is_packed,
-            "T_NOFENCE": int(__import__("os").environ.get("T_NOFENCE", 0)),
+            "IS_STAGGERED": self.tiling.is_staggered,
+            "RUN": self.run,
+            "MOST_TILES": MOST_TILES,
             "HAS_TAILS": g.y.written != g.y.shape or not self.traits.sm,
         }
         set_table = self._set_table()
@@ -169,14 +173,18 @@ class _Planner:
                 for phase in phases
                 for first in range(group * g.group_outputs, written_end, self.run)
             ]
+            runs.sort(key=self._place_in_y)  # so that the stores of a warp fill whole lines
             runs += [_Run(phases[0])] * (-len(runs) % length)
             yield from (_ColumnSet(group, taps, runs[at : at + length]) for at in range(0, len(runs), length))
 
+    def _place_in_y(self, run: _Run) -> int:
+        firsts = (sweep.first_output * line.strides[1] for sweep, line in zip(run.phase, self.lines, strict=True))
+        return int(self.g.y.axes[1].offset(run.feature)) + sum(firsts)
+
     def _slot_table(self) -> Array:
-        """Items look one round ahead, so spare slots follow."""
         places = _grid([np.array(halo.inputs) - min(halo.inputs) for halo in self.tiling.halos])
         table = np.stack([_spots(places), places @ [line.strides[0] for line in self.lines] // self.x_unit], 1)
-        return _narrow(np.pad(table, ((0, _WARPGROUP * self.tiling.kernel.warpgroups), (0, 0))))
+        return _narrow(table)
 
     def _row_table(self) -> Array:
         tiling = self.tiling
@@ -239,10 +247,12 @@ class _Planner:
         group_step = 16 * (tiling.slot_steps[1] if tiling.block[1] > 1 else 8)
         numbers = (
             *(tiling.tiles, workers, g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
-            *(tiling.slots, tiling.half_step, group_step, tiling.stage_slices * tiling.slice_bytes),
+            *(tiling.slots, tiling.half_step, group_step, tiling.stage_bytes),
             *(g.op.zero_point % 256 * 0x01010101, tiling.keeps_weights),
+            *(tiling.depth * tiling.stage_bytes, tiling.stage_weight_bytes, tiling.slots_at, 0),
         )
-        return axis_struct(feature) + divisor(len(self.column_sets)) + struct.pack("<12I", *numbers)
+        rows = self._row_table().reshape(-1, 8, 8, 4)[: tiling.kernel.blocks, :2, 0].tobytes().ljust(8 * 16, b"\0")
+        return axis_struct(feature) + divisor(len(self.column_sets)) + struct.pack("<16I", *numbers) + rows
 
     def _weights(self, set_table: Array) -> Packed:
         g, width = self.g, self.tiling.kernel.columns
@@ -261,7 +271,9 @@ class _Planner:
         columns["f1"], columns["f2"] = np.where(is_real, first_tap, -1), g.weight_zero_points[features]
         tables = (columns.reshape(-1).view(np.uint8), set_table, np.array(tap_offsets, np.int64))
         numbers = (columns.size, width, g.group_inputs, self.slices, self.pieces, g.is_transposed)
-        job = axis_struct(inputs) + struct.pack("<7Ii", *numbers, self.weight_dtype == "u8", g.op.zero_point)
+        job = axis_struct(inputs) + struct.pack(
+            "<9Ii", *numbers, self.weight_dtype == "u8", self.run, 0, g.op.zero_point
+        )
         items = 2 * columns.size * self.slices * max(int(set_table[:, 2].max()), 1)
         require(items < INDEX_LIMIT, "an index needs more than 31 bits")
         program = Program.of("conv_mma_weights.cl", {"SRC": "F16" if g.x.itemsize == 2 else g.weights.dtype.upper()})
@@ -306,9 +318,8 @@ def _has_packs(layout: Layout, length: int, groups: int) -> bool:
 
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
     g = Geometry(problem)
-    if g.arithmetic == "integer" and not g.is_transposed and g.group_outputs <= 4 and math.prod(g.kernel) == 1:
-        return "a pointwise layer with so few outputs leaves its tiles nearly empty"
-    return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < 16 else None
+    least = 32 if g.is_integer else 16  # "hopper" has only emulation to fall back on
+    return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < least else None
 
 
 def _unsupported(traits: Traits) -> str | None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from gpu.launch import Traits, groups_for, require
 
 MOST_STEPS = 360  # of a stage
+MOST_TILES = 64  # of a work-group
 DEEPEST = 4  # stages in the ring
 SPOT_LIMITS = (127, 511, 8191)
 _BLOCK_ROWS = 64
@@ -58,17 +58,21 @@ class Work(NamedTuple):
     tap_lists: tuple[tuple[int, int], ...]  # (columns, taps): these columns read the same inputs
     groups: int
     own_parameters: int  # of each column's post-ops
+    shared_parameters: int
 
 
-KERNELS = [
+KERNELS = tuple(
     Kernel(*each)
     for each in (
-        (16, 2, 4, 2), (32, 2, 4, 2), (32, 2, 2, 2), (64, 2, 2, 2), (64, 2, 2, 1), (64, 2, 1, 2), (32, 2, 1, 2),
-        (128, 2, 1, 2), (16, 1, 1, 2), (32, 1, 1, 2), (32, 2, 1, 1), (16, 1, 1, 1),
+        (128, 1, 2, 3),
+        (64, 2, 2, 2), (64, 2, 2, 1), (64, 2, 1, 2), (64, 2, 1, 1),
+        (32, 2, 4, 2), (32, 2, 2, 2), (32, 2, 1, 2), (32, 2, 1, 1), (32, 1, 1, 1),
+        (16, 2, 4, 2), (16, 2, 1, 2), (16, 1, 1, 1),
+        (8, 2, 4, 2),
     )
-]  # fmt: skip
+)  # fmt: skip
 # Where the instructions are emulated, every further program only costs a build.
-EMULATED_KERNELS = [Kernel(32, 2, 2, 1)]
+EMULATED_KERNELS = (Kernel(32, 2, 2, 1),)
 
 
 class Tiling:
@@ -82,23 +86,27 @@ class Tiling:
         self.slots = math.prod(len(halo.inputs) for halo in self.halos)
         self.half_step = (16 * self.slots + 63) // 128 * 128 + 64  # the two halves of a slice lie in different banks
         taps = max(1, *(taps for _, taps in work.tap_lists))
-        self.slice_bytes = 2 * self.half_step + 32 * kernel.columns * taps
         self.column_sets = work.groups * sum(groups_for(columns, kernel.columns) for columns, _ in work.tap_lists)
         self.tiles = work.batches * math.prod(self.counts)
-        finishes = 4 * (work.own_parameters + 3) * kernel.columns
-        self.stage_memory = (_LOCAL_MEMORY // kernel.resident - _OWN_MEMORY - finishes) // 128 * 128
-        room = self.stage_memory // self.slice_bytes
-        self.stage_slices = groups_for(work.slices, groups_for(work.slices, max(min(room // 2, MOST_STEPS // taps), 1)))
-        self.stages = groups_for(work.slices, self.stage_slices)  # of a tile
+        parameters = work.own_parameters * (kernel.columns + 1) + work.shared_parameters
+        tables = 48 * MOST_TILES + 32 * kernel.columns + 4 * parameters + 64  # of conv_mma.h, beyond _OWN_MEMORY
+        self.stage_memory = (_LOCAL_MEMORY // kernel.resident - _OWN_MEMORY - tables) // 128 * 128
+        self.slots_at = self.stage_memory - groups_for(self.slots, 2) * 16
+        halo_bytes, weight_bytes = 2 * self.half_step, 32 * kernel.columns * taps  # of a slice
+        room = self.slots_at // (halo_bytes + weight_bytes)
+        room_beside_weights = (self.slots_at - work.slices * weight_bytes) // halo_bytes
+        self.keeps_weights = room_beside_weights >= max(min(room, 2), 1)
+        room = room_beside_weights if self.keeps_weights else room
+        self.stages = groups_for(work.slices, max(min(room // 2, MOST_STEPS // taps), 1))  # of a tile
+        self.stage_slices = groups_for(work.slices, self.stages)
+        self.stage_bytes, self.stage_weight_bytes = self.stage_slices * halo_bytes, self.stage_slices * weight_bytes
         self.depth = min(room // self.stage_slices, DEEPEST)
-        self.keeps_weights = self.depth >= self.stages
-        if self.keeps_weights:
-            self.depth -= self.depth % self.stages
+        self.is_staggered = kernel.resident == 1 and kernel.warpgroups > 1 and self.depth > 1
 
     def workers(self, processors: int) -> int:
         """The work-groups for each set of columns."""
-        most = max(self.kernel.resident * processors // self.column_sets, 1)
-        return min(most, self.tiles)
+        at_once = max(self.kernel.resident * processors // self.column_sets, 1)
+        return min(at_once * groups_for(self.tiles, at_once * MOST_TILES), self.tiles)
 
     @property
     def fits(self) -> bool:
@@ -111,21 +119,26 @@ class Tiling:
         return height * width, width, 1
 
     def cycles(self, processors: int) -> float:
-        """An estimate for the busiest multiprocessor."""
+        """An estimate for the busiest multiprocessor, good to about 11%.
+
+        The constants are a least-squares fit to H100 times of the kernels on the layers of a U-Net and a detector.
+        """
         work, kernel = self.work, self.kernel
-        steps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.tap_lists)
-        steps, blocks = work.slices * steps / self.column_sets, kernel.warpgroups * kernel.blocks
-        step = max(kernel.columns / 2, 16 + kernel.columns / 4)
-        products = steps * blocks * step
-        loads = (work.slices * self.slots + steps * kernel.columns) * 32 / 30
-        stages = self.stages
-        issue = blocks * kernel.columns * 7 + work.slices * self.slots / 2 + 200 * kernel.warpgroups
-        alone = max(products, steps * 45) + issue + 1000 + 400 * stages
-        alone = max(alone, loads) if self.depth > 1 else alone + loads + 800 * stages
-        tiles = groups_for(self.tiles * self.column_sets, processors)
-        return (
-            max(groups_for(tiles, kernel.resident) * alone, tiles * max(products, loads, issue)) + 0.2 * tiles * loads
+        taps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.tap_lists)
+        steps, blocks = work.slices * taps / self.column_sets, kernel.warpgroups * kernel.blocks
+        slots = work.slices * self.slots
+        products = steps * blocks * (14 + 0.25 * kernel.columns)
+        loads = slots + (0 if self.keeps_weights else 0.57 * steps * kernel.columns)
+        instructions = 6.2 * blocks * kernel.columns + 2.4 * slots + 120 * kernel.warpgroups * self.stages
+        # A tile takes its own latency, or its share of units that overlap only in part.
+        waits = (1080 if self.is_staggered else 720) * self.stages + (loads / 2.2 + 400 * self.stages) * (
+            self.depth == 1
         )
+        alone = max(products, 18 * steps) + 1.2 * instructions / kernel.warpgroups + waits
+        busy: float = sum(part**1.3 for part in (products, loads, instructions)) ** (1 / 1.3)
+        workers = self.workers(processors)
+        rounds, groups = groups_for(self.tiles, workers), groups_for(workers * self.column_sets, processors)
+        return 12000 + rounds * max(groups_for(groups, kernel.resident) * alone, groups * busy)
 
 
 def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
@@ -137,9 +150,11 @@ def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
 
 
 def best_tiling(work: Work, traits: Traits) -> Tiling:
-    kernels = KERNELS if traits.sm else EMULATED_KERNELS
-    if os.environ.get("T_KERNEL"):
-        kernels = [Kernel(*eval(os.environ["T_KERNEL"]))]
+    return _best_of(KERNELS if traits.sm else EMULATED_KERNELS, work, traits.compute_units)
+
+
+@lru_cache(maxsize=512)
+def _best_of(kernels: tuple[Kernel, ...], work: Work, processors: int) -> Tiling:
     candidates = [tiling for kernel in kernels for tiling in tilings(work, kernel)]
     require(candidates, "a tile's taps and inputs do not fit in local memory")
-    return min(candidates, key=lambda tiling: tiling.cycles(traits.compute_units))
+    return min(candidates, key=lambda tiling: tiling.cycles(processors))

@@ -16,20 +16,21 @@ typedef struct {
 
 typedef struct {
     Axis input;
-    uint all_columns, columns, inputs, slices, pieces, counts_all_inputs, is_unsigned;
+    uint all_columns, columns, inputs, slices, pieces, counts_all_inputs, is_unsigned, run, unused;
     int zero_point;
 } Job;
 
 // The place of a column among its set's sums. Four items share 8 places, and each is to get a run of columns.
-INLINE uint place_of(uint column, uint columns) {
-    const uint run = min(columns / 4, 8u), i = column % run;
+INLINE uint place_of(uint column, uint run) {
+    const uint i = column % run;
     return column / (4 * run) * 4 * run + i / 2 * 8 + column / run % 4 * 2 + i % 2;
 }
 
 // In chunks of 16 bytes. A step is one tap of one slice.
 INLINE ulong chunk_at(const Job *job, ColumnSet set, uint column, uint step, uint second_half) {
-    const uint place = place_of(column % job->columns, job->columns);
-    return job->all_columns / 4 + (ulong)(set.weights + step) * 2 * job->columns + place / 8 * 16 + second_half * 8 + place % 8;
+    const uint place = place_of(column % job->columns, job->run);
+    const ulong start = job->all_columns / 4 + (ulong)(set.weights + step) * 2 * job->columns;
+    return start + place / 8 * 16 + second_half * 8 + place % 8;
 }
 
 // A weight less its zero point may need nine bits. It is then a sum of pieces, and each piece gets a tap of its own.

@@ -1,0 +1,85 @@
+// The tables of conv_mma.cl. conv_mma.py packs them.
+#include "addressing.h"
+#include "conv_epilogue.h"
+#include "vendor.h"
+
+#define ITEMS (WARPGROUPS * WARPGROUP)
+#define SUMS (COLUMNS / 2)
+#define RUNS (COLUMNS / 4 / RUN)  // weights are so ordered that an item has runs of RUN neighbouring features
+#define STEP_BYTES (32 * COLUMNS)  // the weights of a step: one tap of one slice
+#define STEPS_AT_ONCE (PTX ? 3 : 1)
+
+#if PTX
+#define OVER_SUMS UNROLL  // they must stay in registers
+#else
+#define OVER_SUMS _Pragma("unroll 1")
+#endif
+#define ROLLED _Pragma("unroll 1")
+
+// A Spot is (z, y, x) within a tile, in fields of 7, 9 and 13 bits. The spare bit above each lets one subtraction
+// compare all three.
+typedef uint Spot;
+#define SPARE_BITS 0x80802000u
+
+INLINE bool is_at_least(Spot spot, Spot least) { return ((spot + SPARE_BITS - least) & SPARE_BITS) == SPARE_BITS; }
+INLINE bool is_below(Spot spot, Spot end) { return ((spot + SPARE_BITS - end) & SPARE_BITS) == 0; }
+
+// Offsets in x count chunks of 16 bytes with LOADS_CHUNKS, and elements otherwise.
+typedef struct __attribute__((aligned(16))) {
+    long offset;
+    Spot least, end;  // of the part that lies inside x
+} Halo;
+
+typedef struct __attribute__((aligned(16))) {
+    long y_offset, residual_offset;
+    Halo halo;
+    Spot end;  // of the rows that exist
+    uint is_real, unused[2];  // not in the tail lanes of the batch
+} Tile;
+
+// A place of the halo.
+typedef struct __attribute__((aligned(8))) {
+    Spot spot;
+    int offset;
+} Slot;
+
+typedef struct __attribute__((aligned(16))) {
+    Spot spot;
+    int y_offset, residual_offset;
+    uint slot;
+} Row;
+
+typedef struct __attribute__((aligned(16))) {
+    uint first_input, first_step, taps, weights;  // the last in units of STEP_BYTES
+} ColumnSet;
+
+// Of its `written` columns the first `real` are features, and the rest tail lanes.
+typedef struct __attribute__((aligned(16))) {
+    Spot shortfall;  // its stride phase may end one row early
+    uint feature, real, written;
+    long y_offsets[RUN], residual_offsets[RUN];
+} Run;
+
+typedef struct {
+    Axis feature;  // of x
+    Divisor column_sets;
+    uint tiles, workers, inputs, slices, stage_slices, depth, slots, half_step, group_step, stage_bytes;
+    uint zero_points, keeps_weights;  // whether all of the set's weights stay in local memory
+    uint weights_at, stage_weight_bytes, slots_at, unused;
+    Row rows[8];  // an item's upper and lower row of each block, counted from its first
+} Job;
+
+// What differs between the columns' epilogues, laid out for wide loads.
+typedef struct __attribute__((aligned(16))) {
+    uint integer_biases[COLUMNS];
+    float float_biases[COLUMNS], own[POST_OWN + 1][COLUMNS];
+    float shared[POST_SHARED + 1];
+} Finishes;
+
+typedef struct __attribute__((aligned(16))) {
+    Tile tiles[MOST_TILES];
+    Run runs[4 * RUNS];
+    Finishes finishes;
+    Arrival arrivals[DEEPEST];
+    ushort step_slots[MOST_STEPS + STEPS_AT_ONCE];  // where in a stage's halos each step finds row 0
+} Tables;

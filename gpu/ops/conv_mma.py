@@ -213,12 +213,12 @@ class _Planner:
         return table.reshape(-1).view(np.uint8)
 
     def _step_table(self) -> Array:
-        tiling, table = self.tiling, [np.zeros(1)]
+        tiling, table = self.tiling, list[Array]()
         for taps in self.phases:
             places = _grid([[halo.slots[at] for at in each] for halo, each in zip(tiling.halos, taps, strict=True)])
             starts = np.arange(tiling.stage_slices)[:, None] * tiling.half_step // 8
-            table.insert(-1, (starts + np.repeat(places @ tiling.slot_steps, self.pieces)).reshape(-1))
-        return np.concatenate(table).astype(np.uint16)
+            table.append((starts + np.repeat(places @ tiling.slot_steps, self.pieces)).reshape(-1))
+        return np.concatenate([*table, [0]]).astype(np.uint16)  # never empty
 
     def _set_table(self) -> Array:
         ends = self.tiling.stage_slices * np.cumsum([0, *map(self._tap_count, self.phases)])

@@ -76,6 +76,11 @@ def test_an_h100_takes_dense_layers_to_its_tensor_cores(layer, dtype, side):
     assert choose(describe(op_type(accumulate="hopper", **options), inputs), H100).variant == "tensor_cores"
 
 
+def test_a_huge_batch_of_tiny_inputs_gets_no_table_of_tiles():
+    choice = choose(describe(Conv(), [Layout((3_000_000, 8, 2), "i8"), Layout((8, 8, 1), "i8")]), H100)
+    assert "many and tiny" in choice.declined["tensor_cores"]
+
+
 def test_fma_never_runs_on_tensor_cores(forced):
     with pytest.raises(ArgumentError, match="do not round as"):
         forced.conv(np.ones((1, 16, 4), np.float16), np.ones((16, 16, 1), np.float16))

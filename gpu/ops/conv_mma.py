@@ -318,6 +318,8 @@ def _has_packs(layout: Layout, length: int, groups: int) -> bool:
 
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
     g = Geometry(problem)
+    if g.batch * _TILE.itemsize > max(1 << 20, (g.x.nbytes + g.y.nbytes) // 20):
+        return "no tile spans two batch entries, and these are many and tiny"
     least = 32 if g.is_integer else 16  # "hopper" has only emulation to fall back on
     return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < least else None
 

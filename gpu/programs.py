@@ -5,7 +5,6 @@ import re
 import sys
 import threading
 import warnings
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from gpu.errors import DeviceError
 from gpu.launch import Program
 from gpu.opencl import opencl
 
-BUILD_THREADS = min(8, os.cpu_count() or 1)  # drivers build programs side by side
+_BUILDING = threading.Lock()  # NVIDIA's driver can crash when several threads build at once
 
 _ROOT = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
@@ -59,33 +58,10 @@ def for_sm_90a(ptx: bytes, resident: str | None) -> bytes:
     return _PTX_GROUP_SIZE.sub(rb"\g<0>.minnctapersm %d\n" % int(resident), ptx) if resident else ptx
 
 
-class _QuietCompiler:
-    """Warning filters belong to the process, so the first build to start sets them and the last restores them."""
-
-    def __init__(self) -> None:
-        self._lock, self._builds, self._filters = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._builds:
-                self._filters.enter_context(warnings.catch_warnings(action="ignore", category=opencl().CompilerWarning))
-            self._builds += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._builds -= 1
-            if not self._builds:
-                self._filters.close()
-
-
-_quiet_compiler = _QuietCompiler()
-
-
 class Programs:
     def __init__(self, context: Any, device: Any) -> None:
         self._context, self._device = context, device
         self._built: dict[tuple[Program, bool], Any] = {}
-        self._locks: dict[Program, threading.Lock] = {}
         self._options = ["-cl-std=CL1.2", "-w"]
         if device.single_fp_config & opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -100,15 +76,15 @@ class Programs:
     def kernel(self, program: Program, name: str) -> Any:
         """A new kernel object, with arguments of its own. Other threads keep running while a program builds."""
         key = (program, self.own_division)
-        with self._locks.setdefault(program, threading.Lock()):
-            if key not in self._built:
-                self._built[key] = self._build(program)
-        return opencl().Kernel(self._built[key], name)
+        built = self._built.get(key)
+        if built is None:
+            with _BUILDING:
+                built = self._built[key] = self._built.get(key) or self._build(program)
+        return opencl().Kernel(built, name)
 
     def forget(self, program: Program) -> None:
         """Kernels that were made from it keep working."""
         self._built.pop((program, self.own_division), None)
-        self._locks.pop(program, None)
 
     def _build(self, program: Program) -> Any:
         cl = opencl()
@@ -118,7 +94,7 @@ class Programs:
         if verbosity() >= 2:
             print(f"samebits: building {program.file}\n{source}", file=sys.stderr)
         try:
-            with _quiet_compiler:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 built = self._compile(source)
                 defines = dict(program.defines)
                 return self._with_wgmma(built, source, defines.get("RESIDENT")) if defines.get("PTX") == "90" else built

@@ -11,7 +11,6 @@ import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +18,7 @@ import numpy as np
 from gpu.choice import Choice
 from gpu.launch import Launch, Program
 from gpu.plan import GpuPlan
-from gpu.programs import BUILD_THREADS, Programs, source_of, verbosity
+from gpu.programs import Programs, source_of, verbosity
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256
@@ -98,16 +97,6 @@ class Builder:
         if (thread := self._thread) is not None:
             thread.join()
 
-    def hurry(self) -> None:
-        """For a caller who has nothing else to do: works off the queue on several threads, and waits."""
-        with ThreadPoolExecutor(BUILD_THREADS) as threads:
-            try:
-                wait([threads.submit(self._work) for _ in range(BUILD_THREADS - 1)])
-            except KeyboardInterrupt:
-                self._jobs.clear()
-                raise
-        self.wait()
-
     def _stop(self) -> None:
         if os.getpid() == self._process:
             self._jobs.clear()
@@ -133,8 +122,7 @@ class Builder:
             try:
                 return self._jobs.popleft()
             except IndexError:
-                if self._thread is threading.current_thread():
-                    self._thread = None
+                self._thread = None
                 return None
 
     def _keep(self, programs: Programs, launches: list[Launch]) -> None:

@@ -46,7 +46,7 @@ class Executable:
         self.trace, self._target, self._pool = trace, target, pool
         self.work = [step for step in trace.steps if step.launches or isinstance(step.op, Tap)]
         launching = [step for step in self.work if step.launches]
-        self.plans = dict(zip(launching, target.map_builds(self._plan, launching), strict=True))
+        self.plans = {step: self._plan(step) for step in launching}
         self.specialized: set[Step] = set()
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}

@@ -102,7 +102,7 @@ class Model:
         if self._specialize_at is not None:
             with self._lock:
                 self._executable(self._given(inputs)).specialize()
-            builder.hurry()
+            builder.wait()
 
     def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, BaseTensor]:
         declared = self.graph.inputs

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from gpu import DeviceTensor, GpuBackend
 from gpu.choice import variants_of
-from gpu.programs import BUILD_THREADS
 from gpu.recording import Later, Recording
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import NUMPY
@@ -80,9 +78,6 @@ class Target(ABC):
     @abstractmethod
     def replay(self) -> Replay: ...
 
-    def map_builds(self, build: Callable[[Any], Plan], steps: Sequence[Any]) -> list[Plan]:
-        return list(map(build, steps))
-
     def synchronize(self) -> None:
         """Waits for the work that was started."""
         return
@@ -134,7 +129,6 @@ def _host_tensor(layout: Layout, buffer: Any) -> Tensor:
 
 class GpuTarget(Target):
     ops: GpuBackend
-    _has_built = False
 
     def _rate(self, problem: Problem[Any]) -> Speed:
         choice, names = self.ops.choose(problem), [variant.name for variant in variants_of(problem.op.name)]
@@ -161,14 +155,6 @@ class GpuTarget(Target):
 
     def replay(self) -> Replay:
         return Recording(self.ops.device)
-
-    def map_builds(self, build: Callable[[Any], Plan], steps: Sequence[Any]) -> list[Plan]:
-        """A model's first shape needs dozens of programs, and drivers build them side by side."""
-        if self._has_built:
-            return super().map_builds(build, steps)
-        self._has_built = True
-        with ThreadPoolExecutor(BUILD_THREADS) as threads:
-            return list(threads.map(build, steps))
 
     def synchronize(self) -> None:
         self.ops.synchronize()

@@ -124,10 +124,22 @@ class GpuBackend(Ops):
             return self._followers[device]
         return self
 
-    def _execute(self, plan: Plan, *arguments: Any) -> Any:  # type: ignore[override]
+    def _execute(
+        self, plan: Plan, operands: Sequence[Any], inputs: Sequence[Any], out: Any, target: Any, wants_tensor: bool
+    ) -> Any:
         if (plans := _traced.get()) is not None:
             plans.append(plan)
-        return Ops._execute(self, plan, *arguments)
+        # Small kernels are over sooner than their call, so the usual case takes a short way: all is on the device.
+        device, layouts = self.device, plan.problem.outputs
+        for tensor in inputs:
+            if type(tensor) is not DeviceTensor or tensor.device is not device:
+                break
+        else:
+            if target is None and len(layouts) == 1 and inputs and inputs[0].packed is None:
+                output = self.allocate(layouts[0])
+                plan.run(inputs, (output,))
+                return output
+        return Ops._execute(self, plan, operands, inputs, out, target, wants_tensor)
 
     def _overlap(self, out: Any, target: BaseTensor, operand: Any, tensor: BaseTensor) -> bool:
         if not (isinstance(target, DeviceTensor) and isinstance(tensor, DeviceTensor)):

@@ -56,7 +56,8 @@ class GemmCall(Product):
 
     def tiles(self, height: int, width: int) -> int:
         """About how many of this size hold rows."""
-        return self.batches * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
+        used = self.batches if self.offsets is None else min(self.batches, self.rows)
+        return used * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
 
     def program(self, file: str, **defines: Any) -> Program:
         output = {

@@ -96,8 +96,11 @@ class Fragments:
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
             WARPS=tile.warps,
             STAGES=min(tile.stages, _room(traits) // slot),
+            **({"WGMMA": 0} if tile.warps < 4 else {}),  # it needs four warps
         )
         arguments = [*call.arguments(a, weights, job), matrix_struct(codings)]
+        if self.expands:  # the packed weights hold the scales and zero points, and each buffer adds to a launch's time
+            arguments[3:5] = None, None
         return [Launch(program, "gemm_tensor", groups, arguments, 32 * tile.warps)]
 
 
@@ -106,7 +109,9 @@ def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     # An expert with more rows than the tile has reads its weights twice, so leave room for the uneven ones.
     wanted = call.rows_each * (1 if call.offsets is None else 2) if traits.sm else 0
     height = next((each for each in (8, 16, 32) if each >= wanted), 64)
-    tile = Tile((height,), 4, 5) if _is_roomy(traits) else Tile((min(height, 16),), 2, 5)
+    # With few tiles the time is that of one chain. Narrow tiles spread better, and mma.sync has the shorter wait.
+    is_sparse = traits.sm and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
+    tile = Tile((height,), 4, 5) if _is_roomy(traits) and not is_sparse else Tile((min(height, 16),), 2, 7)
     return Fragments(call, traits).launches(tile, traits)
 
 

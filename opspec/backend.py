@@ -83,6 +83,19 @@ class Backend(ABC):
         prepared.packed = {}
         return prepared
 
+    def view(self, x: Any, axis: int, start: int, stop: int) -> Any:
+        """A part of a tensor. Functions made of several ops use this and `reshape`, so that a graph can trace them."""
+        tensor = self.tensor(x)
+        return tensor.with_layout(_part_layout(tensor.layout, axis, start, stop))
+
+    def reshape(self, x: Any, shape: Sequence[int]) -> Any:
+        """A plain, unpadded tensor's own memory under another shape."""
+        tensor = self.tensor(x)
+        layout = _dense_layout(tuple(shape), tensor.dtype)
+        if not tensor.layout.is_dense or layout.count != tensor.layout.count:
+            raise ArgumentError(f"reshape: {tensor.layout} cannot become {layout}; it must be plain and of that size")
+        return tensor.with_layout(layout)
+
     def call(
         self,
         op_type: type[Op],
@@ -206,6 +219,9 @@ def too_large(layout: Layout, place: str) -> ArgumentError:
 
 def _host_memory(value: Any) -> Any:
     return value.buffer if isinstance(value, Tensor) else host_array(value, "out")
+
+
+_part_layout = lru_cache(maxsize=256, typed=True)(Layout.view)
 
 
 @lru_cache(maxsize=1024)

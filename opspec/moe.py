@@ -1,6 +1,5 @@
 """A whole mixture-of-experts block, made of other ops. Its bits follow from theirs."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -83,18 +82,11 @@ def moe(
 
 
 def _gated(backend: Backend, both: BaseTensor, form: str) -> BaseTensor:
-    gate, up, result = _halves(both.layout, form)
-    operands = both.with_layout(gate), both.with_layout(up)
-    return elementwise(backend, _ACTIVATIONS[form], *operands, dtype=both.dtype).with_layout(result)
-
-
-@lru_cache(maxsize=256)
-def _halves(both: Layout, form: str) -> tuple[Layout, Layout, Layout]:
-    """Where g and u lie in the first GEMM's result, and the layout of the activation's."""
     rows, width = both.shape[0], both.shape[1] // 2
-    run = width if form == "qwen3" else 1
-    pairs = Layout((rows if form == "qwen3" else rows * width, 2 * run), both.dtype)
-    return pairs.view(1, 0, run), pairs.view(1, run, 2 * run), Layout((rows, width), both.dtype)
+    run = width if form == "qwen3" else 1  # how many values of g, and then of u, lie side by side
+    pairs = backend.reshape(both, (rows if form == "qwen3" else rows * width, 2 * run))
+    operands = backend.view(pairs, 1, 0, run), backend.view(pairs, 1, run, 2 * run)
+    return backend.reshape(elementwise(backend, _ACTIVATIONS[form], *operands, dtype=both.dtype), (rows, width))
 
 
 def _check(backend: Backend, x: Layout, weights: tuple[Any, ...], biases: tuple[Any, ...], top_k: int) -> int:

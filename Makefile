@@ -44,4 +44,5 @@ POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])
 
 .venv/ready-for-tests: .venv/ready
 	$(PYTHON) -m pip install --quiet --editable '.[test]'
+	$(PYTHON) -m pip install --quiet --no-deps openvino  # a test oracle; its dependencies hold only telemetry
 	touch $@

@@ -45,7 +45,7 @@ def _block(model: Model, tokens: int, machine: Machine) -> Contest:
     x = random_array((tokens, hidden), "bf16")
     router = _small((experts, hidden), hidden**0.5)
     sides = (2 * width, hidden), (hidden, width)
-    weights = {"router": router} | {
+    weights: dict[str, Any] = {"router": router} | {
         name: random_weights(model, "4-bit", *side) for name, side in zip(("gate_up", "down"), sides, strict=True)
     }
     shapes = {"router_bias": (experts,), "gate_up_bias": (experts, 2 * width), "down_bias": (experts, hidden)}

@@ -1,7 +1,7 @@
 """Resample as one matrix per axis, built from exact fractions and applied in float64."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -78,14 +78,15 @@ def _position(op: Resample, stretch: Stretch, index: int) -> Fraction:
         return (start + (end - start) * (Fraction(index, stretch.m - 1) if stretch.m > 1 else _HALF)) * (stretch.n - 1)
     number: Any = Fraction if op.sizes else np.float32
     o, n, m, s, half = map(number, (index, stretch.n, stretch.m, stretch.scale, 0.5))
-    c = {
+    formulas: dict[str, Callable[[], Any]] = {
         "half_pixel": lambda: (o + half) / s - half,
         "pytorch_half_pixel": lambda: (o + half) / s - half if m > 1 else 0,
         "asymmetric": lambda: o / s,
         "tf_half_pixel_for_nn": lambda: (o + half) / s,
         "align_corners": lambda: o * (n - 1) / (m - 1) if m > 1 else 0,
         "half_pixel_symmetric": lambda: n / 2 * (1 - m / (s * n)) + (o + half) / s - half,
-    }[op.coordinates]()
+    }
+    c = formulas[op.coordinates]()
     return Fraction(c if op.sizes else float(c))
 
 

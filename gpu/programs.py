@@ -91,9 +91,6 @@ class Programs:
         if inexact := _INEXACT_OPTIONS.search(os.environ.get("PYOPENCL_BUILD_OPTIONS", "")):
             raise DeviceError(f"PYOPENCL_BUILD_OPTIONS holds {inexact[0]}, which changes results; remove it")
         source = f"#define OWN_DIVISION {int(self.own_division)}\n{source_of(program)}"
-        if not self._device.type & cl.device_type.GPU:
-            # Unrolling keeps arrays in a GPU's registers. On a CPU driver it mostly makes builds longer.
-            source = source.replace('#define UNROLL _Pragma("unroll")', "#define UNROLL")
         if verbosity() >= 2:
             print(f"samebits: building {program.file}\n{source}", file=sys.stderr)
         try:

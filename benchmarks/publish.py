@@ -12,6 +12,7 @@ from matplotlib.ticker import NullFormatter
 _DOCS = Path(__file__).parents[1] / "docs"
 _TABLE = re.compile(r"(<!-- table -->\n).*?(<!-- end -->)", re.DOTALL)
 _FAMILY_ORDER = "RMTSCGNY"
+_TICKS = (0.1, 0.25, 0.5, 1, 2, 4, 8)
 
 Row = dict[str, Any]
 
@@ -32,7 +33,7 @@ def main(paths: list[str]) -> None:
 
 
 def _in_order(rows: dict[str, Row]) -> list[Row]:
-    return sorted(rows.values(), key=lambda row: (_FAMILY_ORDER.find(row["id"][0]) % 99, row["id"]))
+    return sorted(rows.values(), key=lambda row: (_FAMILY_ORDER.find(row["id"][0]) % 99, row["id"][1]))
 
 
 def _speedup(row: Row) -> float:
@@ -41,7 +42,7 @@ def _speedup(row: Row) -> float:
 
 def _line(row: Row) -> str:
     times = row["ours"], row["portable"], min(row["peers"].values(), default=None), row["floor"], row["tera_ops"]
-    figures = ["" if not x else f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in times]
+    figures = ["" if not x or x < 0.1 else f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in times]
     speedup = f"{_speedup(row):.2f}x" if row["peers"] else ""
     reached = f"{row['reached']:.0%}" if row["reached"] else ""
     return f"| {' | '.join([row['id'], row['title'], row['variant'], *figures, speedup, row['target'], reached])} |"
@@ -54,7 +55,7 @@ def _chart(hardware: str, rows: list[Row]) -> None:
     axes.barh([row["id"] for row in rows], [_speedup(row) - 1 for row in rows], left=1, color=colours)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", ylim=(len(rows), -1), xlabel="times as fast as the peer (amber: short of its target)")
-    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    axes.set_xticks(_TICKS, list(map(str, _TICKS)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.tick_params(axis="y", labelsize=7)
     axes.set_title(hardware, fontsize=10)

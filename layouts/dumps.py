@@ -1,9 +1,11 @@
 """Dump files: one tensor each, named as OpenVINO's GPU plugin names them.
 
 A binary dump is the whole physical buffer. The name omits padding, so a JSON file beside the dump records it.
-A text dump is a header line and then one value a line, in logical order.
+A text dump is a header line and then one value a line, in logical order; or in the buffer's own order, if the
+header ends in "raw data".
 """
 
+import codecs
 import hashlib
 import json
 import math
@@ -128,29 +130,47 @@ def _write_text(path: Path, tensor: BaseTensor) -> None:
 
 
 def _read_text(path: Path) -> Tensor:
-    header, _, body = path.read_text(encoding="utf-8-sig", errors="replace").lstrip().partition("\n")
+    header, _, body = _decoded(path).lstrip().partition("\n")
     match = _HEADER.match(header)
     if match is None:
         raise ArgumentError(f"{path} is not a text dump: it must begin like 'shape: [b:1, f:32, ...] (count: ...'")
     named = parse_dump_name(path).layout if _NAME.fullmatch(path.stem) else None
-    words = body.split()
+    words = [] if body.strip() == "Empty buffer" else body.split()
+    is_raw = header.rstrip().endswith("raw data")
     try:
-        layout = named or _header_layout(match[1], match[3] or PLAIN)
+        layout = named or _header_layout(match[1], match[3] or PLAIN, is_raw)
+        if is_raw and len(words) == layout.size:
+            return Tensor(layout, _numbers(words, layout.dtype))
+        if is_raw:
+            raise ValueError(f"it has {len(words):,} raw values, but {layout} has {layout.size:,} without padding")
         if not len(words) == layout.count == int(match[2]):
             raise ValueError(f"it has {len(words):,} values and a count of {match[2]}, but {layout} has {layout.count}")
         return Tensor.from_array(_numbers(words, layout.dtype).reshape(layout.shape), layout.format)
     except (ValueError, OverflowError) as error:
+        if is_raw:
+            raise ArgumentError(f"{path} holds raw data that cannot be placed ({error}); dump logical values") from None
         raise ArgumentError(f"{path} is damaged or cut short: {error}") from None
 
 
-def _header_layout(axes: str, format: str) -> Layout:
+def _decoded(path: Path) -> str:
+    with path.open("rb") as file:
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # as Windows editors and shells save
+    return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _header_layout(axes: str, format: str, is_raw: bool) -> Layout:
     sizes = {letter: int(size) for letter, size in re.findall(r"([a-z]) *: *([0-9]+)", axes)}
     has_w = sizes.get("w", 1) > 1 or "w" in format
     letters = "bfwzyx" if has_w else "bfzyx" if sizes.get("z", 1) > 1 or "z" in format else "bfyx"
     shape = [sizes.get(letter, 1) for letter in letters]
     if math.prod(shape) != math.prod(sizes.values()):
         raise ValueError(f"only the axes b, f, w, z, y and x may be longer than 1, not [{axes}]")
-    return _layout(shape, "f32", format)
+    try:
+        return _layout(shape, "f32", format)
+    except ArgumentError:
+        if is_raw:
+            raise
+        return Layout(shape, "f32")  # values in logical order need no format
 
 
 def _numbers(words: list[str], dtype: str) -> Array:

@@ -3,7 +3,6 @@
 import importlib
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
     kind = _kind(path)
     try:
         if kind.startswith(".nii"):
-            return {"": _read_nifti(path)}
+            return {"": np.asarray(_nibabel(path).load(path).dataobj)}
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"": loaded}
@@ -27,7 +26,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
             return {key: np.asarray(loaded[key]) for key in loaded.files}
     except ArgumentError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # on a damaged file, these readers raise errors of a dozen kinds
         raise ArgumentError(f"{path} cannot be read: {error}") from None
 
 
@@ -98,11 +97,3 @@ def _write_nifti(path: Path, array: Array, like: Path | None) -> None:
     array = np.atleast_1d(array).astype({"float16": np.float32, "bool": np.uint8}.get(array.dtype.name, array.dtype))
     affine = np.eye(4) if like is None else nibabel.load(like).affine
     nibabel.save(nibabel.Nifti1Image(array, affine, dtype=array.dtype), path)
-
-
-def _read_nifti(path: Path) -> Array:
-    nibabel = _nibabel(path)
-    try:
-        return np.asarray(nibabel.load(path).dataobj)
-    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
-        raise ArgumentError(f"{path} cannot be read: {error}") from None

@@ -27,11 +27,31 @@ def test_openvino_names_are_understood(gap):
     assert parse_dump_name(name) == ("program1_network1_0_convolution_c1", "dst0", layout)
 
 
-def test_openvino_text_is_understood(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_openvino_text_is_understood(tmp_path, encoding):
     header = "shape: [b:1, f:2, x:3, y:1, z:1, w:1, u:1, v:1] (count: 6, addr: 0x1, original format: b_fs_yx_fsv16)"
     path = tmp_path / "conv_dst0.txt"
-    path.write_bytes(f"\ufeff{header}\r\n1.500000\r\n-nan(ind)\r\ninf\r\n4.0\r\n5.0\r\n6.0\r\n".encode())
+    path.write_bytes(f"\ufeff{header}\r\n1.500000\r\n-nan(ind)\r\ninf\r\n4.0\r\n5.0\r\n6.0\r\n".encode(encoding))
     np.testing.assert_array_equal(np.asarray(read_dump(path)), [[[[1.5, np.nan, np.inf]], [[4, 5, 6]]]])
+
+
+def text_dump(folder, x, format, body, ending=""):
+    path = folder / "conv_dst0.txt"
+    path.write_text(f"shape: [b:1, f:2, x:{x}, y:1] (count: {2 * x}, original format: {format}){ending}\n{body}\n")
+    return np.asarray(read_dump(path)).tolist()
+
+
+def test_text_in_logical_order_needs_no_known_format(tmp_path):
+    assert text_dump(tmp_path, 2, "b_fs_yx_32fp", "1 2 3 4") == [[[[1, 2]], [[3, 4]]]]
+    assert text_dump(tmp_path, 0, "bfyx", "Empty buffer") == [[[[]], [[]]]]
+
+
+def test_raw_text_is_in_the_order_of_the_buffer(tmp_path):
+    for format, body in (("byxf", "1 3 2 4"), ("b_fs_yx_fsv4", "1 3 0 0 2 4 0 0")):
+        assert text_dump(tmp_path, 2, format, body, " raw data") == [[[[1, 2]], [[3, 4]]]]
+    for format, body in (("b_fs_yx_32fp", "1 2 3 4"), ("bfyx", "0 1 2 0 3 4")):
+        with pytest.raises(ArgumentError, match="raw data that cannot be placed"):
+            text_dump(tmp_path, 2, format, body, " raw data")
 
 
 def test_no_layer_name_leaves_the_folder_or_meets_another(tmp_path):

@@ -132,3 +132,11 @@ def test_arrays_are_read_from_each_kind_of_file(tmp_path):
         path.write_bytes(path.read_bytes()[:40])
         with pytest.raises(ArgumentError, match="cannot be read"):
             read_array(path)
+
+
+def test_a_damaged_header_is_an_argument_error(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, np.zeros(3))
+    path.write_bytes(path.read_bytes().replace(b"}", b"("))
+    with pytest.raises(ArgumentError, match="cannot be read"):
+        read_array(path)

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import PairsLike, integer, integers, is_sequence, pairs
 from layouts.dtypes import BYTES, FLOATS, integer_range
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import one_of, require_dtype
+from opspec.compressed import CODE_RANGES
 from opspec.op import Op, Result
 
 ACCUMULATE_MODES = ("fma", "hopper")
@@ -173,11 +172,7 @@ class Conv(Op):
     def _check_dtypes(self, x: Layout, weights: Layout) -> None:
         require_dtype(x, FLOATS + BYTES, "x")
         require_dtype(weights, FLOATS if x.dtype in FLOATS else BYTES, f"with {x.dtype} input, weights")
-        if self.accumulate == "hopper" and x.dtype in FLOATS and not x.dtype == weights.dtype != "f32":
-            raise ArgumentTypeError(
-                f"accumulate='hopper' needs x and weights both f16 or both bf16, not {x.dtype} and {weights.dtype}; "
-                "convert them, or use 'fma'"
-            )
+        check_accumulate(self.accumulate, x.dtype, weights.dtype, "x and weights")
 
     def _check_zero_points(self, x: Layout, weights: Layout, features: int) -> None:
         weight_zeros = integers(self.weight_zero_point, "weight_zero_point")
@@ -189,21 +184,35 @@ class Conv(Op):
             if self.zero_point or any(weight_zeros):
                 raise ArgumentError(f"zero_point and weight_zero_point are for 8-bit input; leave them 0 for {x.dtype}")
             return
-        largest_product = 1
-        for name, zeros, layout in (
-            ("zero_point", (self.zero_point,), x),
-            ("weight_zero_point", weight_zeros, weights),
-        ):
-            low, high = integer_range(layout.dtype)
-            if not all(low <= zero <= high for zero in zeros):
-                raise ArgumentError(f"{name} must be from {low} to {high} for {layout.dtype}")
-            largest_product *= max(high - min(zeros, default=0), max(zeros, default=0) - low)
+        largest_x = largest_difference((self.zero_point,), x.dtype, "zero_point")
+        largest_weight = largest_difference(weight_zeros, weights.dtype, "weight_zero_point")
         length = x.shape[1] // self.groups * math.prod(map(self.most_taps, self.windows(x, weights)))
-        if length > (most := np.iinfo(np.int32).max // largest_product):
-            raise ArgumentError(
-                f"a sum of {length} products could overflow i32; the limit for these dtypes and zero points is "
-                f"{most}, so split the input features"
-            )
+        check_sum_fits(length, largest_x * largest_weight, "the input features")
+
+
+def check_accumulate(accumulate: str, left: str, right: str, operands: str) -> None:
+    """`left` and `right` are the dtypes of a dot product's factors."""
+    if accumulate == "hopper" and left in FLOATS and not left == right != "f32":
+        raise ArgumentTypeError(
+            f"accumulate='hopper' needs {operands} both f16 or both bf16, not {left} and {right}; "
+            "convert them, or use 'fma'"
+        )
+
+
+def largest_difference(zero_points: Sequence[int], code_type: str, argument: str) -> int:
+    """Checks the zero points, and returns the greatest |code - zero point|."""
+    low, high = CODE_RANGES[code_type]
+    if not all(low <= zero <= high for zero in zero_points):
+        raise ArgumentError(f"{argument} must be from {low} to {high} for {code_type}")
+    return max(high - min(zero_points, default=0), max(zero_points, default=0) - low)
+
+
+def check_sum_fits(length: int, largest_product: int, to_split: str) -> None:
+    if length > (most := integer_range("i32")[1] // largest_product):
+        raise ArgumentError(
+            f"a sum of {length} products could overflow i32; the limit for these dtypes and zero points is {most}, "
+            f"so split {to_split}"
+        )
 
 
 def steps(value: Any, argument: str, least: int) -> tuple[int, ...]:
@@ -230,9 +239,10 @@ def operands_and_position(
             raise ArgumentError(f"{name}: residual_at is set without a residual; give one, or leave it out")
         return operands, None
     length = len(post) if isinstance(post, (list, tuple)) else int(post is not None)
-    if isinstance(residual_at, (int, np.integer)) and residual_at > length:
-        raise ArgumentError(f"{name}: residual_at must be at most {length}, the number of post-ops, not {residual_at}")
-    return (*operands, residual), length if residual_at is None else residual_at
+    position = length if residual_at is None else integer(residual_at, f"{name}: residual_at", 0)
+    if position > length:
+        raise ArgumentError(f"{name}: residual_at must be at most {length}, the number of post-ops, not {position}")
+    return (*operands, residual), position
 
 
 def conv(

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from layouts import ArgumentError, ArgumentTypeError, Layout
+from layouts import ArgumentError, Layout
 from layouts.arguments import integer, integers
-from layouts.dtypes import BYTES, FLOATS, integer_range
+from layouts.dtypes import BYTES, FLOATS
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import flag, one_of, require_dtype
 from opspec.compressed import CODE_RANGES, CompressedWeights, check_parts, codes_per_byte
 from opspec.op import Op, Result
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.conv import ACCUMULATE_MODES, check_accumulate, check_sum_fits, largest_difference
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,7 @@ class Gemm(Op):
                 require_dtype(roles["scales"], (a.dtype,), f"with {a.dtype} activations, the weights' scales")
         else:
             require_dtype(weights, FLOATS if a.dtype in FLOATS else BYTES, f"with {a.dtype} in a, {weights_name}")
-        factor = roles.get("scales", weights).dtype
-        if self.accumulate == "hopper" and a.dtype in FLOATS and not a.dtype == factor != "f32":
-            raise ArgumentTypeError(
-                f"accumulate='hopper' needs a and {weights_name} both f16 or both bf16, not {a.dtype} and {factor}; "
-                "convert them, or use 'fma'"
-            )
+        check_accumulate(self.accumulate, a.dtype, roles.get("scales", weights).dtype, f"a and {weights_name}")
         shape, columns, depth = self.sizes(roles)
         self._check_zero_points(a, weights, columns, depth // roles["scales"].shape[-1] if self.code_type else depth)
         is_integer = a.dtype in BYTES and not self.code_type
@@ -107,21 +102,10 @@ class Gemm(Op):
         if weights.dtype in FLOATS:
             return
         code_type = self.code_type or weights.dtype
-        largest = _largest_step(CODE_RANGES[code_type] if self.has_zero_points else zeros, code_type, "weight_")
+        possible_zeros = CODE_RANGES[code_type] if self.has_zero_points else zeros
+        largest_weight = largest_difference(possible_zeros, code_type, "weight_zero_point")
         if a.dtype in BYTES:
-            most = integer_range("i32")[1] // (largest * _largest_step((self.zero_point,), a.dtype, ""))
-            if length > most:
-                raise ArgumentError(
-                    f"a sum of {length} products could overflow i32; the limit for these dtypes and zero points is "
-                    f"{most}, so split K"
-                )
-
-
-def _largest_step(zeros: Sequence[int], code_type: str, prefix: str) -> int:
-    low, high = CODE_RANGES[code_type]
-    if not all(low <= zero <= high for zero in zeros):
-        raise ArgumentError(f"{prefix}zero_point must be from {low} to {high} for {code_type}")
-    return max(high - min(zeros, default=0), max(zeros, default=0) - low)
+            check_sum_fits(length, largest_difference((self.zero_point,), a.dtype, "zero_point") * largest_weight, "K")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,12 @@ def integer(value: Any, argument: str, least: int | None = None) -> int:
 
 def integers(value: Any, argument: str, least: int | None = None) -> tuple[int, ...]:
     """One integer, or a sequence of them, as a tuple."""
-    return tuple(integer(item, argument, least) for item in (value if is_sequence(value) else [value]))
+    if is_sequence(value):
+        return tuple(integer(item, argument, least) for item in value)
+    try:
+        return (integer(value, argument, least),)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{argument} must be an integer or a list of integers, not {value!r}") from None
 
 
 def axis_index(axis: Any, rank: int, argument: str = "axis") -> int:
@@ -46,7 +51,13 @@ def pairs(value: Any, count: int, argument: str) -> Pairs:
     """One (lower, upper) pair per axis. An integer stands for both sides, or for all axes."""
     if value is None:
         return ((0, 0),) * count
-    entries = [integers(entry, argument, 0) for entry in (value if is_sequence(value) else [value] * count)]
+    if not is_sequence(value):
+        (side,) = integers(value, argument, 0)
+        return ((side, side),) * count
+    entries = [integers(entry, argument, 0) for entry in value]
     if len(entries) != count or any(len(entry) not in (1, 2) for entry in entries):
-        raise ArgumentError(f"{argument} must be one integer or {count} (lower, upper) pairs, not {value!r}")
+        given = repr(value) if len(entries) == count else f"a list of {len(entries)}"
+        raise ArgumentError(
+            f"{argument} must be one integer or {count} (lower, upper) pairs, one per axis, not {given}"
+        )
     return tuple((entry[0], entry[-1]) for entry in entries)

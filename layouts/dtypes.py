@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layouts.errors import ArgumentTypeError
+from layouts.ieee import ieee_arithmetic
 
 Array = NDArray[Any]
 
@@ -25,28 +26,34 @@ BYTES = ("i8", "u8")
 INTEGERS = (*BYTES, "i32", "i64")
 ITEMSIZE = {name: dtype.itemsize for name, dtype in NUMPY.items()}
 
-_NAMES = {dtype: name for name, dtype in NUMPY.items()}
+_BY_DTYPE = {dtype: name for name, dtype in NUMPY.items()}
+# "i4" means 32 bits to NumPy and 4 bits to our users, so only NumPy's long names count.
+_BY_TEXT = {text: name for name, dtype in NUMPY.items() for text in (name, dtype.name)}
 
 
 def dtype_name(dtype: Any, argument: str = "dtype") -> str:
     """The short name of a short name or of a NumPy dtype in either byte order."""
-    if isinstance(dtype, str) and dtype in NUMPY:
-        return dtype
     try:
+        if isinstance(dtype, str):
+            return _BY_TEXT[dtype]
         parsed = np.dtype(dtype)
-        # "i4" means 32 bits to NumPy and 4 bits to our users, so only NumPy's long names count.
-        if dtype is not None and (not isinstance(dtype, str) or dtype == parsed.name):
-            return _NAMES[parsed if parsed.isnative else parsed.newbyteorder("=")]
+        return _BY_DTYPE[parsed if parsed.isnative else parsed.newbyteorder("=")]
     except (TypeError, ValueError, KeyError):
-        pass
-    shown = getattr(dtype, "__name__", dtype)
-    raise ArgumentTypeError(f"{argument}: dtype {shown} is not supported; use one of {', '.join(DTYPES)}")
+        subject = argument if argument.endswith("dtype") else f"{argument}: dtype"
+        shown = getattr(dtype, "__name__", dtype)
+        raise ArgumentTypeError(f"{subject} {shown} is not supported; use one of {', '.join(DTYPES)}") from None
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and greatest value of an integer dtype."""
     info = np.iinfo(NUMPY[dtype])
     return int(info.min), int(info.max)
+
+
+def rounded_to_f32(array: Array) -> Array:
+    """A copy of real numbers. It keeps subnormals on any thread, and is infinite past f32's range."""
+    with ieee_arithmetic(), np.errstate(all="ignore"):
+        return array.astype(np.float32, casting="same_kind")
 
 
 def as_bits(array: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layouts.dtypes import NUMPY, Array
+from layouts.dtypes import NUMPY, Array, rounded_to_f32
 from layouts.errors import ArgumentTypeError
 
 
@@ -15,16 +15,26 @@ def host_array(value: Any, argument: str) -> Array:
     try:
         if hasattr(value, "__dlpack__"):
             return _from_dlpack(value)
+        if _is_foreign_array(value):
+            raise TypeError(f"it is a {type(value).__module__}.{type(value).__name__}; copy it to a NumPy array")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentTypeError(f"{argument} cannot be read as an array in host memory ({error})") from None
     if array.dtype.kind in "OUS":
         raise ArgumentTypeError(f"{argument} must be an array or a tensor of numbers, not {type(value).__name__}")
     is_python_data = isinstance(value, (list, tuple, float))
-    return array.astype(np.float32) if is_python_data and array.dtype == np.float64 else array
+    return rounded_to_f32(array) if is_python_data and array.dtype == np.float64 else array
+
+
+def _is_foreign_array(value: Any) -> bool:
+    """NumPy would walk such an array, as on a device, element by element."""
+    is_readable = isinstance(value, memoryview) or hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    return hasattr(value, "shape") and not is_readable
 
 
 def _from_dlpack(value: Any) -> Array:
+    if hasattr(value, "is_neg") and value.is_neg():  # DLPack would drop the sign
+        raise ValueError("torch has yet to negate it; call resolve_neg()")
     if getattr(value, "requires_grad", False):
         value = value.detach()
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # NumPy's DLPack reader does not know bf16

@@ -49,7 +49,10 @@ class BaseTensor:
 
     def view(self, axis: int, start: int, stop: int) -> Self:
         """A part of this tensor that shares its memory, usable as an input or as `out=`."""
-        return self.with_layout(self.layout.view(axis, start, stop))
+        part = self.with_layout(self.layout.view(axis, start, stop))
+        if self.packed is not None:
+            part.packed = {}  # a write through the part would leave the packed forms of the whole stale
+        return part
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.layout.is_dense:
@@ -80,7 +83,7 @@ class Tensor(BaseTensor):
             raise ArgumentError(f"buffer has {buffer.size} elements but {layout} needs {layout.size}")
         if not (buffer.flags.c_contiguous and buffer.flags.aligned):
             raise ArgumentError("buffer must be contiguous and aligned; pass a copy of it")
-        self.layout, self.buffer, self.packed = layout, buffer.reshape(-1), None
+        self.layout, self.buffer, self.packed = layout, np.asarray(buffer).reshape(-1), None
 
     @classmethod
     def allocate(cls, layout: Layout) -> "Tensor":

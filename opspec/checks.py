@@ -9,6 +9,8 @@ import numpy as np
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import axis_index, integers, is_sequence
 
+_F32_OVERFLOW = 2**128 - 2**103  # the least number that rounds to infinity
+
 
 def one_of(value: Any, choices: Collection[str], argument: str) -> str:
     if not isinstance(value, str) or value not in choices:
@@ -24,11 +26,13 @@ def flag(value: Any, argument: str) -> bool:
 
 def finite_f32(value: Any, argument: str) -> float:
     """A real number, rounded to f32."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    # A NumPy scalar would be compared in its own dtype, in which the limit may overflow.
+    number: Any = value.item() if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0 else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
         raise ArgumentTypeError(f"{argument} must be a number, not {value!r}")
-    if not abs(value) <= np.finfo(np.float32).max.item():  # type: ignore[operator]
+    if not abs(number) < _F32_OVERFLOW:  # type: ignore[operator]
         raise ArgumentError(f"{argument} must be finite in f32, not {value!r}")
-    return float(np.float32(float(value)))
+    return float(np.float32(float(number)))
 
 
 def finite_f32s(value: Any, argument: str) -> tuple[float, ...]:
@@ -46,4 +50,5 @@ def distinct_axes(axes: Any, rank: int, argument: str = "axes") -> tuple[int, ..
 
 def require_dtype(layout: Layout, dtypes: Collection[str], argument: str) -> None:
     if layout.dtype not in dtypes:
-        raise ArgumentTypeError(f"{argument} is {layout.dtype}; convert it to one of {', '.join(dtypes)}")
+        wanted = ("one of " if len(dtypes) > 1 else "") + ", ".join(dtypes)
+        raise ArgumentTypeError(f"{argument} is {layout.dtype}; convert it to {wanted}")

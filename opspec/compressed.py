@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layouts import ArgumentError, ArgumentTypeError, Layout
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import integer
 from layouts.dtypes import FLOATS, NUMPY, Array, dtype_name
 from layouts.host_arrays import host_array
@@ -78,7 +78,7 @@ class CompressedWeights:
             if self.zero_points is not None:
                 steps -= np.asarray(self.zero_points)[..., None]
             steps *= scales.astype(np.float32)[..., None]
-            return steps.astype(scales.dtype).reshape(self.shape)
+            return steps.astype(NUMPY[dtype_name(scales.dtype)]).reshape(self.shape)
 
     def _check(self) -> None:
         one_of(self.code_type, CODE_RANGES, "code_type")
@@ -89,9 +89,10 @@ class CompressedWeights:
                 part = vars(self)[name] = host_array(part, name)
             layouts.append(Layout(part.shape, dtype_name(part.dtype, name)))
         check_parts(self.code_type, *layouts)
-        low, high = CODE_RANGES[self.code_type]
-        if isinstance(self.zero_points, np.ndarray) and np.any((self.zero_points < low) | (self.zero_points > high)):
-            raise ArgumentError(f"zero_points must be from {low} to {high} for {self.code_type}, one in each byte")
+        if isinstance(self.zero_points, (np.ndarray, Tensor)):
+            zeros, (low, high) = np.asarray(self.zero_points), CODE_RANGES[self.code_type]
+            if np.any((zeros < low) | (zeros > high)):
+                raise ArgumentError(f"zero_points must be from {low} to {high} for {self.code_type}, one in each byte")
 
 
 def check_parts(code_type: str, codes: Layout, scales: Layout, zero_points: Layout | None = None) -> None:
@@ -154,8 +155,11 @@ def _nearest_codes(groups: Array, low: int, high: int, symmetric: bool, scale_ty
     with ieee_arithmetic(), np.errstate(all="ignore"):
         values, middle = groups.astype(np.float64), (low + high + 1) // 2
         least, greatest = values.min(1, initial=0), values.max(1, initial=0)
-        ideal = np.where(-least > greatest, least, greatest) / (low - middle) if symmetric else greatest - least
-        scales = (ideal if symmetric else ideal / (high - low)).astype(np.float32).astype(scale_type)
+        if symmetric:
+            ideal = np.where(-least > greatest, least, greatest) / (low - middle)
+        else:
+            ideal = (greatest - least) / (high - low)
+        scales = ideal.astype(np.float32).astype(scale_type)
         steps = scales.astype(np.float64)
         if not np.isfinite(steps).all():
             raise ArgumentError(f"weights must be finite, and small enough for scales in {scale_type}")

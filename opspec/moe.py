@@ -38,6 +38,7 @@ def moe(
     gate_up_bias: Any = None,
     down_bias: Any = None,
     accumulate: str = "fma",
+    format: str | None = None,
     dtype: Any = None,
     padding: Padding = None,
     post: Post = None,
@@ -71,14 +72,16 @@ def moe(
         )
         gated = _gated(backend, backend.tensor(both), form)
         results = grouped_gemm(backend, gated, down, offsets, down_bias, accumulate=accumulate)
-        options = {"dtype": dtype, "padding": padding, "post": post, "out": out}
+        options = {"format": format, "dtype": dtype, "padding": padding, "post": post, "out": out}
         y = weighted_sum(backend, results, rows, weights, normalize=form == "qwen3", **options)
     except (ArgumentError, ArgumentTypeError) as error:
         raise type(error)(f"moe: {error}") from None
-    if out is not None or not is_on_host:
+    is_prepared = tensor.packed is not None  # and so has no say in the kind of the result
+    if out is not None or not (is_on_host or is_prepared):
         return y
     y = backend.tensor(y)
-    return Tensor(y.layout, y.raw()) if x is tensor or padding is not None else np.asarray(y)
+    wants_tensor = (x is tensor and not is_prepared) or format is not None or padding is not None
+    return Tensor(y.layout, y.raw()) if wants_tensor else np.asarray(y)
 
 
 def _gated(backend: Backend, both: BaseTensor, form: str) -> BaseTensor:

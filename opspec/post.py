@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.arguments import integer
-from layouts.dtypes import BYTES, FLOATS, Array, dtype_name, integer_range
+from layouts.dtypes import BYTES, FLOATS, NUMPY, Array, dtype_name, integer_range, rounded_to_f32
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
 
@@ -26,12 +26,16 @@ class PostOp:
     allows_infinity: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if type(self) is PostOp or type(self).__module__ != __name__:
+            raise ArgumentTypeError(f"no kernel knows {type(self).__name__}; use opspec's post-ops, or `elementwise`")
+        vectors = {name: self._as_parameter(name) for name in self.parameter_names}
+        sizes = {values.size for values in vectors.values()} - {1}
+        self._require(len(sizes) < 2, f"per-feature parameters must have one length, not {sorted(sizes)}")
+        vars(self).update(vectors)
         with ieee_arithmetic():
-            for name in self.parameter_names:
-                vars(self)[name] = self._as_parameter(name)
-            sizes = {values.size for values in self.parameters} - {1}
-            self._require(len(sizes) < 2, f"per-feature parameters must have one length, not {sorted(sizes)}")
             self._check()
+        for values in self.parameters:
+            values.flags.writeable = False
 
     @property
     def parameters(self) -> tuple[Array, ...]:
@@ -63,14 +67,12 @@ class PostOp:
     def _as_parameter(self, name: str) -> Array:
         label = f"{type(self).__name__}: {name}"
         given = host_array(getattr(self, name), label)
-        if given.dtype.kind in "bc":
+        if given.dtype.kind not in "fiu" and given.dtype != NUMPY["bf16"]:
             raise ArgumentTypeError(f"{label} must hold real numbers, not {given.dtype}")
         self._require(given.size == max(given.shape, default=1), f"{name} must be one number, or one per feature")
-        with np.errstate(over="ignore"):
-            values = given.astype(np.float32).reshape(-1)
+        values = rounded_to_f32(given.reshape(-1))
         self._require(~np.isnan(values), f"{name} must not be NaN")
         self._require(self.allows_infinity or np.isfinite(values), f"{name} must be finite in f32")
-        values.flags.writeable = False
         return values
 
 
@@ -186,12 +188,11 @@ class FakeQuantize(PostOp):
 
     @property
     def parameters(self) -> tuple[Array, ...]:
-        levels = integer(self.levels, "FakeQuantize: levels", 2)
-        self._require(levels <= 1 << 24, f"levels must be at most {1 << 24}")
-        return (*super().parameters, np.array([levels - 1], np.float32))
+        return (*super().parameters, np.array([self.levels - 1], np.float32))
 
     def _check(self) -> None:
-        vars(self)["levels"] = int(self.levels)
+        vars(self)["levels"] = integer(self.levels, "FakeQuantize: levels", 2)
+        self._require(self.levels <= 1 << 24, f"levels must be at most {1 << 24}")
         self._require(np.less_equal(self.input_low, self.input_high), "input_low must not be above input_high")
 
 

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from layouts import ArgumentError, Layout
+from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integers
+from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
 from opspec.checks import finite_f32s
 from opspec.op import Op, Result
@@ -79,7 +80,12 @@ def positive_numbers(value: Any, argument: str) -> tuple[float, ...]:
 
 def on_host(sides: Any) -> Any:
     """The output's shape depends on the sizes, so a tensor that holds them is read at once."""
-    return np.asarray(sides) if isinstance(sides, BaseTensor) or hasattr(sides, "__dlpack__") else sides
+    if isinstance(sides, BaseTensor):
+        return np.asarray(sides)
+    try:
+        return host_array(sides, "sides") if hasattr(sides, "__dlpack__") else sides
+    except ArgumentTypeError:
+        return sides  # the call reports what is wrong with it
 
 
 def _sides(value: Any, argument: str, least: int) -> tuple[int, ...]:

@@ -47,6 +47,26 @@ def test_torch_tensors(ops):
     torch = pytest.importorskip("torch")
     assert np.array_equal(ops.reorder(torch.tensor(X, requires_grad=True).transpose(0, 1)), X.swapaxes(0, 1))
     assert ops.reorder(torch.tensor(X).bfloat16()).tobytes() == X.astype(NUMPY["bf16"]).tobytes()
+    with pytest.raises(ArgumentTypeError, match="resolve_neg"):
+        ops.reorder(torch.tensor([1 + 2j]).conj().imag)
+    with pytest.raises(ArgumentTypeError, match=r"^prior_box: grid must be"):
+        ops.prior_box(torch.ones(2, device="meta"), (1, 1), min_size=1)
+
+
+def test_the_reference_refuses_an_opencl_array_without_walking_it():
+    array = pytest.importorskip("pyopencl.array").empty(gpu.backend.device.queue, 1 << 24, np.float32)
+    with pytest.raises(ArgumentTypeError, match=r"x cannot be read .*pyopencl\.array\.Array"):
+        refimpl.reorder(array)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_real_parameter_may_be_any_numpy_scalar():
+    for two in (np.float16(2), NUMPY["bf16"].type(2), np.int8(2), np.array(2.0), np.float16([2])):
+        assert refimpl.resample(X, scales=two).shape == (2, 4, 2, 6)
+    refimpl.resample(X, scales=2, extrapolation_value=-3.4028235e38)  # the least f32, as it is printed
+    for bad in (np.float16("inf"), 3.4028236e38, 10**400):
+        with pytest.raises(ArgumentError, match="eps must be finite"):
+            refimpl.mvn(X, 1, eps=bad)
 
 
 def test_subnormals_survive_a_thread_that_flushes_them(ops):
@@ -55,15 +75,25 @@ def test_subnormals_survive_a_thread_that_flushes_them(ops):
     torch.set_flush_denormal(True)
     try:
         result = ops.reorder(x, post=Affine(2))
+        from_python = ops.reorder([2.0**-149], mean=-(2.0**-148))
     finally:
         torch.set_flush_denormal(False)
     assert (result.view(np.uint32) == 6).all()
+    assert from_python.view(np.uint32) == 3
 
 
 def test_out_may_be_any_writable_array(ops):
     for out in (np.zeros_like(X), np.zeros(X.shape, ">f4"), np.zeros((2, 4, 2, 6), np.float32)[..., ::2]):
         assert ops.reorder(X, out=out) is out
         assert np.array_equal(out, X)
+
+
+def test_no_part_of_a_prepared_tensor_is_writable(ops):
+    prepared = ops.prepare(X)
+    for out in (prepared, prepared.view(0, 0, 2)):
+        with pytest.raises(ArgumentError, match="out is read-only"):
+            ops.reorder(X, out=out)
+    assert np.array_equal(ops.reorder(prepared.view(0, 1, 2)), X[1:])
 
 
 def test_out_may_be_a_neighbour_of_the_input_but_not_overlap_it(ops):
@@ -90,7 +120,9 @@ def test_out_may_be_a_neighbour_of_the_input_but_not_overlap_it(ops):
         (X, {"format": "bfzyx"}, ArgumentError, "has 5 axes"),
         (X, {"format": 16}, ArgumentTypeError, "format must be a name"),
         (X, {"dtype": "f8"}, ArgumentTypeError, "dtype f8 is not supported"),
-        (X, {"padding": (1, 1)}, ArgumentError, "padding must be"),
+        (X, {"dtype": "f32,("}, ArgumentTypeError, "is not supported"),
+        (X, {"padding": (1, 1)}, ArgumentError, "padding must be .* not a list of 2"),
+        (np.float32(1), {"padding": -1}, ArgumentError, "padding must be at least 0"),
         (X, {"padding": 3000}, ArgumentError, "too large to allocate"),
         (X, {"saturate": lambda: 1}, ArgumentTypeError, "saturate must be True or False"),
         (X, {"out": np.zeros(48, np.float32)}, ArgumentError, "out has shape"),

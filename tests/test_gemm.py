@@ -177,6 +177,7 @@ A, W = normal((4, 8)), normal((2, 3, 8))
         (lambda ops: compress_weights(W, group_size=3), "does not divide K = 8"),
         (lambda ops: compress_weights(W * np.inf), "must be finite"),
         (lambda ops: CompressedWeights(codes((1, 2), "u8"), A[:1, :1], np.uint8([[16]])), "from 0 to 15"),
+        (lambda ops: CompressedWeights(codes((1, 2), "u8"), A[:1, :1], refimpl.prepare(np.uint8([[16]]))), "0 to 15"),
     ],
 )
 def test_bad_arguments_are_named(ops, call, message):

@@ -82,6 +82,8 @@ def test_the_result_is_of_the_kind_of_x(ops):
     x, weights = block("qwen3", "f32")
     array, tensor, out = ops.moe(x, **weights, top_k=2), ops.moe(Tensor.from_array(x), **weights, top_k=2), 0 * x
     assert type(array) is np.ndarray and type(tensor) is Tensor
+    assert type(ops.moe(x, **weights, top_k=2, format="plain")) is Tensor
+    assert type(ops.moe(ops.prepare(x), **weights, top_k=2)) is np.ndarray
     assert ops.moe(x, **weights, top_k=2, out=out) is out
     assert array.tobytes() == tensor.raw().tobytes() == out.tobytes()
     assert ops.moe(x, **weights, top_k=2, out=x).tobytes() == array.tobytes()

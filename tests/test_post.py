@@ -4,7 +4,7 @@ from scipy.special import expit
 
 import gpu
 import refimpl
-from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, Quantize, Relu, RoundTo, Sigmoid, Silu
+from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, RoundTo, Sigmoid, Silu
 
 f32 = np.float32
 
@@ -63,6 +63,7 @@ def test_post_ops_are_values_that_own_their_parameters():
     gamma[:] = 5
     assert {step} == {Affine([1, 1, 1], 0.0)}
     assert step != Affine([1, 1, 1], -0.0)
+    assert not any(values.flags.writeable for values in Quantize(1, 3).parameters)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +77,16 @@ def test_post_ops_are_values_that_own_their_parameters():
         (lambda: Affine(np.ones((2, 2))), "one per feature"),
         (lambda: Affine(np.nan), "NaN"),
         (lambda: Affine("big"), "numbers"),
+        (lambda: Affine(np.array(["2"])), "real numbers"),
+        (lambda: Affine(1e300), "finite in f32"),
+        (PostOp, "no kernel knows PostOp"),
         (lambda: Clamp(2, 1), "low must not be above"),
         (lambda: FakeQuantize(0, 1, 0, 1, levels=1), "at least 2"),
         (lambda: refimpl.reorder(np.ones((2, 3), f32), post=[Affine([1, 2])]), "each of the 3 features"),
         (lambda: refimpl.reorder(np.ones(3, f32), post=[Relu]), "post must be a list of post-ops"),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_bad_post_ops(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError, Layout
-from layouts.dtypes import INTEGERS
+from layouts.dtypes import INTEGERS, rounded_to_f32
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import flag, require_dtype
 from opspec.op import Op, Problem, Result
@@ -82,6 +82,7 @@ def reorder(
 
 def _as_f32(numbers: Any) -> Any:
     try:
-        return np.asarray(numbers).astype(np.float32, casting="same_kind", copy=False)
+        array = np.asarray(numbers)
+        return array if array.dtype == np.float32 else rounded_to_f32(array)
     except (TypeError, ValueError):
         return numbers  # the call reports what is wrong with it

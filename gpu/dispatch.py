@@ -11,7 +11,7 @@ from gpu.device import Device
 from gpu.devices import open_device
 from gpu.interop import byte_span, from_opencl_array, is_opencl_array, write_back
 from gpu.plan import GpuPlan
-from gpu.tensor import DeviceTensor
+from gpu.tensor import DeviceTensor, new_output
 from layouts import ArgumentError, Layout, Tensor
 from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
@@ -60,11 +60,7 @@ class GpuBackend(Ops):
             return choose(problem, traits, variant or self._variants.get(problem.op.name))
 
     def allocate(self, layout: Layout) -> DeviceTensor:
-        device = self.device
-        buffer = device.allocate(layout.nbytes)
-        if layout.is_padded:
-            device.zero(buffer, layout.nbytes)
-        return DeviceTensor(layout, buffer, device)
+        return new_output(layout, self.device)
 
     def resident(self, tensor: BaseTensor) -> DeviceTensor:
         device = self.device
@@ -108,6 +104,17 @@ class GpuBackend(Ops):
         out: Any = None,
     ) -> Any:
         backend = self if self._choice is not None else self._following(*operands, out)
+        if out is None and operands and type(operands[0]) is DeviceTensor and operands[0].packed is None:
+            # Small kernels are over sooner than their call, so a repeat with all on the device takes a short way.
+            device, layouts = backend.device, []
+            for operand in operands:
+                if type(operand) is not DeviceTensor or operand.device is not device:
+                    break
+                layouts.append(operand.layout)
+            else:
+                _, plan = backend._kept_plan(op_type, (parameters, format, dtype, padding), post, None, layouts)
+                if plan is not None and _traced.get() is None:
+                    return plan.results(operands)
         return Ops.call(backend, op_type, parameters, operands, format, dtype, padding, post, out)
 
     def _following(self, *values: Any) -> "GpuBackend":
@@ -129,16 +136,6 @@ class GpuBackend(Ops):
     ) -> Any:
         if (plans := _traced.get()) is not None:
             plans.append(plan)
-        # Small kernels are over sooner than their call, so the usual case takes a short way: all is on the device.
-        device, layouts = self.device, plan.problem.outputs
-        for tensor in inputs:
-            if type(tensor) is not DeviceTensor or tensor.device is not device:
-                break
-        else:
-            if target is None and len(layouts) == 1 and inputs and inputs[0].packed is None:
-                output = self.allocate(layouts[0])
-                plan.run(inputs, (output,))
-                return output
         return Ops._execute(self, plan, operands, inputs, out, target, wants_tensor)
 
     def _overlap(self, out: Any, target: BaseTensor, operand: Any, tensor: BaseTensor) -> bool:

@@ -10,7 +10,7 @@ from gpu.errors import DeviceError
 from gpu.launch import Constant, Input, Launch, Output, Packed, Scratch
 from gpu.opencl import opencl
 from gpu.programs import verbosity
-from gpu.tensor import DeviceTensor
+from gpu.tensor import DeviceTensor, new_output
 from opspec.backend import Plan
 from opspec.op import Problem
 
@@ -43,6 +43,17 @@ class GpuPlan(Plan):
     ) -> None:
         """Scratch comes from `allocate`, by default the device's pool."""
         self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.allocate)
+
+    def results(self, inputs: Sequence[DeviceTensor]) -> DeviceTensor | tuple[DeviceTensor, ...]:
+        """Runs into fresh tensors. Returns the one output, or a tuple of them."""
+        device, layouts = self.device, self.problem.outputs
+        if len(layouts) == 1:
+            output = new_output(layouts[0], device)
+            self._bound.run(inputs, [output.buffer], device.allocate)
+            return output
+        outputs = tuple([new_output(layout, device) for layout in layouts])
+        self.run(inputs, outputs)
+        return outputs
 
     def commands(
         self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate
@@ -124,8 +135,8 @@ class _BoundLaunches:
 
     def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed
-        if kept is not None and key in kept:
-            return kept[key]
+        if kept and (buffer := kept.get(key)) is not None:
+            return buffer
         buffer = allocate(need.nbytes) if kept is None else self._device.allocate(need.nbytes)
         self._packers[need].run(inputs, [buffer], allocate)
         if kept is not None:

@@ -23,3 +23,11 @@ class DeviceTensor(BaseTensor):
         if layout.nbytes != self.layout.nbytes:
             raise ArgumentError(f"{layout} does not describe a buffer of the size of {self.layout}")
         return type(self)(layout, self.buffer, self.device)
+
+
+def new_output(layout: Layout, device: Device) -> DeviceTensor:
+    """A tensor whose declared padding holds zeros. The rest is for an op to write."""
+    buffer = device.allocate(layout.nbytes)
+    if layout.is_padded:
+        device.zero(buffer, layout.nbytes)
+    return DeviceTensor(layout, buffer, device)

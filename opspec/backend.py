@@ -133,14 +133,7 @@ class Backend(ABC):
     ) -> Plan:
         layouts = [tensor.layout for tensor in inputs]
         out = None if target is None else target.layout
-        key: Any
-        try:
-            # A pickle takes lists, and tells 1 from 1.0 and True, which == does not.
-            arguments = pickle.dumps((parameters, format, dtype, padding))
-            key = (op_type, arguments, tuple(post) if isinstance(post, list) else post, out, *layouts)
-            plan = self._plans.get(key)
-        except (TypeError, AttributeError, pickle.PicklingError):
-            key = plan = None
+        key, plan = self._kept_plan(op_type, (parameters, format, dtype, padding), post, out, layouts)
         if plan is None:
             with ieee_arithmetic():
                 op = op_type(*parameters)
@@ -151,6 +144,17 @@ class Backend(ABC):
                     if len(self._plans) > PLANS_KEPT:
                         del self._plans[next(iter(self._plans))]
         return plan
+
+    def _kept_plan(
+        self, op_type: type[Op], arguments: tuple[Any, ...], post: Post, out: Layout | None, inputs: list[Layout]
+    ) -> tuple[Any, Any]:
+        """A call's key, if it can have one, and the plan that is kept under it, if any."""
+        try:
+            # A pickle takes lists, and tells 1 from 1.0 and True, which == does not.
+            key = (op_type, pickle.dumps(arguments), tuple(post) if type(post) is list else post, out, *inputs)
+            return key, self._plans.get(key)
+        except (TypeError, AttributeError, pickle.PicklingError):
+            return None, None
 
     def _execute(
         self,

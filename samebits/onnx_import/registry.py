@@ -6,10 +6,11 @@ absent) and, as keyword-only parameters, its attributes: so the signature says w
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+Ints = Sequence[int] | None  # an attribute that may be absent
 Function = TypeVar("Function", bound=Callable[..., Any])
 Refusal = Callable[[Mapping[str, Any]], str | None]
 
@@ -21,13 +22,12 @@ class Unsupported(Exception):
 class Converter(NamedTuple):
     function: Callable[..., Any]
     refuses: Refusal | None
+    others: Collection[str]
 
     def lowering(self, inputs: int, attributes: Mapping[str, Any], context: Mapping[str, Any]) -> Callable[..., Any]:
         signature = inspect.signature(self.function)
-        parameters = signature.parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        known = [name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY]
-        if unknown := [name for name in attributes if name not in known and not takes_any]:
+        known = [name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY]
+        if unknown := [name for name in attributes if name not in known and name not in self.others]:
             raise Unsupported(f"the attribute {unknown[0]} is not supported")
         keywords = {**attributes, **{name: value for name, value in context.items() if name in known}}
         try:
@@ -42,11 +42,16 @@ class Converter(NamedTuple):
 CONVERTERS: dict[tuple[str, str], Converter] = {}
 
 
-def converter(*op_types: str, domain: str = "", refuses: Refusal | None = None) -> Callable[[Function], Function]:
-    """Registers a converter. At load, `refuses` sees a node's attributes, `opset` and `outputs`, and may say no."""
+def converter(
+    *op_types: str, domain: str = "", refuses: Refusal | None = None, others: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Registers a converter. At load, `refuses` sees a node's attributes, `opset` and `outputs`, and may say no.
+
+    `others` names the attributes that it takes through `**`.
+    """
 
     def register(function: Function) -> Function:
-        CONVERTERS.update({(domain, op_type): Converter(function, refuses) for op_type in op_types})
+        CONVERTERS.update({(domain, op_type): Converter(function, refuses, others) for op_type in op_types})
         return function
 
     return register

@@ -1,66 +1,27 @@
-"""Conv and ConvTranspose. Behind DequantizeLinear, each means the exact integer op and then an f32 scale and bias."""
+"""Convolutions. Behind DequantizeLinear, a float one means the exact integer op and then an f32 scale and bias."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from layouts import ArgumentError
 from opspec import Affine
-from samebits.onnx_import.converters.quantization import codes_of, known_floats
-from samebits.onnx_import.registry import converter
+from samebits.onnx_import.converters.quantization import codes_of, known_floats, requantizing, zero_points
+from samebits.onnx_import.registry import Ints, converter
+from samebits.onnx_import.windows import WINDOW, split_pad, why_not_auto_pad, window_keywords
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
-Ints = Sequence[int] | None
-
-_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_ATTRIBUTES = (*WINDOW, "group")
 
 
-def why_not_auto_pad(attributes: Mapping[str, Any]) -> str | None:
-    auto_pad = attributes.get("auto_pad", "NOTSET")
-    return None if auto_pad in _AUTO_PADS else f"auto_pad {auto_pad!r} is not one of {', '.join(_AUTO_PADS)}"
+@converter("Conv", refuses=why_not_auto_pad, others=_ATTRIBUTES)
+def conv(ops: Tracer, x: Value, weights: Value, bias: Value | None = None, **attributes: Any) -> Any:
+    return _convolve(ops, ops.conv, x, weights, bias, 0, _geometry(x, weights, **attributes))
 
 
-def window_keywords(
-    sizes: Sequence[int], kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
-) -> dict[str, Any]:
-    """`strides`, `dilations` and `pads` for a window that slides over axes of these sizes, from ONNX's attributes."""
-    count = len(sizes)
-    strides, dilations, pads = strides or [1] * count, dilations or [1] * count, pads or [0] * 2 * count
-    if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == count:
-        raise ArgumentError(f"the kernel, strides, dilations and pads must each describe {count} spatial axes")
-    pairs = list(zip(pads[:count], pads[count:], strict=True)) if auto_pad == "NOTSET" else [(0, 0)] * count
-    if auto_pad.startswith("SAME"):
-        axes = zip(sizes, kernel, strides, dilations, strict=True)
-        pairs = [_split(max(0, (-(-n // s) - 1) * s + (k - 1) * d + 1 - n), auto_pad) for n, k, s, d in axes]
-    return {"strides": strides, "dilations": dilations, "pads": pairs}
-
-
-def _split(total: int, auto_pad: str) -> tuple[int, int]:
-    smaller, larger = total // 2, total - total // 2
-    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
-
-
-@converter("Conv", refuses=why_not_auto_pad)
-def conv(
-    ops: Tracer,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Any:
-    keywords = window_keywords(x.shape[2:], _kernel(weights, kernel_shape), auto_pad, pads, strides, dilations)
-    return _convolve(ops, ops.conv, x, weights, bias, 0, keywords | {"groups": group})
-
-
-@converter("ConvTranspose", refuses=why_not_auto_pad)
+@converter("ConvTranspose", refuses=why_not_auto_pad, others=_ATTRIBUTES)
 def conv_transpose(
     ops: Tracer,
     x: Value,
@@ -68,31 +29,52 @@ def conv_transpose(
     bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
     output_padding: Ints = None,
     output_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **attributes: Any,
 ) -> Any:
-    sizes, kernel = x.shape[2:], _kernel(weights, kernel_shape)
-    keywords = window_keywords(sizes, kernel, auto_pad if auto_pad == "NOTSET" else "VALID", pads, strides, dilations)
+    keywords = _geometry(x, weights, auto_pad=auto_pad if auto_pad == "NOTSET" else "VALID", **attributes)
+    sizes = x.shape[2:]
     extras = list(output_padding or [0] * len(sizes))
+    if len(extras) != len(sizes) or len(output_shape or sizes) not in (len(sizes), x.rank):
+        raise ArgumentError(f"output_padding and output_shape must each describe {len(sizes)} spatial axes")
     if output_shape or auto_pad.startswith("SAME"):
-        axes = zip(sizes, kernel, keywords["strides"], keywords["dilations"], strict=True)
+        axes = zip(sizes, weights.shape[2:], keywords["strides"], keywords["dilations"], strict=True)
         for axis, (n, k, s, d) in enumerate(axes):
             wanted = output_shape[axis - len(sizes)] if output_shape else n * s
             total = (n - 1) * s + extras[axis] + (k - 1) * d + 1 - wanted
-            keywords["pads"][axis] = _split(max(total, 0), auto_pad)
+            keywords["pads"][axis] = split_pad(max(total, 0), auto_pad)
             extras[axis] += max(-total, 0)
-    return _convolve(ops, ops.deconv, x, weights, bias, 1, keywords | {"groups": group, "output_padding": extras})
+    return _convolve(ops, ops.deconv, x, weights, bias, 1, keywords | {"output_padding": extras})
 
 
-def _kernel(weights: Value, kernel_shape: Ints) -> tuple[int, ...]:
-    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
-        raise ArgumentError(f"kernel_shape is {list(kernel_shape)}, but the weights have {list(weights.shape[2:])}")
-    return weights.shape[2:]
+@converter("ConvInteger", refuses=why_not_auto_pad, others=_ATTRIBUTES)
+def conv_integer(
+    ops: Tracer, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attributes: Any
+) -> Any:
+    return ops.conv(x, w, **zero_points(ops, x_zero, w_zero), **_geometry(x, w, **attributes))
+
+
+@converter("QLinearConv", refuses=why_not_auto_pad, others=_ATTRIBUTES)
+def qlinear_conv(
+    ops: Tracer,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero_point: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Any:
+    post = requantizing(ops, x_scale, w_scale, scale, zero_point)
+    return ops.conv(x, w, bias, post=post, **zero_points(ops, x_zero, w_zero), **_geometry(x, w, **attributes))
+
+
+def _geometry(x: Value, weights: Value, group: int = 1, **window: Any) -> dict[str, Any]:
+    return window_keywords(x.shape[2:], weights.shape[2:], **window) | {"groups": group}
 
 
 def _convolve(

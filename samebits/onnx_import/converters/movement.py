@@ -1,18 +1,15 @@
 """Ops that pick or rearrange elements. Splits, and slices with a step of 1, are views."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 from layouts import ArgumentError
 from layouts.arguments import axis_index
 from opspec.checks import distinct_axes
 from samebits.onnx_import.converters.shapes import numbers
-from samebits.onnx_import.registry import converter
+from samebits.onnx_import.registry import Ints, converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
-
-Ints = Sequence[int] | None
 
 
 @converter("Transpose")

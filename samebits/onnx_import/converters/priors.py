@@ -7,24 +7,23 @@ from layouts import ArgumentError
 from opspec.op import Op
 from opspec.ops.prior_box import PriorBox
 from opspec.ops.prior_box_clustered import PriorBoxClustered
-from samebits.onnx_import.registry import Refusal, converter
+from samebits.onnx_import.registry import converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
 _DOMAIN = "org.openvinotoolkit"
 
 
-def _unknown_attribute(op_type: type[Op]) -> Refusal:
-    known = {"opset", "outputs", *(field.name for field in fields(op_type))} - {"grid", "image"}
-    return lambda attributes: next((f"the attribute {n} is not supported" for n in attributes if n not in known), None)
+def _attributes(op_type: type[Op]) -> set[str]:
+    return {field.name for field in fields(op_type)} - {"grid", "image"}
 
 
-@converter("PriorBox", domain=_DOMAIN, refuses=_unknown_attribute(PriorBox))
+@converter("PriorBox", domain=_DOMAIN, others=_attributes(PriorBox))
 def prior_box(ops: Tracer, features: Value, image: Value, *, offset: float = 0.0, **attributes: Any) -> Value:
     return ops.reshape(ops.prior_box(_size(features), _size(image), offset=offset, **attributes), [1, 2, -1])
 
 
-@converter("PriorBoxClustered", domain=_DOMAIN, refuses=_unknown_attribute(PriorBoxClustered))
+@converter("PriorBoxClustered", domain=_DOMAIN, others=_attributes(PriorBoxClustered))
 def prior_box_clustered(ops: Tracer, features: Value, image: Value, *, offset: float = 0.0, **attributes: Any) -> Value:
     return ops.reshape(ops.prior_box_clustered(_size(features), _size(image), offset=offset, **attributes), [1, 2, -1])
 

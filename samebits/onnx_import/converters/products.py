@@ -1,17 +1,13 @@
-"""Matrix products, and the integer forms of them and of Conv."""
+"""Matrix products, and their integer forms."""
 
-import inspect
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS
-from opspec import Affine, PostOp, Quantize
-from samebits.onnx_import.converters.convolution import Ints, why_not_auto_pad, window_keywords
-from samebits.onnx_import.converters.quantization import codes_of, known_floats
-from samebits.onnx_import.converters.shapes import numbers
+from opspec import Affine
+from samebits.onnx_import.converters.quantization import codes_of, known_floats, requantizing, zero_points
 from samebits.onnx_import.registry import converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
@@ -64,26 +60,11 @@ def _product(ops: Tracer, a: Value, b: Value, c: Value | None, transpose_a: bool
     return product if c is None or is_per_column else ops.elementwise("x0 + x1", product, c, dtype=dtype)
 
 
-def _zero_points(ops: Tracer, of_data: Value | None, of_weights: Value | None) -> dict[str, Any]:
-    if of_data is not None and of_data.layout.count != 1:
-        raise ArgumentError("the first operand must have one zero point, not one for each row")
-    if of_weights is not None and of_weights.layout.count != (of_weights.shape or (1,))[-1]:
-        raise ArgumentError("the second operand must have one zero point, or one for each output feature")
-    return {"zero_point": sum(numbers(ops, of_data)), "weight_zero_point": numbers(ops, of_weights) or 0}
-
-
-def _requantized(ops: Tracer, x_scale: Value, weight_scale: Value, scale: Value, zero_point: Value) -> list[PostOp]:
-    if x_scale.layout.count != 1 or scale.layout.count != 1:
-        raise ArgumentError("the first operand and the result must each have one scale")
-    factors = known_floats(ops, x_scale).reshape(-1) * known_floats(ops, weight_scale).reshape(-1)
-    return [Affine(factors), Quantize(known_floats(ops, scale), ops.known(zero_point), zero_point.dtype)]
-
-
 @converter("MatMulInteger")
 def matmul_integer(ops: Tracer, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Any:
     if a_zero is None or a_zero.layout.count == 1:
-        return ops.matmul(a, b, **_zero_points(ops, a_zero, b_zero))
-    keywords = _zero_points(ops, None, b_zero)
+        return ops.matmul(a, b, **zero_points(ops, a_zero, b_zero))
+    keywords = zero_points(ops, None, b_zero)
     product, column_sums = (ops.matmul(left, b, **keywords) for left in (a, np.ones((1, a.shape[-1]), np.uint8)))
     rows = ops.reshape(a_zero, [-1, 1]) if a_zero.rank == 1 else a_zero
     return ops.elementwise("wrap_i32(x0 - x1 * x2)", product, rows, column_sums, shape=product.shape)
@@ -101,48 +82,5 @@ def qlinear_matmul(
     scale: Value,
     zero_point: Value,
 ) -> Any:
-    post = _requantized(ops, a_scale, b_scale, scale, zero_point)
-    return ops.matmul(a, b, post=post, **_zero_points(ops, a_zero, b_zero))
-
-
-def _why_not_conv(attributes: Mapping[str, Any]) -> str | None:
-    unknown = set(attributes).difference(inspect.signature(_window).parameters, ("opset", "outputs"))
-    return f"the attribute {min(unknown)} is not supported" if unknown else why_not_auto_pad(attributes)
-
-
-@converter("ConvInteger", refuses=_why_not_conv)
-def conv_integer(
-    ops: Tracer, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attributes: Any
-) -> Any:
-    return ops.conv(x, w, **_zero_points(ops, x_zero, w_zero), **_window(x, w, **attributes))
-
-
-@converter("QLinearConv", refuses=_why_not_conv)
-def qlinear_conv(
-    ops: Tracer,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    w: Value,
-    w_scale: Value,
-    w_zero: Value,
-    scale: Value,
-    zero_point: Value,
-    bias: Value | None = None,
-    **attributes: Any,
-) -> Any:
-    post = _requantized(ops, x_scale, w_scale, scale, zero_point)
-    return ops.conv(x, w, bias, post=post, **_zero_points(ops, x_zero, w_zero), **_window(x, w, **attributes))
-
-
-def _window(
-    x: Value,
-    weights: Value,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> dict[str, Any]:
-    return window_keywords(x.shape[2:], weights.shape[2:], auto_pad, pads, strides, dilations) | {"groups": group}
+    post = requantizing(ops, a_scale, b_scale, scale, zero_point)
+    return ops.matmul(a, b, post=post, **zero_points(ops, a_zero, b_zero))

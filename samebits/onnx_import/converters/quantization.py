@@ -1,4 +1,4 @@
-"""QuantizeLinear and DequantizeLinear, and what other converters need to take the codes behind the latter."""
+"""QuantizeLinear and DequantizeLinear, and what other converters need to work on codes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,8 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.arguments import axis_index
 from layouts.dtypes import BYTES, Array
-from opspec import Dequantize, Quantize
+from opspec import Affine, Dequantize, PostOp, Quantize
+from samebits.onnx_import.converters.shapes import numbers
 from samebits.onnx_import.registry import converter
 from samebits.onnx_import.tensors import DTYPES, why_not_dtype
 from samebits.steps import Quantized, Value
@@ -97,3 +98,20 @@ def known_floats(ops: Tracer, vector: Value) -> Array:
     if source is None or vector.dtype != "f32" or vector.rank > 1:
         return ops.known(vector).astype(np.float32)
     return (ops.known(source.codes).astype(np.float32) - source.zero_point.astype(np.float32)) * source.scale
+
+
+def zero_points(ops: Tracer, of_data: Value | None, of_weights: Value | None) -> dict[str, Any]:
+    """As the keywords of an integer convolution or product."""
+    if of_data is not None and of_data.layout.count != 1:
+        raise ArgumentError("the first operand must have one zero point, not one for each row")
+    if of_weights is not None and of_weights.layout.count != (of_weights.shape or (1,))[-1]:
+        raise ArgumentError("the second operand must have one zero point, or one for each output feature")
+    return {"zero_point": sum(numbers(ops, of_data)), "weight_zero_point": numbers(ops, of_weights) or 0}
+
+
+def requantizing(ops: Tracer, x_scale: Value, weight_scale: Value, scale: Value, zero_point: Value) -> list[PostOp]:
+    """The post-ops that turn exact sums into the codes of a QLinear op's result."""
+    if x_scale.layout.count != 1 or scale.layout.count != 1:
+        raise ArgumentError("the first operand and the result must each have one scale")
+    factors = known_floats(ops, x_scale).reshape(-1) * known_floats(ops, weight_scale).reshape(-1)
+    return [Affine(factors), Quantize(known_floats(ops, scale), ops.known(zero_point), zero_point.dtype)]

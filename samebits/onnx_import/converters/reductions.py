@@ -7,9 +7,9 @@ from typing import Any
 
 from layouts.arguments import axis_index
 from layouts.dtypes import FLOATS
-from samebits.onnx_import.converters.convolution import Ints, why_not_auto_pad, window_keywords
 from samebits.onnx_import.converters.shapes import numbers
-from samebits.onnx_import.registry import converter
+from samebits.onnx_import.registry import Ints, converter
+from samebits.onnx_import.windows import WINDOW, why_not_auto_pad, window_keywords
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
@@ -49,22 +49,13 @@ def _why_not_max_pool(attributes: Mapping[str, Any]) -> str | None:
     return "the output Indices is not supported" if attributes["outputs"] > 1 else why_not_auto_pad(attributes)
 
 
-@converter("MaxPool", refuses=_why_not_max_pool)
+@converter("MaxPool", refuses=_why_not_max_pool, others=WINDOW)
 def max_pool(
-    ops: Tracer,
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    storage_order: int = 0,
-    strides: Ints = None,
+    ops: Tracer, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Any:
     """With `auto_pad`, ONNX's sizes do not depend on `ceil_mode`."""
-    keywords = window_keywords(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
-    return ops.max_pool(x, kernel_shape, ceil_mode=bool(ceil_mode) and auto_pad == "NOTSET", **keywords)
+    rounds_up = bool(ceil_mode) and window.get("auto_pad", "NOTSET") == "NOTSET"
+    return ops.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window_keywords(x.shape[2:], kernel_shape, **window))
 
 
 @converter("Softmax")

@@ -6,7 +6,7 @@ from typing import Any
 from layouts import ArgumentError
 from opspec.ops.resample import COORDINATES, POLICIES, ROUNDINGS
 from samebits.onnx_import.converters.shapes import numbers
-from samebits.onnx_import.registry import converter
+from samebits.onnx_import.registry import Ints, converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
@@ -46,7 +46,7 @@ def resize(
     *,
     opset: int,
     antialias: int = 0,
-    axes: Sequence[int] | None = None,
+    axes: Ints = None,
     coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,

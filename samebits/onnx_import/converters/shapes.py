@@ -9,7 +9,7 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS, Array
 from opspec.checks import distinct_axes
-from samebits.onnx_import.registry import converter
+from samebits.onnx_import.registry import Ints, converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
 
@@ -55,7 +55,7 @@ def flatten(ops: Tracer, x: Value, *, axis: int = 1) -> Value:
 
 
 @converter("Unsqueeze")
-def unsqueeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+def unsqueeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
     new, sizes = numbers(ops, given, axes), list(x.shape)
     for axis in sorted(distinct_axes(new, x.rank + len(new))):
         sizes.insert(axis, 1)
@@ -63,7 +63,7 @@ def unsqueeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Sequen
 
 
 @converter("Squeeze")
-def squeeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+def squeeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     dropped = distinct_axes(numbers(ops, given, axes) or ones, x.rank)
     if not set(dropped) <= set(ones):

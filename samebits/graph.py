@@ -1,6 +1,7 @@
 """The graph type, and the builder that makes one in Python."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -117,8 +118,10 @@ class Graph:
         self, lower: Callable[..., Any], *inputs: Symbol, outputs: int = 1, name: str | None = None, kind: str = "node"
     ) -> Any:
         """A node of several ops: `lower(ops, *tensors)` calls them as on any backend, and sees concrete shapes."""
-        name = f"{kind}_{len(self.nodes)}" if name is None else name
-        if not isinstance(name, str) or any(node.name == name for node in self.nodes):
+        taken = {node.name for node in self.nodes}
+        if name is None:
+            name = next(free for number in itertools.count(len(taken)) if (free := f"{kind}_{number}") not in taken)
+        if not isinstance(name, str) or not name or name in taken:
             raise ArgumentError(f"a node needs a name of its own; {name!r} is not one")
         results = tuple(f"{name}#{number}" for number in range(integer(outputs, "outputs", 1)))
         self.nodes.append(Node(name, kind, tuple(map(self._own, inputs)), results, lower))
@@ -146,7 +149,7 @@ class Graph:
             numbers = {key: _filled(held[key], values, ops.known) for key in names if key in _NUMBER_ARGUMENTS}
             filled = {key: _filled(held[key], values) for key in names} | numbers
             if "accumulate" in signature.parameters and inputs:
-                filled.setdefault("accumulate", ops.accumulate_for(inputs[0]))
+                filled.setdefault("accumulate", ops.accumulate_for(*inputs[:2]))
             call = inspect.BoundArguments(signature, {first: ops} | filled)  # type: ignore[arg-type]
             return function(*call.args, **call.kwargs)
 

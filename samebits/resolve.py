@@ -11,13 +11,15 @@ from samebits.tracer import Tracer
 # Sees each input and output of each node, and returns the value to go on with.
 Hook = Callable[[Tracer, Port], Value]
 
+_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)  # a damaged file can cause any
+
 
 def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
     trace = ops.trace
     values = {name: ops.value(constant) for name, constant in graph.constants.items()}
     for name, value in trace.inputs.items():
         ops.begin(name)
-        values[name] = ops.cast(value, "f16") if ops.is_f16 and value.dtype == "f32" else value
+        values[name] = ops.cast(value, ops.result_dtype(value.dtype, value))
 
     def through_port(node: Node, port: str, value: Value) -> Value:
         value = value if hook is None else hook(ops, Port(node.name, port, value))
@@ -35,13 +37,7 @@ def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
             for number, (name, result) in enumerate(zip(node.outputs, results, strict=False)):
                 if name:
                     values[name] = through_port(node, f"dst{number}", ops.value(result))
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            ArithmeticError,
-            AttributeError,
-        ) as error:  # from damaged files
+        except _FAULTS as error:
             is_ours = isinstance(error, (ArgumentError, ArgumentTypeError))
             given = ", ".join(f"{values[n].dtype} {list(values[n].shape)}" for n in node.inputs if n)
             message = f"node {node.name!r} ({node.kind} of {given or 'no tensors'}): {error}"

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpu.interop import is_opencl_array
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integer, integers
+from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from samebits.graph import Graph, Input
@@ -24,7 +26,7 @@ def one_or_more(given: Any, kind: Any, argument: str, noun: str) -> tuple[Any, .
 
 def named(graph: Graph, inputs: Any) -> Mapping[str, Any]:
     """The inputs by name. A graph with one input also takes it bare."""
-    if not isinstance(inputs, (dict, Mapping)):
+    if not isinstance(inputs, (dict, Mapping)):  # dict first, which is much the faster check
         if len(graph.inputs) != 1:
             raise ArgumentTypeError(f"inputs must be a dict with the keys {list(graph.inputs)}")
         return dict.fromkeys(graph.inputs, inputs)
@@ -39,18 +41,17 @@ def named(graph: Graph, inputs: Any) -> Mapping[str, Any]:
 def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
     if isinstance(value, BaseTensor):
         return value
-    if declared.dtype == "bool" and getattr(value, "dtype", None) == np.bool_:
-        value = (np.asarray(value).view(np.uint8) != 0).view(np.uint8)
-    return ops.tensor(value, f"input {name!r}")
+    argument = f"input {name!r}"
+    if declared.dtype == "bool" and not is_opencl_array(value):
+        array = host_array(value, argument)
+        value = (array.view(np.uint8) != 0).view(np.uint8) if array.dtype in (np.bool_, np.uint8) else array
+    return ops.tensor(value, argument)
 
 
 def described(declared: Input) -> str:
-    dims = (
-        "of any shape"
-        if declared.shape is None
-        else f"[{', '.join(str(d).replace('None', '?') for d in declared.shape)}]"
-    )
-    return f"{declared.dtype} {dims}"
+    if declared.shape is None:
+        return f"{declared.dtype} of any shape"
+    return f"{declared.dtype} [{', '.join('?' if dim is None else str(dim) for dim in declared.shape)}]"
 
 
 def declared_layout(declared: Input, shape: Any) -> Layout:

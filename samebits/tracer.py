@@ -39,9 +39,14 @@ class Tracer(Ops):
         """The steps from here on belong to this node."""
         self._node_name, self._node_varies = node_name, False
 
-    def accumulate_for(self, x: Value) -> str:
+    def accumulate_for(self, x: Value, *weights: Value) -> str:
         """The model's `accumulate` where it applies, which is to f16 and bf16."""
-        return self._accumulate if x.dtype in ("f16", "bf16") else "fma"
+        dtype = "f16" if x.dtype == "f32" and self._rounds_to_f16([x, *weights]) else x.dtype
+        return self._accumulate if dtype in ("f16", "bf16") else "fma"
+
+    def result_dtype(self, dtype: str, *sources: Value) -> str:
+        """In an f16 model, an f32 result becomes f16 unless it follows from constants and shapes alone."""
+        return "f16" if self.is_f16 and dtype == "f32" and not all(each.is_static for each in sources) else dtype
 
     def value(self, operand: Any, argument: str = "x") -> Value:
         """A value as it is, and any other array or tensor as a constant."""
@@ -74,7 +79,7 @@ class Tracer(Ops):
         resolved = tuple(x.layout.count // max(rest, 1) if size == -1 else size for size in sizes)
         if sizes.count(-1) > 1 or (-1 in sizes and not rest) or math.prod(resolved) != x.layout.count:
             raise ArgumentError(f"reshape: {list(x.shape)} cannot become {list(sizes)}; keep the number of elements")
-        if resolved == x.shape:
+        if resolved == x.shape and _can_stand_for_its_view(x):
             return x
         if not x.layout.is_dense:
             x = self.reorder(x, "plain")
@@ -85,7 +90,9 @@ class Tracer(Ops):
         """A part of x, for free."""
         x = self.value(x)
         layout = x.layout.view(axis, start, stop)
-        return x if layout == x.layout else self._view(Part(axis_index(axis, x.rank), int(start), int(stop)), x, layout)
+        if layout == x.layout and _can_stand_for_its_view(x):
+            return x
+        return self._view(Part(axis_index(axis, x.rank), int(start), int(stop)), x, layout)
 
     def cast(self, x: Any, dtype: str) -> Value:
         x = self.value(x)
@@ -139,9 +146,12 @@ class Tracer(Ops):
             output.is_static = not self._node_varies and all(value.is_static for value in step.inputs)
         self.trace.steps.append(step)
 
+    def _rounds_to_f16(self, inputs: Sequence[Value]) -> bool:
+        return self.is_f16 and any(value.dtype == "f16" for value in inputs)
+
     def _in_model_precision(self, inputs: list[Value], names: Sequence[str]) -> list[Value]:
         """In an f16 model a constant stays f32, as sizes and scales must, until it meets f16 data."""
-        if not (self.is_f16 and any(value.dtype == "f16" for value in inputs)):
+        if not self._rounds_to_f16(inputs):
             return inputs
         return [
             self.cast(value, "f16") if value.dtype == "f32" and not name.startswith(("bias", "mean")) else value
@@ -171,6 +181,11 @@ class Tracer(Ops):
         raise ArgumentTypeError("this function works on tensors directly, so it cannot be part of a graph")
 
     allocate = resident = plan  # type: ignore[assignment]
+
+
+def _can_stand_for_its_view(x: Value) -> bool:
+    """Not a dequantized value: the next node would be an integer op at this shape, and a float one at others."""
+    return x.quantized is None
 
 
 def evaluate(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -131,6 +131,11 @@ def test_the_builder_refuses_mistakes():
         samebits.load(CHAIN, "cpu", disable=["fuse"])
 
 
+def test_a_default_name_avoids_those_that_were_given():
+    graph = graph_of(lambda g, x: g.mvn(g.mvn(x, 1, name="mvn_1"), 1), (2, 3))
+    assert [node.name for node in graph.nodes] == ["mvn_1", "mvn_2"]
+
+
 def test_an_moe_block_with_compressed_weights_is_a_node():
     random, x = np.random.default_rng(0), normal(3, 32)
     gate_up, down = (

@@ -1,5 +1,7 @@
 """What ONNX's node cases leave out: constant operands, older opsets, quantized products and faulty models."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,6 +9,7 @@ from onnx import TensorProto
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
+import refimpl
 import samebits
 from layouts import ArgumentError, ArgumentTypeError
 from tests.graph_helpers import launched, normal, onnx_model
@@ -124,6 +127,9 @@ def test_what_the_newer_pytorch_exporter_writes(ops):
         (single("Add", [normal(7)]), "do not broadcast"),
         (single("Tile", [[2]]), "one entry for each of the 4 axes"),
         (single("Slice", [[0], [1], [0], [0]]), "holds a zero"),
+        (single("Reshape", [[0] * 5]), "an axis that x does not have"),
+        (single("Upsample", [np.float32([2, 2])], opset=9), "one entry for each of the 4 axes"),
+        (single("ConvTranspose", [normal(4, 1, 2, 2)], output_shape=[7]), "describe 2 spatial axes"),
         (single("TopK", [[7]]), "use k <= 6"),
         (single("Resize", mode="sinc"), "mode 'sinc' is not one of"),
         (single("GroupNormalization", [VECTOR, VECTOR], num_groups=3), "3 groups divide"),
@@ -135,3 +141,69 @@ def test_what_the_newer_pytorch_exporter_writes(ops):
 def test_a_faulty_node_is_named(ops, model, message):
     with pytest.raises((ArgumentError, ArgumentTypeError), match=f"(?s)(?=.*node 'y').*{message}"):
         samebits.load(model, ops).run(X)
+
+
+def test_prelu_of_integers_is_exact():
+    x = np.int32([-(2**25) - 1, 2**25 + 1])
+    model = single("PRelu", [np.int32([3])], x=x, output_type=TensorProto.INT32)
+    assert samebits.load(model, "cpu").run(x)["y"].tolist() == [-3 * 2**25 - 3, 2**25 + 1]
+
+
+@pytest.mark.parametrize("op", ["Clip", "PRelu"])
+def test_a_parameter_that_depends_on_data_costs_no_new_plan(op):
+    x, nodes = np.float32([-2, -0.0, 3, -np.nan]), [make_node(op, ["x", "c"], ["y"])]
+    model = samebits.load(onnx_model(nodes, {"x": x, "c": ()}), "cpu")
+    assert launched(model.plan()) == ["elementwise"]
+    for c in np.float32([0, -0.5]):
+        constant = samebits.load(onnx_model(nodes, {"x": x}, {"c": c}), "cpu")
+        assert model.run({"x": x, "c": c})["y"].tobytes() == constant.run(x)["y"].tobytes()
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        make_node("Slice", ["floats", "zero", "one", "zero"], ["a"]),
+        make_node("Reshape", ["floats", "row"], ["a"]),
+    ],
+    ids=lambda node: node.op_type,
+)
+def test_a_node_that_does_nothing_at_one_shape_does_not_make_an_integer_product(between):
+    constants = {"scale": np.float32(0.1), "w": np.ones((4, 2), np.int8), "zero": [0], "one": [1], "row": [1, 4]}
+    nodes = [
+        make_node("DequantizeLinear", ["x", "scale"], ["floats"]),
+        between,
+        make_node("DequantizeLinear", ["w", "scale"], ["b"]),
+        make_node("MatMul", ["a", "b"], ["y"]),
+    ]
+    model = samebits.load(onnx_model(nodes, {"x": np.ones((1, 4), np.uint8)}, constants), "cpu")
+    assert [row.inputs[0].dtype for row in model.plan().rows if row.op == "matmul"] == ["f32"]
+
+
+@pytest.mark.parametrize(
+    ("node", "x"),
+    [
+        (make_node("Gather", ["table", "x"], ["a"]), np.int64([3, 1, 0, 2])),
+        (make_node("Where", ["x", "table", "table"], ["a"]), np.ones((4, 4), bool)),
+        (make_node("MatMul", ["table", "x"], ["a"]), normal(4, 4)),
+    ],
+    ids=["Gather", "Where", "MatMul"],
+)
+def test_an_f16_model_is_f16_behind_a_constant_too(node, x):
+    proto = onnx_model([node, make_node("MatMul", ["table", "a"], ["y"])], {"x": x}, {"table": normal(4, 4)})
+    model = samebits.load(proto, "cpu", precision="f16", accumulate="hopper", optimize=False)
+    assert {row.outputs[0].dtype for row in model.plan().rows[:-1]} == {"f16"}
+    table = normal(4, 4, dtype="f2")
+    product = partial(refimpl.matmul, table, accumulate="hopper")
+    a = table[x] if node.op_type == "Gather" else table if node.op_type == "Where" else product(x.astype("f2"))
+    assert model.run(x)["y"].tolist() == product(a).tolist()
+
+
+@pytest.mark.parametrize("given", [[True, False], np.uint8([2, 0])])
+def test_a_bool_input_is_held_as_0_or_1(given):
+    model = single("And", [np.True_], x=np.ones(2, bool), output_type=TensorProto.BOOL)
+    assert samebits.load(model, "cpu").run(given)["y"].tobytes() == bytes([1, 0])
+
+
+def test_an_optional_output_with_no_name_is_absent():
+    model = onnx_model([make_node("MaxPool", ["x"], ["y", ""], kernel_shape=[5, 6])], {"x": X})
+    assert samebits.load(model, "cpu").run(X)["y"].tolist() == X.max((2, 3), keepdims=True).tolist()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,15 +114,13 @@ class _Reader:
             raise Unsupported(f"broadcasting of opset {opset} is not supported; export with {_OLDEST_OPSET} or later")
         if missing := [each for each in node.input if each not in self._defined]:
             raise Unsupported(f"its input {missing[0]!r} is not produced before it")
-        inputs = list(node.input)
-        while inputs and not inputs[-1]:
-            inputs.pop()
+        inputs, outputs = _without_absent_tail(node.input), _without_absent_tail(node.output)
         try:
             attributes = {each.name: _attribute(each) for each in node.attribute}
-            lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(node.output)})
+            lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs)})
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
-        self.graph.nodes.append(Node(name, node.op_type, tuple(inputs), tuple(node.output), lower))
+        self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
 
 
 def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -138,6 +136,11 @@ def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield (
             make_node("Cast", node.input[:1], node.output, node.name, to=onnx.TensorProto.BOOL) if is_to_bool else node
         )
+
+
+def _without_absent_tail(names: Sequence[str]) -> tuple[str, ...]:
+    """An optional input or output is left out, or has an empty name."""
+    return tuple(names[: max((count for count, name in enumerate(names, 1) if name), default=0)])
 
 
 def _domain(name: str) -> str:

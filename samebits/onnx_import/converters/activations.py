@@ -1,11 +1,14 @@
-"""Activations. Each is a reorder with a post-op, so that it can fuse into the step before it."""
+"""Activations. With constant parameters each is a reorder with a post-op, which can fuse into the step before it."""
 
 from typing import Any
 
 import numpy as np
 
+from layouts import ArgumentError
 from layouts.dtypes import BYTES, FLOATS
 from opspec import Affine, Clamp, LeakyRelu, Relu, Sigmoid, Silu
+from opspec.ops.elementwise import broadcast_shape
+from samebits.onnx_import.converters.arithmetic import arithmetic
 from samebits.onnx_import.registry import converter
 from samebits.steps import Value
 from samebits.tracer import Tracer
@@ -42,9 +45,12 @@ def hard_sigmoid(ops: Tracer, x: Value, *, alpha: float = 0.2, beta: float = 0.5
 
 @converter("PRelu")
 def prelu(ops: Tracer, x: Value, slope: Value) -> Any:
+    sizes = (1,) * (x.rank - slope.rank) + slope.shape
+    if broadcast_shape([x.shape, sizes]) != x.shape:
+        raise ArgumentError("the slope must broadcast to the shape of x")
+    if x.dtype not in FLOATS or not slope.is_static:
+        return arithmetic("where(x0 < 0, x0 * x1, x0 * 1)", ops, x, slope)  # * 1 makes a NaN canonical
     slopes = ops.known(slope)
-    np.broadcast_to(slopes, x.shape)
-    sizes = (1,) * (x.rank - slopes.ndim) + slopes.shape
     if slopes.size == 1 or slopes.size in sizes:
         axis = sizes.index(slopes.size) if slopes.size > 1 else min(1, x.rank - 1)
         return ops.along(x, axis, LeakyRelu(slopes.reshape(-1)), x.dtype)
@@ -62,9 +68,9 @@ def clip(
     min: float = -np.inf,
     max: float = np.inf,
 ) -> Any:
-    if x.dtype not in _HELD_BY_F32:
-        x = x if low is None else ops.elementwise("max(x0, x1)", x, low)
-        return x if high is None else ops.elementwise("min(x0, x1)", x, high)
+    if x.dtype not in _HELD_BY_F32 or any(bound is not None and not bound.is_static for bound in (low, high)):
+        x = x if low is None else arithmetic("max(x0, x1)", ops, x, ops.reshape(low, ()))
+        return x if high is None else arithmetic("min(x0, x1)", ops, x, ops.reshape(high, ()))
     least = min if low is None else float(ops.known(low).item())
     greatest = max if high is None else float(ops.known(high).item())
     return ops.reorder(x, post=Clamp(np.minimum(least, greatest), greatest))

@@ -22,7 +22,7 @@ _BITWISE = {"And": "x0 & x1", "Or": "x0 | x1", "Xor": "x0 ^ x1"}
 _COMPARISONS = {"Equal": "==", "Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
 
 
-def _arithmetic(expression: str, ops: Tracer, *operands: Value) -> Any:
+def arithmetic(expression: str, ops: Tracer, *operands: Value) -> Any:
     """As in ONNX, the result has the operands' dtype, and integers wrap."""
     dtypes = {operand.dtype for operand in operands}
     if len(dtypes) > 1 and not (ops.is_f16 and dtypes == {"f32", "f16"}):
@@ -32,15 +32,15 @@ def _arithmetic(expression: str, ops: Tracer, *operands: Value) -> Any:
 
 
 def _unary(expression: str, ops: Tracer, x: Value) -> Any:
-    return _arithmetic(expression, ops, x)
+    return arithmetic(expression, ops, x)
 
 
 def _binary(expression: str, ops: Tracer, a: Value, b: Value) -> Any:
-    return _arithmetic(expression, ops, a, b)
+    return arithmetic(expression, ops, a, b)
 
 
 def _variadic(expression: str, ops: Tracer, first: Value, *rest: Value) -> Any:
-    return reduce(partial(_arithmetic, expression, ops), rest, first)
+    return reduce(partial(arithmetic, expression, ops), rest, first)
 
 
 def _compare(symbol: str, ops: Tracer, a: Value, b: Value) -> Any:
@@ -76,14 +76,14 @@ def add(ops: Tracer, a: Value, b: Value) -> Any:
     for x, other in ((a, b), (b, a)):
         if (shift := per_feature(ops, x, other)) is not None:
             return ops.reorder(x, post=Affine(1, shift))
-    return _arithmetic(ADD, ops, a, b)
+    return arithmetic(ADD, ops, a, b)
 
 
 @converter("Sub")
 def sub(ops: Tracer, a: Value, b: Value) -> Any:
     if (shift := per_feature(ops, a, b)) is not None:
         return ops.reorder(a, post=Affine(1, -shift))
-    return _arithmetic("x0 - x1", ops, a, b)
+    return arithmetic("x0 - x1", ops, a, b)
 
 
 @converter("Mul")
@@ -91,20 +91,20 @@ def mul(ops: Tracer, a: Value, b: Value) -> Any:
     for x, other in ((a, b), (b, a)):
         if (scale := per_feature(ops, x, other)) is not None:
             return ops.reorder(x, post=Affine(scale, -0.0))  # adding -0 changes no product, not even a zero
-    return _arithmetic(MULTIPLY, ops, a, b)
+    return arithmetic(MULTIPLY, ops, a, b)
 
 
 @converter("Div")
 def div(ops: Tracer, a: Value, b: Value) -> Any:
-    return _arithmetic("x0 / x1" if a.dtype in FLOATS else "div(x0, x1)", ops, a, b)
+    return arithmetic("x0 / x1" if a.dtype in FLOATS else "div(x0, x1)", ops, a, b)
 
 
 @converter("Mod")
 def mod(ops: Tracer, a: Value, b: Value, *, fmod: int = 0) -> Any:
     if fmod:
-        return _arithmetic("rem(x0, x1)", ops, a, b)
+        return arithmetic("rem(x0, x1)", ops, a, b)
     floored = "r = rem(x0, x1); where(r == 0, where(x1 < 0, -0.0, 0.0), where((r < 0) != (x1 < 0), r + x1, r))"
-    return _arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
+    return arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
 
 
 @converter("Not")
@@ -119,4 +119,6 @@ def is_nan(ops: Tracer, x: Value) -> Any:
 
 @converter("Where")
 def where(ops: Tracer, condition: Value, yes: Value, no: Value) -> Any:
-    return ops.elementwise("where(x0, x1, x2)", condition, yes, no)
+    return ops.elementwise(
+        "where(x0, x1, x2)", condition, yes, no, dtype=ops.result_dtype(yes.dtype, condition, yes, no)
+    )

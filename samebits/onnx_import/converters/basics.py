@@ -49,8 +49,7 @@ def cast_like(ops: Tracer, x: Value, like: Value, *, saturate: int = 1, round_mo
 def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
     if dtype == "bool":
         return _is_nonzero(ops, x)
-    if ops.is_f16 and dtype == "f32" and not x.is_static:
-        dtype = "f16"
+    dtype = ops.result_dtype(dtype, x)
     if x.dtype in INTEGERS and x.constant is not None and dtype in (*INTEGERS, "f32"):
         return np.asarray(x).astype(NUMPY[dtype])
     if x.dtype in INTEGERS and dtype in INTEGERS and x.dtype != dtype:
@@ -67,6 +66,8 @@ def _is_nonzero(ops: Tracer, x: Value) -> Any:
 @converter("Reshape")
 def reshape(ops: Tracer, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = ops.known(shape).reshape(-1).tolist()
+    if not allowzero and 0 in sizes[x.rank :]:
+        raise ArgumentError(f"a 0 in {sizes} copies the size of an axis that x does not have")
     return ops.reshape(x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
 
 

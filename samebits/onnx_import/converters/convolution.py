@@ -88,7 +88,7 @@ def _convolve(
 ) -> Any:
     source, kernel = codes_of(x), codes_of(weights, output_axis)
     if source is None or kernel is None:
-        return function(x, weights, bias, accumulate=ops.accumulate_for(x), **keywords)
+        return function(x, weights, bias, accumulate=ops.accumulate_for(x, weights), **keywords)
     scales, zeros = kernel.scale, kernel.zero_point
     if output_axis == 1:  # every group has the same columns of the weights
         scales, zeros = (np.tile(each, keywords["groups"]) if each.size > 1 else each for each in (scales, zeros))
@@ -98,6 +98,6 @@ def _convolve(
         zero_point=source.zero_point.item(),
         weight_zero_point=zeros.tolist() if zeros.any() else 0,
         post=Affine(source.scale * scales, 0 if bias is None else known_floats(ops, bias)),
-        dtype=x.dtype,
+        dtype=ops.result_dtype(x.dtype, x, weights),
         **keywords,
     )

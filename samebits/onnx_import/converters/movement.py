@@ -79,22 +79,22 @@ def slice_(
 
 @converter("Gather")
 def gather(ops: Tracer, x: Value, indices: Value, *, axis: int = 0) -> Any:
-    return ops.gather(x, _checked(ops, x, indices, axis), axis=axis)
+    return _gathered(ops, x, indices, axis, elements=False)
 
 
 @converter("GatherElements")
 def gather_elements(ops: Tracer, x: Value, indices: Value, *, axis: int = 0) -> Any:
-    return ops.gather(x, _checked(ops, x, indices, axis), axis=axis, elements=True)
+    return _gathered(ops, x, indices, axis, elements=True)
 
 
-def _checked(ops: Tracer, x: Value, indices: Value, axis: int) -> Value:
+def _gathered(ops: Tracer, x: Value, indices: Value, axis: int, elements: bool) -> Any:
     """Indices that depend on data can only be clamped. Any others that are out of range are a fault of the model."""
     size = x.shape[axis_index(axis, x.rank)]
     if indices.is_static and indices.layout.count:
         known = ops.known(indices)
         if not -size <= int(known.min()) <= int(known.max()) < size:
             raise ArgumentError(f"its indices run from {known.min()} to {known.max()}, but axis {axis} has size {size}")
-    return indices
+    return ops.gather(ops.cast(x, ops.result_dtype(x.dtype, indices)), indices, axis=axis, elements=elements)
 
 
 @converter("TopK")

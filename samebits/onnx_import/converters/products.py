@@ -15,7 +15,7 @@ from samebits.tracer import Tracer
 
 @converter("MatMul")
 def matmul(ops: Tracer, a: Value, b: Value) -> Any:
-    return _product(ops, a, b, None, False, False, a.dtype)
+    return _product(ops, a, b, None, False, False, ops.result_dtype(a.dtype, a, b))
 
 
 @converter("Gemm")
@@ -32,12 +32,12 @@ def gemm(
 ) -> Any:
     if b.rank != 2:
         raise ArgumentError("B must be a matrix")
-    c = c if beta else None
+    c, dtype = c if beta else None, ops.result_dtype(a.dtype, a, b)
     if alpha == 1 and (c is None or beta == 1):
-        return _product(ops, a, b, c, bool(transA), bool(transB), a.dtype)
+        return _product(ops, a, b, c, bool(transA), bool(transB), dtype)
     product = _product(ops, a, b, None, bool(transA), bool(transB), "f32")
     terms = (product, np.float32(alpha)) + (() if c is None else (ops.cast(c, "f32"), np.float32(beta)))
-    return ops.elementwise("x0 * x1" + " + x2 * x3" * (c is not None), *terms, shape=product.shape, dtype=a.dtype)
+    return ops.elementwise("x0 * x1" + " + x2 * x3" * (c is not None), *terms, shape=product.shape, dtype=dtype)
 
 
 def _product(ops: Tracer, a: Value, b: Value, c: Value | None, transpose_a: bool, transpose_b: bool, dtype: str) -> Any:
@@ -47,7 +47,7 @@ def _product(ops: Tracer, a: Value, b: Value, c: Value | None, transpose_a: bool
     keywords: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b, "dtype": dtype}
     left, right = codes_of(a), codes_of(b, None if b.rank < 2 else b.rank - 1 - transpose_b)
     if left is None or right is None:
-        return ops.matmul(a, b, c, accumulate=ops.accumulate_for(a), **keywords)
+        return ops.matmul(a, b, c, accumulate=ops.accumulate_for(a, b), **keywords)
     is_per_column = c is not None and c.is_static and c.rank <= 1
     product = ops.matmul(
         left.codes,

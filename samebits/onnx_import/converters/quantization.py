@@ -54,8 +54,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Any:
-    dtype = DTYPES.get(output_dtype, scale.dtype)
-    dtype = "f16" if ops.is_f16 and dtype == "f32" and not x.is_static else dtype
+    dtype = ops.result_dtype(DTYPES.get(output_dtype, scale.dtype), x)
     scales, zeros, along = _parameters(ops, x, scale, zero_point, axis, block_size)
     if along is None:
         return ops.reshape(ops.reorder(ops.reshape(x, [-1]), post=Dequantize(scales, zeros), dtype=dtype), x.shape)

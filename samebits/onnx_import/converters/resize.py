@@ -31,6 +31,8 @@ def upsample(
     ops: Tracer, x: Value, given: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] | None = None
 ) -> Any:
     factors = numbers(ops, given, scales)
+    if len(factors) != x.rank:
+        raise ArgumentError(f"scales must have one entry for each of the {x.rank} axes")
     return ops.resample(
         x, scales=factors, mode=_MODES[mode], coordinates="asymmetric", rounding="simple", floor_sizes=True
     )

@@ -8,29 +8,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import gpu
 from gpu.devices import open_device
 from gpu.opencl import INSTALL_HINT, opencl
 from layouts import ArgumentError, ArgumentTypeError
-from layouts.dtypes import FLOATS, NUMPY, Array
 from layouts.dumps import parse_dump_name
-from layouts.files import check_writable, read_arrays, write_arrays
+from layouts.files import check_writable, write_arrays
 from opspec.ops.conv import ACCUMULATE_MODES
 from samebits import Dump, Model, backend, load
+from samebits.input_files import is_volume, named_path, next_input, read_inputs
 from samebits.passes import SWITCHES
 from samebits.tables import size_text, table_text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if all is well, and 2 for bad input or a device that cannot be used."""
-    options = _parser().parse_args(argv)
+    options = _parsed(argv)
     try:
         options.command(options)
         sys.stdout.flush()
     except (ArgumentError, ArgumentTypeError, gpu.DeviceError, MemoryError) as error:
-        print(f"samebits: {error or 'out of memory'}", file=sys.stderr)
+        print(f"samebits: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
@@ -39,6 +37,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("samebits: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
+    """argparse does not take input files that follow an option."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if word.startswith("-") or "inputs" not in options]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if rest:
+        options.inputs = [*options.inputs, *rest]
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -101,29 +110,29 @@ def _run(options: argparse.Namespace) -> None:
     model = _load(options)
     if options.output:
         check_writable(options.output, len(model.outputs))
-    inputs, files = _read_inputs(model, options.inputs)
+    inputs, files = read_inputs(model.graph, options.inputs), [named_path(text)[1] for text in options.inputs]
     if options.output and options.output.exists() and any(map(options.output.samefile, [options.model, *files])):
         raise ArgumentError(f"{options.output} is also an input; write to another file")
-    replace: dict[str, list[str]] = {}
-    for layer, path in map(_named_path, options.replace):
+    replace: dict[str, list[Path]] = {}
+    for layer, path in map(named_path, options.replace):
         replace.setdefault(layer or parse_dump_name(path).layer, []).append(path)
     dump = options.dump and Dump(options.dump, options.dump_layer, options.dump_text)
-    outputs = model.run(inputs, dump=dump, replace=replace)
+    outputs = model.run(inputs, dump=dump, replace=replace or None)
+    if options.output:
+        write_arrays(options.output, outputs, like=next(filter(is_volume, files), None))
     for name, array in outputs.items():
         print(f"{name}  {array.dtype} {list(array.shape)}  sha256 {hashlib.sha256(array.tobytes()).hexdigest()}")
-    if options.output:
-        write_arrays(options.output, outputs, like=next(filter(_is_volume, files), None))
 
 
 def _plan(options: argparse.Namespace) -> None:
     model = _load(options)
-    inputs: dict[str, Any] = _read_inputs(model, options.inputs)[0]
-    for text in options.shape:
+    inputs: dict[str, Any] = read_inputs(model.graph, options.inputs)
+    for text in sorted(options.shape, key=lambda text: "=" not in text):
         name, _, sizes = text.rpartition("=")
         words = sizes.strip("[]() ").replace("x", " ").replace(",", " ").split()
         if not all(word.isdecimal() for word in words):
             raise ArgumentError(f"--shape {text}: give sizes such as 1,3,64,64")
-        inputs[name or _next_input(model, inputs, f"--shape {text}")] = tuple(map(int, words))
+        inputs[name or next_input(model.graph, inputs, f"--shape {text}")] = tuple(map(int, words))
     for name, declared in model.graph.inputs.items():
         if name not in inputs and declared.shape is not None:
             inputs[name] = _example_shape(declared.shape)
@@ -149,46 +158,3 @@ def _load(options: argparse.Namespace) -> Model:
         precision=options.precision,
         disable=options.disable,
     )
-
-
-def _named_path(text: str) -> tuple[str, str]:
-    name, _, path = text.partition("=")
-    return (name, path) if path and not os.path.exists(text) else ("", text)
-
-
-def _next_input(model: Model, given: dict[str, Any], source: str) -> str:
-    for name in model.inputs:
-        if name not in given:
-            return name
-    raise ArgumentError(f"{source} is one too many; the model takes {model.inputs}")
-
-
-def _is_volume(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
-
-
-def _read_inputs(model: Model, arguments: Sequence[str]) -> tuple[dict[str, Array], list[Path]]:
-    """An .npz file's arrays go to the inputs of their names, and a file with one array to the next free input."""
-    inputs: dict[str, Array] = {}
-    named = sorted(map(_named_path, arguments), key=lambda pair: not pair[0])
-    for name, text in named:
-        arrays = read_arrays(Path(text))
-        found = {key: arrays[key] for key in ([name] if name else model.inputs) if key in arrays}
-        if not found and len(arrays) != 1:
-            raise ArgumentError(f"{text} holds {list(arrays)}; name its arrays as the inputs: {list(model.inputs)}")
-        for key, array in (found or {name or _next_input(model, inputs, text): next(iter(arrays.values()))}).items():
-            if key in inputs:
-                raise ArgumentError(f"input {key!r} is given twice, the second time in {text}")
-            inputs[key] = _as_declared(model, key, array) if _is_volume(Path(text)) else array
-    return inputs, [Path(text) for _, text in named]
-
-
-def _as_declared(model: Model, name: str, volume: Array) -> Array:
-    """A NIfTI file has no batch axis, keeps its channels last, and stores intensities in whatever type is compact."""
-    declared = model.graph.inputs.get(name)
-    if declared is None or declared.shape is None:
-        return volume
-    if (volume.ndim, len(declared.shape)) == (4, 5):
-        volume = np.moveaxis(volume, 3, 0)
-    volume = volume.reshape((1,) * (len(declared.shape) - volume.ndim) + volume.shape)
-    return volume.astype(NUMPY[declared.dtype]) if declared.dtype in FLOATS else volume

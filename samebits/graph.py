@@ -47,6 +47,10 @@ class Input(NamedTuple):
     format: str = "plain"
     padding: Padding = None
 
+    @property
+    def held_dtype(self) -> str:
+        return "u8" if self.dtype == "bool" else self.dtype
+
 
 class Output(NamedTuple):
     source: str

@@ -55,14 +55,14 @@ def described(declared: Input) -> str:
 
 
 def declared_layout(declared: Input, shape: Any) -> Layout:
-    return Layout(shape, "u8" if declared.dtype == "bool" else declared.dtype, declared.format, declared.padding)
+    return Layout(shape, declared.held_dtype, declared.format, declared.padding)
 
 
 def check_layouts(graph: Graph, layouts: Mapping[str, Layout], largest: Mapping[str, Layout], is_f16: bool) -> None:
     for name, layout in layouts.items():
         declared = graph.inputs[name]
         reader = next((f", which node {node.name!r} reads," for node in graph.nodes if name in node.inputs), "")
-        dtypes = {"bool": ("u8",), "f32": ("f32", "f16") if is_f16 else ("f32",)}.get(declared.dtype, (declared.dtype,))
+        dtypes = ("f32", "f16") if is_f16 and declared.dtype == "f32" else (declared.held_dtype,)
         if layout.dtype not in dtypes:
             raise ArgumentTypeError(f"input {name!r}{reader} is {layout.dtype}; convert it to {declared.dtype}")
         dims = layout.shape if declared.shape is None else declared.shape

@@ -1,6 +1,8 @@
 """Dumps of layers' inputs and outputs, and dumps that are loaded in place of an input."""
 
+import contextlib
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -48,6 +50,7 @@ class Taps:
         if replace is not None and not isinstance(replace, Mapping):
             raise ArgumentTypeError(f"replace must be a dict from layers to dump files, not {type(replace).__name__}")
         self._dump, self._dumped, self._files = dump, set[str](), dict[tuple[str, str], Path]()
+        self._written_at = 0
         nodes = {node.name: node for node in graph.nodes}
         for pattern in () if dump is None else dump.layers:
             matches = [pattern] if pattern in nodes else [name for name in nodes if fnmatchcase(name, pattern)]
@@ -89,9 +92,13 @@ class Taps:
         # Padding in the pool holds whatever came before. Zeros make the files of two runs comparable.
         clean = Tensor.from_array(np.asarray(tensor), tensor.format, tensor.padding)
         try:
-            write_dump(self._dump.folder, layer, port, clean, text=self._dump.text)
+            path = write_dump(self._dump.folder, layer, port, clean, text=self._dump.text)
         except OSError as error:
             raise ArgumentError(f"dump: {self._dump.folder} cannot be written: {error.strerror}") from None
+        # The files' times give the layers' order, and a file system's own clock ticks too slowly to tell them apart.
+        self._written_at = max(time.time_ns(), self._written_at + 1000)
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(self._written_at, self._written_at))
 
 
 def _loaded(ops: Tracer, path: Path, original: Value) -> Value:

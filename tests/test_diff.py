@@ -211,6 +211,7 @@ def test_bad_input_is_named(diff, model, tmp_path):
         ((a, tmp_path / "absent.npy"), "there is no file or folder"),
         ((a, b), "the shapes differ: [1, 20, 6, 8] and [8, 6, 20]"),
         ((a, empty), "give two tensor files, two dump folders"),
+        ((model, a), "give two tensor files, two dump folders"),
         ((empty, empty), "holds no dump"),
         ((model, tmp_path / "other"), "nothing could be compared"),
         ((model, tmp_path / "other", "--input", f"y={a}"), "there is no input 'y'"),
@@ -221,3 +222,36 @@ def test_bad_input_is_named(diff, model, tmp_path):
         status, printed = diff(*words)
         assert status == 2
         assert message in printed
+
+
+def test_every_array_of_two_archives_is_compared(diff, tmp_path):
+    np.savez(tmp_path / "a.npz", boxes=X, scores=X)
+    np.savez(tmp_path / "b.npz", boxes=X, scores=-X, labels=X)
+    status, printed = diff(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert status == 1
+    assert "2 compared, 1 wrong, 1 not compared\nThe first array that differs: scores" in printed
+    np.save(tmp_path / "x.npy", X)
+    status, printed = diff(tmp_path / "a.npz", tmp_path / "x.npy")
+    assert (status, "holds boxes, scores" in printed) == (2, True)
+
+
+def test_an_input_is_taken_from_an_archive_by_its_name(diff, model, tmp_path):
+    np.savez(tmp_path / "inputs.npz", labels=-X, x=X)
+    dumps = other_engine(tmp_path / "dumps", names={"x": None})
+    assert "4 compared, 0 wrong\n" in diff(model, dumps, "--input", tmp_path / "inputs.npz")[1]
+
+
+def test_dumps_that_are_written_within_one_tick_keep_their_order(diff, tmp_path, monkeypatch):
+    def on_a_slow_clock(*arguments, **options):
+        os.utime(path := write_dump(*arguments, **options), (1, 1))
+        return path
+
+    monkeypatch.setattr("samebits.taps.write_dump", on_a_slow_clock)
+    graph = samebits.Graph()
+    y, names = graph.input("x", (2,)), "zyxwvutsrq"
+    for name in names:
+        y = graph.reshape(y, (2,), name=name)
+    graph.output("y", y)
+    samebits.load(graph, "cpu").run(np.float32([1, 2]), dump=samebits.Dump(tmp_path, "*"))
+    titles = [line.split()[1:3] for line in diff(tmp_path, tmp_path)[1].splitlines() if line.startswith("ok")]
+    assert titles == [[name, port] for name in names for port in ("src0:", "dst0:")]

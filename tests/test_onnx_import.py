@@ -191,6 +191,12 @@ def test_the_command_runs_a_model_on_each_kind_of_file(command):
     assert (np.asarray(volume.dataobj).tolist(), volume.affine.tolist()) == (x[0, 0].clip(0).tolist(), affine.tolist())
 
 
+def test_the_command_takes_inputs_after_options(command):
+    assert command("run relu.onnx --backend cpu x.npy") == command("run relu.onnx x.npy --backend cpu")
+    with pytest.raises(SystemExit):
+        command("run relu.onnx --colour x.npy")
+
+
 def test_the_command_dumps_and_replaces(command):
     _, first = command("run relu.onnx x.npy --backend cpu --dump d --dump-layer y")
     np.save("other.npy", normal(1, 1, 2, 3, 4, seed=1))
@@ -213,6 +219,7 @@ def test_the_command_plans_and_lists_devices(command):
         ("run x.npy x.npy", "not an ONNX model"),
         ("run relu.onnx", "input 'x' is missing"),
         ("run relu.onnx x.npy x.npy", "one too many"),
+        ("run relu.onnx z=x.npy", "there is no input 'z'"),
         ("run relu.onnx x.npy -o x.npy", "also an input"),
         ("run relu.onnx x.npy -o y.txt", "unknown kind"),
         ("run relu.onnx x.npy -o nowhere/y.npy", "cannot be written"),

@@ -9,7 +9,7 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.dtypes import NUMPY, Array, dtype_name
 from layouts.dumps import SUFFIXES, read_dump
-from layouts.files import read_array
+from layouts.files import read_arrays
 from validation.compare import shown
 from validation.tolerance import Tolerance, is_float, ulps_apart
 
@@ -23,17 +23,25 @@ class Values(NamedTuple):
     is_text: bool = False
 
 
-def read_values(path: Path) -> Values:
-    """A dump or an array file. float64 stays as it is; other dtypes that no op has become i64."""
+def read_dumped(path: Path) -> Values:
+    return Values(np.asarray(read_dump(path)), path.suffix.lower() == ".txt")
+
+
+def read_values(path: Path) -> dict[str, Values]:
+    """The arrays of an .npz file by name, or that of a dump or any other array file under an empty name."""
     if path.suffix.lower() in SUFFIXES:
-        return Values(np.asarray(read_dump(path)), path.suffix.lower() == ".txt")
-    array = read_array(path)
+        return {"": read_dumped(path)}
+    return {name: Values(_comparable(array, path)) for name, array in read_arrays(path).items()}
+
+
+def _comparable(array: Array, path: Path) -> Array:
+    """float64 stays as it is; other dtypes that no op has become i64."""
     native = array.dtype.newbyteorder("=")
     if native not in (*NUMPY.values(), np.float64):
         if native.kind not in "biu":
             raise ArgumentError(f"{path} holds {array.dtype}; save it as float64, or as one of {', '.join(NUMPY)}")
         native = NUMPY["i64"]
-    return Values(array.astype(native, order="C", copy=False))
+    return array.astype(native, order="C", copy=False)
 
 
 def name_of(array: Array) -> str:

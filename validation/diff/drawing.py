@@ -54,10 +54,10 @@ def _maps(wrong: Array, most: tuple[int, int]) -> Iterator[tuple[str, Array]]:
     down = f"axis {rank - 2} ({planes.shape[1]}) down, " if rank > 1 else ""
     yield f"{down}axis {rank - 1} ({planes.shape[2]}) across", _shades(planes, most)
     if rank > 3 or (rank == 3 and wrong.shape[0] > 1):
-        axis = rank > 3
+        axis = 1 if rank > 3 else 0
         planes = wrong.reshape(wrong.shape[0] if axis else 1, wrong.shape[axis], -1)
         yield (
-            f"axis {axis:d} ({planes.shape[1]}) down, the later axes ({planes.shape[2]}) across",
+            f"axis {axis} ({planes.shape[1]}) down, the later axes ({planes.shape[2]}) across",
             _shades(planes, most),
         )
 

@@ -1,23 +1,24 @@
 """Finds the dumps in a folder, pairs them with layers, and compares two folders."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from layouts import ArgumentError
 from layouts.dumps import SUFFIXES, parse_dump_name
-from validation.diff.comparison import Comparison, non_finite, read_values, same_shape
+from validation.diff.comparison import Comparison, Values, non_finite, read_dumped, same_shape
 from validation.tolerance import Tolerance
 
 Port = tuple[str, str]  # a layer, and "src0", "dst0" or so
+Source = TypeVar("Source")
 
 # OpenVINO's GPU plugin puts the numbers of its program, its network and the iteration before a layer's type and name.
 _ENGINE_PREFIX = re.compile(r"program\d+_network\d+_(\d+_)?")
 
 
 class Finding(NamedTuple):
-    """What became of one dump."""
+    """What became of one dump or array."""
 
     title: str
     text: str
@@ -80,21 +81,34 @@ def compare_folders(first: Path, second: Path, tolerance: Tolerance, warn: Calla
     ours, theirs = dumps_in(first, warn), dumps_in(second, warn)
     theirs = renamed(theirs, {layer for layer, _ in ours})
     ours = renamed(ours, {layer for layer, _ in theirs})
-    for key, path in ours.items():
-        if key not in theirs:
-            yield Finding(" ".join(key), f"only in {first}")
+    expected, actual = ({" ".join(port): path for port, path in dumps.items()} for dumps in (ours, theirs))
+    return compare_by_name(first, second, expected, actual, read_dumped, tolerance)
+
+
+def compare_by_name(
+    first: Path,
+    second: Path,
+    ours: Mapping[str, Source],
+    theirs: Mapping[str, Source],
+    read: Callable[[Source], Values],
+    tolerance: Tolerance,
+) -> Iterator[Finding]:
+    """What two folders or archives hold, in the order of the first. One pair is read at a time."""
+    for name in ours:
+        if name not in theirs:
+            yield Finding(name, f"only in {first}")
             continue
-        a, b = read_values(path), read_values(theirs[key])
+        a, b = read(ours[name]), read(theirs[name])
         bad = next(
             (f"in {side}: {text}" for side, x in ((first, a), (second, b)) if (text := non_finite(x.array))), None
         )
         if same_shape(a.array.shape, b.array.shape):
             comparison = Comparison.of(a, b, tolerance)
-            yield Finding(" ".join(key), comparison.summary(), comparison.count > 0, comparison, bad)
+            yield Finding(name, comparison.summary(), comparison.count > 0, comparison, bad)
         else:
             shapes = f"the shapes differ: {list(a.array.shape)} and {list(b.array.shape)}"
-            yield Finding(" ".join(key), shapes, True, None, bad)
-    yield from (Finding(" ".join(key), f"only in {second}") for key in theirs if key not in ours)
+            yield Finding(name, shapes, True, None, bad)
+    yield from (Finding(name, f"only in {second}") for name in theirs if name not in ours)
 
 
 def _plain(name: str) -> str:

@@ -14,7 +14,7 @@ from samebits.graph import Graph, Node
 from samebits.resolve import resolve
 from samebits.steps import Port, Value
 from samebits.tracer import Tracer, ValuesNeeded
-from validation.diff.comparison import Comparison, Values, name_of, non_finite, read_values, same_shape
+from validation.diff.comparison import Comparison, Values, name_of, non_finite, read_dumped, same_shape
 from validation.diff.folders import Finding, renamed
 from validation.tolerance import Tolerance
 
@@ -53,10 +53,8 @@ class Recomputation:
         return [path for (layer, _), path in self._dumps.items() if layer not in known]
 
     def run(
-        self, inputs: Mapping[str, Values], accumulate: str, is_f16: bool, report: Callable[[Finding], None]
+        self, inputs: Mapping[str, Array], accumulate: str, is_f16: bool, report: Callable[[Finding], None]
     ) -> None:
-        if unknown := [name for name in inputs if name not in self._graph.inputs]:
-            raise ArgumentError(f"--input: there is no input {unknown[0]!r}; use {', '.join(self._graph.inputs)}")
         given = {name: self._model_input(name, inputs.get(name)) for name in self._graph.inputs}
         tracer, self._report = Tracer(given, accumulate, is_f16), report
         signature.check_layouts(self._graph, {name: x.layout for name, x in tracer.trace.inputs.items()}, {}, is_f16)
@@ -66,22 +64,22 @@ class Recomputation:
         with ieee_arithmetic():
             resolve(self._graph, tracer, self._at_port)
 
-    def _model_input(self, name: str, given: Values | None) -> Tensor | Layout:
+    def _model_input(self, name: str, given: Array | None) -> Tensor | Layout:
         """Its values, or failing those its declared shape: the layers behind a later dump can still be checked."""
         declared = self._graph.inputs[name]
         ports = [(name, "dst0"), *((node.name, f"src{number}") for node, number in self._readers[name])]
-        given = given or next((read_values(self._dumps[port]) for port in ports if port in self._dumps), None)
+        if given is None:
+            given = next((read_dumped(self._dumps[port]).array for port in ports if port in self._dumps), None)
         if given is None:
             if declared.shape is None or not all(isinstance(dim, int) for dim in declared.shape):
                 raise ArgumentError(f"no dump holds the model's input {name!r}; give it with --input {name}=FILE")
             return signature.declared_layout(declared, declared.shape)
-        shape = list(given.array.shape)
+        shape = list(given.shape)
         while declared.shape is not None and len(shape) > len(declared.shape) and shape[-1] == 1:
             shape.pop()
         if declared.shape is not None and (len(shape), len(declared.shape)) == (4, 5):
             shape.insert(2, 1)  # a text dump does not tell a depth of 1 from none
-        dtype = "u8" if declared.dtype == "bool" else declared.dtype
-        return Tensor.from_array(_converted(given.array, dtype).reshape(shape))
+        return Tensor.from_array(_converted(given, declared.held_dtype).reshape(shape))
 
     def _at_port(self, ops: Tracer, port: Port) -> Value:
         node, number = self._nodes[port.layer], int(port.port[3:])
@@ -91,7 +89,7 @@ class Recomputation:
         path = self._dumps.get((node.name, port.port))
         if path is None or node.inputs[number] not in self._varying:  # engines repack their weights
             return port.value
-        theirs = read_values(path)
+        theirs = read_dumped(path)
         if self._dumped_as.get(node.inputs[number], path) != path:
             comparison = self._compared(ops, port.value, theirs)
             if comparison is not None and comparison.count:
@@ -106,7 +104,7 @@ class Recomputation:
         path = self._dumps.get((node.name, port.port)) or (self._as_read(name) if varies else None)
         if path is None:
             return value
-        theirs, title = read_values(path), f"{node.name} ({node.kind}) {port.port}"
+        theirs, title = read_dumped(path), f"{node.name} ({node.kind}) {port.port}"
         if node.name in self._fused_into:
             title += f", fused into {self._fused_into[node.name]}"
         bad = non_finite(theirs.array) if varies else None

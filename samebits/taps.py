@@ -107,8 +107,4 @@ def _loaded(ops: Tracer, path: Path, original: Value) -> Value:
     sizes = [[size for size in shape if size != 1] for shape in (tensor.shape, expected.shape)]
     if tensor.dtype != expected.dtype or sizes[0] != sizes[1]:
         raise ArgumentError(f"{path} holds {tensor.layout}, but that input is {expected.dtype} {list(expected.shape)}")
-    value = ops.value(np.asarray(tensor).reshape(expected.shape))
-    value.is_static = False  # the layer is to run on the backend, and not to be folded
-    return (
-        ops.dequantize(source._replace(codes=value), original.dtype) if source and expected is not original else value
-    )
+    return ops.in_place_of(original, np.asarray(tensor), are_codes=expected is not original)

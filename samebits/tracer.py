@@ -8,7 +8,7 @@ import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import axis_index, integers
-from layouts.dtypes import Array
+from layouts.dtypes import NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import Dequantize, Ops
 from opspec.backend import Padding, Post
@@ -96,7 +96,7 @@ class Tracer(Ops):
 
     def cast(self, x: Any, dtype: str) -> Value:
         x = self.value(x)
-        if x.constant is not None and (x.dtype, dtype) == ("f32", "f16"):
+        if x.constant is not None and x.is_static and (x.dtype, dtype) == ("f32", "f16"):
             return self.value(x.constant.as_f16)
         return x if x.dtype == dtype else self.reorder(x, dtype=dtype)
 
@@ -114,6 +114,15 @@ class Tracer(Ops):
         result = self.along(codes, axis, Dequantize(scale, zero_point), dtype)
         result.quantized = source
         return result
+
+    def in_place_of(self, original: Value, values: Array, are_codes: bool) -> Value:
+        """Given values, or the codes behind them, that later nodes treat just as they would the original."""
+        source = original.quantized if are_codes else None
+        like = original if source is None else source.codes
+        with np.errstate(all="ignore"):
+            value = self.value(values.astype(NUMPY[like.dtype], copy=False).reshape(like.shape))
+        value.is_static = like.is_static
+        return value if source is None else self.dequantize(source._replace(codes=value), original.dtype)
 
     def call(
         self,
@@ -159,7 +168,7 @@ class Tracer(Ops):
         ]
 
     def _view(self, op: Part | Reshape, x: Value, layout: Layout) -> Value:
-        if x.constant is not None and isinstance(op, Reshape):
+        if x.constant is not None and x.is_static and isinstance(op, Reshape):
             return self.value(x.constant.tensor.with_layout(layout))
         result = Value(layout)
         self.record(Step(self._node_name, op, [x], [result]))

@@ -190,13 +190,14 @@ def test_without_the_input_the_later_layers_are_still_checked(diff, model, tmp_p
     assert "4 compared, 1 wrong\n" in diff(model, dumps, "--input", f"x={tmp_path / 'x.npy'}")[1]
 
 
-@pytest.mark.parametrize("layers", ["*", ()])
-def test_our_own_dumps_of_a_quantized_model_are_exact(diff, tmp_path, layers):
+@pytest.mark.parametrize(("layers", "precision"), [("*", None), ((), None), ((), "f16")])
+def test_our_own_dumps_of_a_quantized_model_are_exact(diff, tmp_path, layers, precision):
     model = os.path.join(os.path.dirname(__file__), "..", "examples", "brain_unet_int8.onnx")
     image = RANDOM.standard_normal((1, 1, 8, 8, 8)).astype(np.float32)
     np.save(tmp_path / "image.npy", image)
-    samebits.load(model, "cpu").run(image, dump=samebits.Dump(tmp_path / "dumps", layers))
-    status, printed = diff(model, tmp_path / "dumps", "--ulps", 0, "--input", tmp_path / "image.npy")
+    samebits.load(model, "cpu", precision=precision).run(image, dump=samebits.Dump(tmp_path / "dumps", layers))
+    options = ("--precision", precision) if precision else ()
+    status, printed = diff(model, tmp_path / "dumps", "--ulps", 0, "--input", tmp_path / "image.npy", *options)
     assert status == 0, printed
     assert printed.count("the same bits") > 20
 

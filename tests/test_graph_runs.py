@@ -326,3 +326,11 @@ def test_a_quantized_layer_dumps_and_reloads_its_codes(tmp_path):
     paths = list(tmp_path.glob("*_src*.bin"))
     assert sorted(read_dump(path).dtype for path in paths) == ["i32", "i8", "u8"]
     assert model.run(-x, replace={"down0.conv1": paths})["logits"].tobytes() == expected.tobytes()
+
+
+def test_the_layers_behind_a_replaced_input_run_on_the_backend(tmp_path, monkeypatch):
+    graph, x = graph_of(lambda g, x: g.mvn(g.reshape(x, (2, 32), name="fold"), 1), (1, 64)), normal(1, 64)
+    model = samebits.load(graph, "cpu")
+    expected = model.run(x, dump=samebits.Dump(tmp_path, "fold"))["y"]
+    monkeypatch.setattr("samebits.passes.constants.evaluate", None)
+    assert model.run(-x, replace={"fold": next(tmp_path.glob("*_src0*"))})["y"].tobytes() == expected.tobytes()

@@ -1,5 +1,6 @@
 """Recomputes each layer of a model from another engine's own inputs, so that one fault cannot blame later layers."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -79,7 +80,8 @@ class Recomputation:
             shape.pop()
         if declared.shape is not None and (len(shape), len(declared.shape)) == (4, 5):
             shape.insert(2, 1)  # a text dump does not tell a depth of 1 from none
-        return Tensor.from_array(_converted(given, declared.held_dtype).reshape(shape))
+        with np.errstate(all="ignore"):
+            return Tensor.from_array(given.astype(NUMPY[declared.held_dtype], copy=False).reshape(shape))
 
     def _at_port(self, ops: Tracer, port: Port) -> Value:
         node, number = self._nodes[port.layer], int(port.port[3:])
@@ -177,18 +179,13 @@ class Recomputation:
         """The engine's values in place of ours. Codes stay codes, so that an integer layer stays one."""
         if not same_shape(value.shape, theirs.array.shape):
             return value
-        source = value.quantized
-        if source is not None and not _holds_codes(value, theirs):
-            try:
+        are_codes = _holds_codes(value, theirs)
+        if value.quantized is not None and not are_codes:
+            with contextlib.suppress(ValuesNeeded):
                 comparison = self._compared(ops, value, theirs)
                 if comparison is not None and not comparison.count:
                     return value
-            except ValuesNeeded:
-                pass
-            source = None
-        like = value if source is None else source.codes
-        adopted = ops.value(_converted(theirs.array, like.dtype).reshape(like.shape))
-        return adopted if source is None else ops.dequantize(source._replace(codes=adopted), value.dtype)
+        return ops.in_place_of(value, theirs.array, are_codes)
 
 
 def _holds_codes(value: Value, theirs: Values) -> bool:
@@ -198,8 +195,3 @@ def _holds_codes(value: Value, theirs: Values) -> bool:
 
 def _is_whole(array: Array) -> bool:
     return bool(np.all(np.isfinite(array)) and np.all(array == np.rint(array)))
-
-
-def _converted(array: Array, dtype: str) -> Array:
-    with np.errstate(all="ignore"):
-        return array.astype(NUMPY[dtype], copy=False)

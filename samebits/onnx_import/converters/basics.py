@@ -50,7 +50,7 @@ def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
     if dtype == "bool":
         return _is_nonzero(ops, x)
     dtype = ops.result_dtype(dtype, x)
-    if x.dtype in INTEGERS and x.constant is not None and dtype in (*INTEGERS, "f32"):
+    if x.dtype in INTEGERS and _is_literal(x) and dtype in (*INTEGERS, "f32"):
         return np.asarray(x).astype(NUMPY[dtype])
     if x.dtype in INTEGERS and dtype in INTEGERS and x.dtype != dtype:
         return ops.reorder(x, dtype=dtype, saturate=False)
@@ -58,7 +58,7 @@ def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
 
 
 def _is_nonzero(ops: Tracer, x: Value) -> Any:
-    if x.constant is not None:
+    if _is_literal(x):
         return np.asarray(x) != 0
     return ops.elementwise("x0 != 0", x, dtype="u8")
 
@@ -74,6 +74,11 @@ def reshape(ops: Tracer, x: Value, shape: Value, *, allowzero: int = 0) -> Value
 @converter("Concat")
 def concat(ops: Tracer, first: Value, *rest: Value, axis: int) -> Any:
     tensors = [first, *rest]
-    if all(each.constant is not None and each.dtype == first.dtype for each in tensors):
+    if all(_is_literal(each) and each.dtype == first.dtype for each in tensors):
         return np.concatenate([np.asarray(each) for each in tensors], axis)
     return ops.concat(tensors, axis)
+
+
+def _is_literal(x: Value) -> bool:
+    """A constant of the model, and not a dump that stands for a tensor that varies."""
+    return x.constant is not None and x.is_static

@@ -179,6 +179,8 @@ class Graph:
 
 
 def _host_copy(values: Any) -> Tensor:
+    if isinstance(values, np.ndarray) and values.dtype == np.bool_:
+        values = values.astype(np.uint8)
     copy = Tensor(values.layout, values.raw().copy()) if isinstance(values, BaseTensor) else Tensor.from_array(values)
     copy.packed = {}  # it never changes
     return copy

@@ -1,6 +1,5 @@
 """A graph on a backend. Each set of input shapes is traced, optimised and planned once, and then replayed."""
 
-import threading
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -55,7 +54,6 @@ class Model:
         self._constants = Constants(self._target)
         self._executables: dict[Any, Executable] = {}
         self._consulted: tuple[str, ...] = ()  # the inputs whose contents are part of a plan's key
-        self._lock = threading.RLock()
         self._specialize_at = self._target.runs_before_specializing() if "specialize" in self._enabled else None
         largest = signature.largest_layouts(self.graph, bounds)
         self._largest = largest if bounds and largest else {}
@@ -80,7 +78,7 @@ class Model:
         """
         tensors = self._tensors(signature.named(self.graph, inputs))
         stays_on_device = any(type(each) is self.backend.tensor_type is not Tensor for each in tensors.values())
-        with self._lock:
+        with self.pool.lock:
             taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
             executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
             outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
@@ -91,7 +89,7 @@ class Model:
     def plan(self, inputs: Any = None, *, measure: bool = False) -> Report:
         """What a run does for these inputs. A tuple stands for an input of that shape; by default, the largest one."""
         given = self._given(inputs)
-        with self._lock:
+        with self.pool.lock:
             executable = self._executable(given)
             executable.swap_in()
             seconds = executable.measure(self._resident(_with_data(given))) if measure else {}
@@ -100,7 +98,7 @@ class Model:
     def specialize(self, inputs: Any = None) -> None:
         """Builds the shape-specialized kernels for these inputs now, and waits for them. `inputs` is as for `plan`."""
         if self._specialize_at is not None:
-            with self._lock:
+            with self.pool.lock:
                 self._executable(self._given(inputs)).specialize()
             builder.wait()
 

@@ -1,5 +1,6 @@
 """A model's memory: buffers that tensors and scratch take turns in, and that all of its shapes share."""
 
+import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ class Slot:
 class Pool:
     def __init__(self, target: Target, reuses: bool = True) -> None:
         self._target, self._reuses = target, reuses
+        self.lock = threading.RLock()  # held by whoever plans or runs in these buffers
         self._slots: list[Slot] = []
         self._homes: dict[str, list[Slot]] = {}  # the slots that a name has had
         self._tenants: dict[Slot, list[Need]] = {}
@@ -73,15 +75,17 @@ class Pool:
 
     def release(self) -> None:
         """Gives all memory back. The next run allocates what it needs."""
-        self.allocations += 1
-        for slot in self._slots:
-            slot.buffer, slot.nbytes = None, 0
+        with self.lock:
+            self.allocations += 1
+            for slot in self._slots:
+                slot.buffer, slot.nbytes = None, 0
 
     def fill(self, byte: int) -> None:
         """Overwrites every buffer. No result depends on what they hold, and this is how to check that."""
-        for slot in self._slots:
-            if slot.buffer is not None:
-                self._target.fill(slot.buffer, byte)
+        with self.lock:
+            for slot in self._slots:
+                if slot.buffer is not None:
+                    self._target.fill(slot.buffer, byte)
 
     def __str__(self) -> str:
         """Each buffer, and what takes turns in it for the shape that was planned last."""

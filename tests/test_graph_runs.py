@@ -5,7 +5,7 @@ import itertools
 import subprocess
 import sys
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +136,11 @@ def test_a_default_name_avoids_those_that_were_given():
     assert [node.name for node in graph.nodes] == ["mvn_1", "mvn_2"]
 
 
+def test_a_bool_array_is_an_operand_as_in_a_direct_call():
+    graph = graph_of(lambda g, x: g.elementwise("where(x0, x1, 0.0)", np.array([True, False]), x), (2,))
+    assert samebits.load(graph, "cpu").run(np.float32([3, 4]))["y"].tolist() == [3, 0]
+
+
 def test_an_moe_block_with_compressed_weights_is_a_node():
     random, x = np.random.default_rng(0), normal(3, 32)
     gate_up, down = (
@@ -204,6 +209,21 @@ def test_an_outgrown_buffer_is_released():
     model.run(normal(50, 64))
     assert buffer() is None
     assert model.run(normal(2, 64))["y"].tobytes() == small.tobytes()
+
+
+def test_a_release_waits_for_the_run_in_hand(monkeypatch):
+    model, x = samebits.load(CHAIN, "cpu"), normal(2, 64)
+    provide, releases = model.pool.provide, []
+    with ThreadPoolExecutor(1) as thread:
+
+        def provide_and_release(*arguments):
+            provide(*arguments)
+            releases.append(thread.submit(model.pool.release))
+            assert not wait(releases, 0.05).done
+
+        monkeypatch.setattr(model.pool, "provide", provide_and_release)
+        assert model.run(x)["y"].tobytes() == samebits.load(CHAIN, "cpu").run(x)["y"].tobytes()
+    assert (len(releases), model.pool.nbytes) == (1, 0)
 
 
 def test_with_bounds_memory_is_allocated_once(ops):

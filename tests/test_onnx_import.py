@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
@@ -110,6 +111,17 @@ def test_external_data(tmp_path):
     (tmp_path / "m.data").unlink()
     with pytest.raises(ArgumentError, match="external data cannot be read"):
         samebits.load(tmp_path / "m.onnx", "cpu")
+
+
+def test_local_functions():
+    text = """
+        <ir_version: 10, opset_import: ["": 20, "own": 1]>
+        net (float[1] x) => (float[1] y) { t = own.Leaky<slope = 0.25>(x)  y = own.Leaky(t) }
+        <domain: "own", opset_import: ["": 20]>
+        Leaky <slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""
+    assert samebits.load(onnx.parser.parse_model(text), "cpu").run(np.float32([-8]))["y"].tolist() == [-1]
+    with pytest.raises(ArgumentError, match="local functions are damaged"):
+        samebits.load(onnx.parser.parse_model(text.replace("Leaky(t)", "Leaky(t, t)")), "cpu")
 
 
 def test_all_unsupported_nodes_are_listed_at_once():

@@ -1,6 +1,8 @@
 """Reads an ONNX model into a graph, and lists at once all that it cannot run."""
 
 import contextlib
+import copy
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +12,8 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, external_data_helper
-from onnx.helper import make_node
+from onnx.helper import make_attribute
+from onnx.inliner import inline_local_functions
 
 import samebits.onnx_import.converters  # noqa: F401
 from layouts import ArgumentError, ArgumentTypeError, Tensor
@@ -48,10 +51,7 @@ class _Reader:
     def __init__(self, model: onnx.ModelProto, label: str) -> None:
         if not model.graph.output or not model.opset_import:
             raise ArgumentError(f"{label} has no graph outputs or no opset: it is cut short, or is not an ONNX model")
-        if model.functions:
-            from onnx.inliner import inline_local_functions
-
-            model = inline_local_functions(model)
+        model = _inlined(model, label) if model.functions else model
         self.graph, self._faults = Graph(), defaultdict[str, list[str]](list)
         self._opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self._defined, self._node_names = {""}, set[str]()
@@ -123,6 +123,20 @@ class _Reader:
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
 
 
+def _inlined(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
+    """ONNX's inliner ignores the defaults of a function's attributes, so each call is given them first."""
+    model = copy.deepcopy(model)
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    for node in itertools.chain(model.graph.node, *(function.node for function in model.functions)):
+        given = {attribute.name for attribute in node.attribute}
+        offered = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(attribute for attribute in offered if attribute.name not in given)
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise ArgumentError(f"{label}: its local functions are damaged ({error}); export it again") from None
+
+
 def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """The nodes, with each CastLike to bool as a Cast: once it is loaded, a bool tensor looks like any u8."""
     booleans: set[str] = set()
@@ -132,10 +146,12 @@ def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
             infos = (*graph.input, *graph.value_info, *graph.output)
             booleans = {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
     for node in model.graph.node:
-        is_to_bool = node.op_type == "CastLike" and booleans.intersection(node.output)
-        yield (
-            make_node("Cast", node.input[:1], node.output, node.name, to=onnx.TensorProto.BOOL) if is_to_bool else node
-        )
+        if node.op_type == "CastLike" and booleans.intersection(node.output):
+            node = copy.deepcopy(node)
+            node.op_type = "Cast"
+            node.attribute.append(make_attribute("to", onnx.TensorProto.BOOL))
+            del node.input[1:]
+        yield node
 
 
 def _without_absent_tail(names: Sequence[str]) -> tuple[str, ...]:

@@ -1,14 +1,12 @@
 """Launches that are bound to a device, so that a run only sets buffers and enqueues."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpu.choice import Choice
 from gpu.device import Device
-from gpu.errors import DeviceError
+from gpu.enqueue import Enqueue, enqueuer
 from gpu.launch import Constant, Input, Launch, Output, Packed, Scratch
-from gpu.opencl import opencl
 from gpu.programs import verbosity
 from gpu.tensor import DeviceTensor, new_output
 from opspec.backend import Plan
@@ -22,9 +20,7 @@ class Command(NamedTuple):
 
     kernel: Any
     buffers: list[tuple[int, Any]]
-    items: tuple[int, ...]
-    group: tuple[int, ...]
-    label: str | None
+    enqueue: Enqueue
 
 
 class GpuPlan(Plan):
@@ -69,7 +65,6 @@ class _BoundLaunches:
         self, device: Device, launches: Sequence[Launch], inputs: int, outputs: int, label: str | None
     ) -> None:
         self._device, self._label = device, label
-        self._enqueue = opencl().enqueue_nd_range_kernel
         self._constants: dict[Constant, Any] = {}
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
@@ -95,26 +90,21 @@ class _BoundLaunches:
             else:
                 kernel.set_arg(position, argument)
         first, *rest = (launch.groups,) if isinstance(launch.groups, int) else launch.groups
-        return kernel, varying, (first * launch.group_size, *rest), (launch.group_size, *(1 for _ in rest))
+        items, group = (first * launch.group_size, *rest), (launch.group_size, *(1 for _ in rest))
+        return kernel, varying, enqueuer(self._device, kernel, items, group, self._label)
 
     def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
         buffers = [tensor.buffer for tensor in inputs] + outputs
-        device = self._device
-        with device.lock:
+        with self._device.lock:
             for need in self.needs:
                 if isinstance(need, Scratch):
                     buffers.append(allocate(need.nbytes))
                 else:
                     buffers.append(self._pack(need, need.key, inputs, allocate))
-            try:
-                for kernel, varying, items, group in self._steps:
-                    for position, slot in varying:
-                        kernel.set_arg(position, buffers[slot])
-                    if self._label:
-                        print(f"samebits: {kernel.function_name} {items}/{group} {self._label}", file=sys.stderr)
-                    self._enqueue(device.queue, kernel, items, group)
-            except opencl().Error as error:
-                raise DeviceError(f"{device.name} could not launch {kernel.function_name}: {error}") from None
+            for kernel, varying, enqueue in self._steps:
+                for position, slot in varying:
+                    kernel.set_arg(position, buffers[slot])
+                enqueue()
 
     def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
         buffers = [tensor.buffer for tensor in inputs] + outputs
@@ -130,8 +120,8 @@ class _BoundLaunches:
             else:
                 buffers.append(allocate(need.nbytes))
                 yield from self._packers[need].commands(inputs, buffers[-1:], allocate)
-        for kernel, varying, items, group in self._steps:
-            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], items, group, self._label)
+        for kernel, varying, enqueue in self._steps:
+            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], enqueue)
 
     def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed

@@ -1,13 +1,11 @@
 """Many plans as one list of launches, which is enqueued with next to no Python."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpu.device import Device
-from gpu.errors import DeviceError
-from gpu.opencl import opencl
+from gpu.enqueue import Enqueue
 from gpu.plan import Allocate, GpuPlan
 from gpu.tensor import DeviceTensor
 
@@ -23,8 +21,7 @@ class Recording:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._enqueue = opencl().enqueue_nd_range_kernel
-        self._launches: list[tuple[Any, ...]] = []
+        self._launches: list[Enqueue] = []
         self._starts = [0]  # of each plan's launches
         self._uses: dict[Hashable, list[tuple[Any, int]]] = defaultdict(list)
         self._held: list[Any] = []  # a kernel argument does not keep its buffer alive
@@ -34,29 +31,23 @@ class Recording:
     ) -> int:
         """`scratch` gives the key for a buffer of some size. Returns the number of launches."""
         self._held.append(plan)
-        for kernel, buffers, items, group, label in plan.commands(inputs, outputs, lambda n: Later(scratch(n))):
+        for kernel, buffers, enqueue in plan.commands(inputs, outputs, lambda n: Later(scratch(n))):
             for position, buffer in buffers:
                 if isinstance(buffer, Later):
                     self._uses[buffer.key].append((kernel, position))
                 else:
                     kernel.set_arg(position, buffer)
                     self._held.append(buffer)
-            self._launches.append((kernel, items, group, label))
+            self._launches.append(enqueue)
         self._starts.append(len(self._launches))
         return self._starts[-1] - self._starts[-2]
 
     def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None:
         """Runs all plans, or one. `changed` has the keys whose buffers are not those of the last run."""
-        queue, enqueue = self._device.queue, self._enqueue
         self._device.require_same_process()
         for key in changed:
             for kernel, position in self._uses[key]:
                 kernel.set_arg(position, buffers[key])
         launches = self._launches if plan is None else self._launches[self._starts[plan] : self._starts[plan + 1]]
-        try:
-            for kernel, items, group, label in launches:
-                if label:
-                    print(f"samebits: {kernel.function_name} {items}/{group} {label}", file=sys.stderr)
-                enqueue(queue, kernel, items, group)
-        except opencl().Error as error:
-            raise DeviceError(f"{self._device.name} could not launch {kernel.function_name}: {error}") from None
+        for enqueue in launches:
+            enqueue()

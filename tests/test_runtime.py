@@ -14,6 +14,7 @@ import gpu
 import gpu.programs
 import refimpl
 from gpu.device import Device
+from gpu.enqueue import enqueuer
 from gpu.launch import Program
 from gpu.staging import Staging
 from layouts import ArgumentError
@@ -241,3 +242,12 @@ for ops in (refimpl, gpu):
             assert np.array_equal(ops.mvn(x, 1), expected)
 """
     python(code)
+
+
+def test_a_launch_without_an_event_runs_or_gives_the_drivers_reason():
+    device = Device(new_queue())
+    device.traits = device.traits._replace(sm=1)  # takes NVIDIA's way to enqueue, and no PTX variant
+    assert np.array_equal(gpu.on(device).reorder(X, "byxf"), X)
+    unset = device.programs.kernel(Program.of("selftest.cl", {}), "self_test")
+    with pytest.raises(gpu.DeviceError, match="could not launch self_test: INVALID_KERNEL_ARGS"):
+        enqueuer(device, unset, (256,), (256,), None)()

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpu.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for
-from gpu.ops.teams import DEPTH, Teams, span, zero_tails
+from gpu.ops.teams import DEPTH, Teams, span
+from gpu.ops.zero_tails import zero_tails
 from gpu.post import post_code
 from layouts import Layout
 from layouts.dtypes import FLOATS

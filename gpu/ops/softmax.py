@@ -7,7 +7,8 @@ import numpy as np
 
 from gpu.addressing import axis_struct
 from gpu.launch import Input, Launch, Output, Program, Traits, Variant, require
-from gpu.ops.teams import Teams, span, zero_tails
+from gpu.ops.teams import Teams, span
+from gpu.ops.zero_tails import zero_tails
 from gpu.post import post_code
 from opspec.op import Problem
 from opspec.ops.softmax import Softmax

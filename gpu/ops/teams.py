@@ -3,14 +3,11 @@
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from gpu.addressing import Walk, placement_struct, shape_struct
-from gpu.launch import GROUP, Launch, Output, Program, Traits, groups_for, power_of_two_above, require
+from gpu.launch import GROUP, Traits, groups_for, power_of_two_above, require
 from layouts import Layout
-from layouts.layout import Axis
 
 DEPTH = 8
 _ACROSS = 16  # where neighbouring groups lie side by side, a work-group takes at least this many
@@ -59,17 +56,3 @@ def span(layout: Layout, axes: Sequence[int], strided: bool, base: int = 0) -> b
     require(layout.count, "is empty")
     walk = Walk.over(layout, axes)
     return walk._replace(base=walk.base + base).pack()
-
-
-def zero_tails(y: Layout, traits: Traits) -> list[Launch]:
-    """For kernels that write only logical elements."""
-    launches = []
-    for axis in range(y.rank):
-        if y.written[axis] > y.shape[axis]:
-            shape, axes = list(y.written), list[Axis](y.axes)
-            shape[axis] -= y.shape[axis]
-            axes[axis] = axes[axis]._replace(lower=axes[axis].lower + y.shape[axis])
-            arguments: list[Any] = [Output(0), placement_struct(axes), shape_struct(shape), np.int64(math.prod(shape))]
-            groups = min(groups_for(math.prod(shape)), 64 * traits.compute_units)
-            launches.append(Launch(Program.of("zero_box.cl", {"DST": y.dtype.upper()}), "zero_box", groups, arguments))
-    return launches

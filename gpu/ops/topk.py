@@ -22,8 +22,8 @@ from gpu.launch import (
     power_of_two_above,
     require,
 )
+from gpu.ops.zero_tails import zero_tails
 from layouts import Layout
-from layouts.dtypes import DTYPES
 from opspec.op import Problem
 from opspec.ops.topk import Topk
 
@@ -121,15 +121,6 @@ class Selection:
         launches.append(Launch(program, "topk_list_part", groups, (Input(0), cuts, tallies, lists, *row)))
         return launches + self._sort(program, lists)
 
-    def zero_tails(self) -> list[Launch]:
-        y, total = self.values, math.prod(self.values.written)
-        if y.written == y.shape:
-            return []
-        box = placement_struct(y.axes), shape_struct(y.shape), shape_struct(y.written), np.uint64(total)
-        dtypes = (np.int32(DTYPES.index(each.dtype)) for each in (y, self.indices))
-        arguments = Output(0), Output(1), *box, *dtypes
-        return [Launch(Program.of("topk_tails.cl", {}), "topk_tails", groups_for(total), arguments)]
-
     def _descend(self, pyramid: Pyramid) -> list[Launch]:
         require(self.k <= self._most_local_k, f"k is above {self._most_local_k}")
         self._require_narrow_indices()
@@ -218,8 +209,8 @@ def _variant(
     launches: Callable[[Selection], list[Launch]], slow_when: Callable[[Selection], str | None] = lambda _: None
 ) -> Variant:
     def with_tails(problem: Problem[Topk], traits: Traits) -> list[Launch]:
-        selection = Selection(problem, traits)
-        return launches(selection) + selection.zero_tails()
+        tails = [launch for number, y in enumerate(problem.outputs) for launch in zero_tails(y, traits, number)]
+        return launches(Selection(problem, traits)) + tails
 
     return Variant(launches.__name__, with_tails, lambda problem, traits: slow_when(Selection(problem, traits)))
 

@@ -196,6 +196,14 @@ INLINE void load_matrices(uint *words, local const uchar *tiles, uint offset, Ex
 #if !PTX
 static uint emulate_step(uint sum, Pack a, Pack b) {
 #if IS_FLOAT(MMA_A)
+    // Most of a small problem's tile is zeros. Times finite factors, they leave the sum as it is.
+    const uint field = MMA_A == F16 ? 0x7C007C00u : 0x7F807F80u, unit = field & ~(field << 1);
+    uint in_a = 0, in_b = 0, carries = 0;
+    for (int w = 0; w < 8; w++) {
+        in_a |= a.words[w], in_b |= b.words[w];
+        carries |= ((a.words[w] & field) + unit) | ((b.words[w] & field) + unit);
+    }
+    if (!(in_a && in_b) && !(carries & 0x80008000u)) return sum;
     return as_uint(hopper_step(MMA_A, as_float(sum), a, b));
 #else
     for (int w = 0; w < 8; w++) sum = dot_bytes(MMA_A, a.words[w], MMA_B, b.words[w], sum);

@@ -13,6 +13,9 @@
 #define OVER_SUMS UNROLL  // they must stay in registers
 #else
 #define OVER_SUMS _Pragma("unroll 1")
+// An emulation asks the Job, and so needs fewer builds.
+#define OUTPUT_IS_PACKED (job->packed_sides & 1)
+#define RESIDUAL_IS_PACKED (job->packed_sides & 2)
 #endif
 #define ROLLED _Pragma("unroll 1")
 
@@ -65,7 +68,7 @@ typedef struct {
     Divisor column_sets;
     uint tiles, workers, inputs, slices, stage_slices, depth, slots, half_step, group_step, stage_bytes;
     uint zero_points, keeps_weights;  // whether all of the set's weights stay in local memory
-    uint weights_at, stage_weight_bytes, slots_at, unused;
+    uint weights_at, stage_weight_bytes, slots_at, packed_sides;
     Row rows[8];  // an item's upper and lower row of each block, counted from its first
 } Job;
 

@@ -77,6 +77,7 @@ class _Planner:
         self.traits = traits
         require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
         require(g.x.count, "the input is empty")
+        require(traits.sm or g.groups == 1 or g.group_inputs > 1, "emulating a tile for each feature would be slow")
         require(g.y.itemsize <= 4, "the output is 64 bits wide")
         require(g.phase_count <= _MOST_PHASES, "there are too many stride phases")
         require(g.phase_count * (g.y.written[1] + 32 * g.groups) <= _MOST_COLUMNS, "there are too many features")
@@ -108,7 +109,7 @@ class _Planner:
         self.loads_chunks = _has_packs(g.x, self.chunk, g.groups)
         self.x_unit = self.chunk if self.loads_chunks else 1
         self.output_is_packed = _has_packs(g.y, self.run, g.groups) and g.y.written[1] % self.run == 0
-        self.residual_is_packed = _has_packs(self.tensors[2], self.run, g.groups)
+        self.residual_is_packed = g.residual is not None and _has_packs(g.residual, self.run, g.groups)
 
     def launch(self) -> Launch:
         g, kernel, epilogue = self.g, self.tiling.kernel, self.epilogue
@@ -124,13 +125,13 @@ class _Planner:
             "DEEPEST": DEEPEST,
             "LOADS_CHUNKS": self.loads_chunks,
             "GATHERED": 4 if g.group_inputs <= 4 and not self.loads_chunks and self.traits.sm else self.chunk,
-            "OUTPUT_IS_PACKED": self.output_is_packed,
-            "RESIDUAL_IS_PACKED": g.residual is not None and self.residual_is_packed,
             "IS_STAGGERED": self.tiling.is_staggered,
             "RUN": self.run,
             "MOST_TILES": MOST_TILES,
             "HAS_TAILS": g.y.written != g.y.shape or not self.traits.sm,
         }
+        if self.traits.sm:
+            defines |= {"OUTPUT_IS_PACKED": self.output_is_packed, "RESIDUAL_IS_PACKED": self.residual_is_packed}
         set_table = self._set_table()
         tables = [self._tile_table(), self._slot_table(), self._row_table(), self._step_table(), set_table]
         constants = map(Constant, (*tables, self._run_table()))
@@ -249,7 +250,8 @@ class _Planner:
             *(tiling.tiles, workers, g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
             *(tiling.slots, tiling.half_step, group_step, tiling.stage_bytes),
             *(g.op.zero_point % 256 * 0x01010101, tiling.keeps_weights),
-            *(tiling.depth * tiling.stage_bytes, tiling.stage_weight_bytes, tiling.slots_at, 0),
+            *(tiling.depth * tiling.stage_bytes, tiling.stage_weight_bytes, tiling.slots_at),
+            self.output_is_packed + 2 * self.residual_is_packed,
         )
         rows = self._row_table().reshape(-1, 8, 8, 4)[: tiling.kernel.blocks, :2, 0].tobytes().ljust(8 * 16, b"\0")
         return axis_struct(feature) + divisor(len(self.column_sets)) + struct.pack("<16I", *numbers) + rows

@@ -17,7 +17,7 @@ INLINE void gather_finishes(
     }
 }
 
-INLINE Pack load_residual(Source residual, long at, local const Run *run, uint real) {
+INLINE Pack load_residual(Source residual, long at, local const Run *run, uint real, const Job *job) {
     if (RESIDUAL_IS_PACKED) return load_aligned(RESIDUAL, RUN, residual, at + run->residual_offsets[0]);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
@@ -69,7 +69,7 @@ INLINE void store_sums(
             const bool is_inside = is_below(first.spot + row.spot, end);
             Pack added = zero_pack(), done = zero_pack();
             if (HAS_RESIDUAL && is_inside && real)
-                added = load_residual(residual, added_origin + row.residual_offset, run, real);
+                added = load_residual(residual, added_origin + row.residual_offset, run, real, job);
             UNROLL for (int i = 0; i < RUN; i++) {
                 finish.float_bias = as_float(biases[i]);
                 UNROLL for (int p = 0; p < POST_OWN; p++) finish.post.own[p] = as_float(own[p][i]);

@@ -7,14 +7,14 @@ from gpu.choice import Choice, launches_of, variants_of
 from gpu.launch import Declined, Launch, Packed, Traits
 from validation.case import Case
 from validation.dice import Dice
-from validation.ops import cases_module
+from validation.variants import families_of
 
 _SEED, _CASES_PER_FAMILY = 0, 40
 
 
 @cache
 def first_cases(op: str) -> list[Case]:
-    families = enumerate(cases_module(op).families(Dice(_SEED, op)))
+    families = enumerate(families_of(op, _SEED))
     cases = (draw(Dice(_SEED, op, family, number)) for family, draw in families for number in range(_CASES_PER_FAMILY))
     return [case for case in cases if any(y.count for y in case.problem.outputs)]
 

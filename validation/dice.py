@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_MOST_TRIES = 20
+
 
 class Dice:
     """Every choice is recorded as a number from 0, where 0 is the simplest. So put the simplest option first."""
@@ -15,6 +17,7 @@ class Dice:
         self._random = random.Random(repr(seed))
         self._script = script
         self.record: list[int] = []
+        self._is_rejected = False
 
     @property
     def is_scripted(self) -> bool:
@@ -38,6 +41,21 @@ class Dice:
     def shuffled(self, options: Sequence[T]) -> list[T]:
         rest = list(options)
         return [rest.pop(self.integer(0, len(rest) - 1)) for _ in options]
+
+    def reject(self) -> None:
+        """Asks `draw` for another try."""
+        self._is_rejected = True
+
+    def draw(self, make: Callable[["Dice"], T]) -> T:
+        """The first result that was not rejected, or the last of a few. The record keeps only its choices."""
+        start = len(self.record)
+        for _ in range(1 if self.is_scripted else _MOST_TRIES):
+            del self.record[start:]
+            self._is_rejected = False
+            result = make(self)
+            if not self._is_rejected:
+                break
+        return result
 
     def seed(self) -> int:
         return self.integer(0, (1 << 31) - 1)

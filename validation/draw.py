@@ -99,6 +99,8 @@ def case(
 
 def with_post(dice: Dice, problem: Problem[Any], steps: Sequence[str]) -> Problem[Any]:
     """A step is a post-op's name, then ":dtype" if it has one, then "*" if its parameters are per feature."""
+    if problem.features < 2 and any(step.endswith("*") for step in steps):
+        dice.reject()  # its parameters would be per tensor, which takes other programs than the family's
     random = np.random.RandomState(dice.seed())
     return replace(problem, post=tuple(_post_op(step, problem.features, random) for step in steps))
 

@@ -30,7 +30,8 @@ class Variants(Subject):
     def checks(self, cases: int, traits: Traits | None) -> list[Check]:
         assert traits is not None
         variants = [_check(variant, cases, traits) for variant in variants_of(self.op)]
-        return [Check(REFERENCE, 0, "against the oracle"), *variants, Check(FRESH, 0, "into recycled buffers")]
+        reference = Check(REFERENCE, 0, "against the oracle" if cases else "")  # huge cases skip it
+        return [reference, *variants, Check(FRESH, 0, "into recycled buffers")]
 
     def judge(self, case: Case, device: str | None, only: str | None, is_huge: bool, watch: Watch) -> Iterator[Verdict]:
         return judge(case, gpu.on(device), only, is_huge, watch)
@@ -38,7 +39,7 @@ class Variants(Subject):
 
 @cache
 def families_of(op: str, seed: int) -> Sequence[Family]:
-    return cases_module(op).families(Dice(seed, op))
+    return [partial(Dice.draw, make=family) for family in cases_module(op).families(Dice(seed, op))]
 
 
 def judge(

@@ -13,7 +13,8 @@ from validation.subject import Check
 from validation.workers import Workers
 
 _MOST_ROUNDS = 6
-_LARGEST_BATCH = 400
+_LARGEST_ROUND = 400  # cases of a family, unless more are asked for
+_LARGEST_BATCH = 100  # so that workers finish a round together
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Campaign:
                 yield batches
 
     def _even_round(self) -> list[Batch]:
-        count = min(_LARGEST_BATCH, max(4, self._share // 5))
+        count = min(_LARGEST_ROUND, max(4, self._share // 5))
         running = [name for name in self.tallies if name not in self._workers.stopped]
         families = [(name, family) for name in running for family in self._families(name)]
         batches = [self._batch(name, f, subject_named(name).batch_size(f, count, self.traits)) for name, f in families]
@@ -109,7 +110,7 @@ class Campaign:
             weight = sum(rate * rate for rate in rates.values())
             for family, rate in rates.items():
                 count = math.ceil(1.1 * missing * rate / weight) if weight else 10
-                wanted[family] = max(wanted[family], min(count, max(_LARGEST_BATCH, self._share)))
+                wanted[family] = max(wanted[family], min(count, max(_LARGEST_ROUND, self._share)))
         sizes = (
             (f, min(_LARGEST_BATCH, count - n)) for f, count in wanted.items() for n in range(0, count, _LARGEST_BATCH)
         )

@@ -1,5 +1,6 @@
 """Worker processes that a kernel may crash or hang. The standard pools cannot say which task did that, or end it."""
 
+import itertools
 import multiprocessing
 import os
 import signal
@@ -28,7 +29,7 @@ class Workers:
 
     def __init__(self, count: int, threads: int | None, timeout: float) -> None:
         self._count, self._threads, self._timeout = count, threads, timeout
-        self._workers: list[_Worker] = []
+        self._workers: dict[int, _Worker] = {}  # by the number of their share of the jobs
         self.stopped: set[str] = set()  # subjects that crashed or hung; more of their cases would only do so again
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
@@ -36,8 +37,10 @@ class Workers:
         if not self._count:
             yield from ((job, tally) for job in jobs for tally in job.tallies(lambda _: None))
             return
-        waiting = deque(jobs)
-        while busy := self._keep_busy(waiting):
+        # Neighbouring jobs need the same programs. Two workers that took turns would each build them all.
+        cuts = [-(-len(jobs) * number // self._count) for number in range(self._count + 1)]
+        shares = [deque(jobs[start:stop]) for start, stop in itertools.pairwise(cuts)]
+        while busy := self._keep_busy(shares):
             before = time.monotonic()
             ready = wait([worker.pipe for worker in busy], _POLL_SECONDS)
             # Time in which this process was suspended, as by Ctrl-Z or a closed lid, is no sign of a hang.
@@ -49,19 +52,19 @@ class Workers:
 
     def close(self) -> None:
         while self._workers:
-            self._workers.pop().end()
+            self._workers.popitem()[1].end()
 
-    def _keep_busy(self, waiting: deque[Job]) -> list["_Worker"]:
-        while waiting:
-            if waiting[0].subject in self.stopped:
-                waiting.popleft()
-            elif idle := [worker for worker in self._workers if worker.job is None]:
-                idle[0].start(waiting.popleft())
-            elif len(self._workers) < self._count:
-                self._workers.append(_Worker(self._threads))
-            else:
-                break
-        return [worker for worker in self._workers if worker.job is not None]
+    def _keep_busy(self, shares: list[deque[Job]]) -> list["_Worker"]:
+        """A worker that has finished its share helps with the longest one, from its far end."""
+        for number, own in enumerate(shares):
+            while any(shares) and (number not in self._workers or self._workers[number].job is None):
+                job = own.popleft() if own else max(shares, key=len).pop()
+                if job.subject in self.stopped:
+                    continue
+                if number not in self._workers:
+                    self._workers[number] = _Worker(self._threads)
+                self._workers[number].start(job)
+        return [worker for worker in self._workers.values() if worker.job is not None]
 
     def _attend(self, worker: "_Worker", has_news: bool, passed: float) -> Tally | None:
         if not has_news:
@@ -86,7 +89,7 @@ class Workers:
     def _lose(self, worker: "_Worker", fault: str) -> Tally:
         assert worker.job is not None
         self.stopped.add(worker.job.subject)
-        self._workers.remove(worker)
+        self._workers = {number: other for number, other in self._workers.items() if other is not worker}
         worker.end()
         return Tally.of_case([Verdict(worker.attempt.variant, fault)], [worker.attempt._replace(fault=fault)])
 

@@ -83,6 +83,19 @@ INLINE uint half_twice(uint word, bool is_upper) {
 INLINE uint subtract_pairs(int dtype, uint a, uint b) { ON_PAIRS("sub", -); }
 INLINE uint multiply_pairs(int dtype, uint a, uint b) { ON_PAIRS("mul", *); }
 
+// 16 aligned bytes, marked to be the last that leave the L2 cache.
+INLINE Pack load_lingering(global const uchar *from) {
+#if PTX >= 80
+    Pack pack = zero_pack();
+    __asm__("{ .reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
+            "ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
+            : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3]) : "l"(from));
+    return pack;
+#else
+    return load_aligned(U8, 16, from, 0);
+#endif
+}
+
 // Starts to copy the first `bytes` of 16, and to zero the rest. Both sides are aligned to 16 bytes.
 INLINE void copy_async(local uchar *to, global const uchar *from, uint bytes) {
 #if PTX >= 80

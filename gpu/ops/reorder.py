@@ -8,6 +8,8 @@ from gpu.ops.transform import Terms, Transform
 from opspec.op import Problem
 from opspec.ops.reorder import Reorder, conversion, mean_axes
 
+_PAST_THE_CACHE = 100 << 20  # bytes; twice an H100's L2
+
 
 def _transform(problem: Problem[Reorder]) -> Transform:
     x, terms = problem.inputs[0], None
@@ -23,10 +25,15 @@ def _by(kernel: Callable[[Transform, Traits], Launch]) -> Callable[[Problem[Reor
     return lambda problem, traits: [kernel(_transform(problem), traits)]
 
 
+def _may_stay_in_cache(problem: Problem[Reorder], traits: Traits) -> str | None:
+    return "its result may stay in the cache" if problem.output.nbytes < _PAST_THE_CACHE else None
+
+
 VARIANTS = (
     Variant("table", _by(Transform.table), slow_when=lambda problem, _: _transform(problem).table_is_slow()),
     Variant("runs", _by(Transform.runs)),
     Variant("packs", _by(Transform.packs)),
+    Variant("hinted_to_packs", _by(Transform.to_packs), slow_when=_may_stay_in_cache, ptx=range(90, 91)),
     Variant("to_packs", _by(Transform.to_packs)),
     Variant("from_packs", _by(Transform.from_packs)),
     Variant("general", _by(Transform.general)),

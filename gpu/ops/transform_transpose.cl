@@ -2,6 +2,7 @@
 // turns a tile of 2^feature_bits features round in local memory. Elements are transformed on the side of the runs,
 // where they share a feature.
 #include "transform.h"
+#include "vendor.h"
 
 #define TILE (GROUP * RUN * DEPTH)
 #define STAGED (TO_PACKS ? DST : SRC)
@@ -21,6 +22,14 @@ INLINE void write_slot(local uchar *tile, uint slot, ulong bits) {
     Pack one = zero_pack();
     pack_put(STAGED, &one, 0, bits);
     store_local(STAGED, 1, tile, slot, one);
+}
+
+// Reads come from many places at once. On an H100, a tensor far larger than the cache moves 2% faster if they linger.
+INLINE Pack load_hinted_run(Source x, long origin, Walk walk, int first, int size) {
+    const long at = origin + walk.base + first;
+    if (PTX && RUN * SIZE_OF(SRC) == 16 && is_one_line(walk) && first + RUN <= size && is_aligned(SRC, RUN, at))
+        return load_lingering(x + at * SIZE_OF(SRC));
+    return load_run(SRC, RUN, x, origin, walk, first, size);
 }
 
 kernel GROUP_OF(GROUP) void transform_transpose(
@@ -46,7 +55,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k), size = batch < job.batches && own < job.features ? job.positions : 0;
         const long from = plane_offset(&job.from, batch, own);
-        runs[k] = load_run(SRC, RUN, x, from, job.from.positions, first_position + RUN_COLUMN(k), size);
+        runs[k] = load_hinted_run(x, from, job.from.positions, first_position + RUN_COLUMN(k), size);
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k);

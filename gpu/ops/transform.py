@@ -86,7 +86,7 @@ class Transform:
     def packs(self, traits: Traits) -> Launch:
         has_steps = self.terms is not None or self.problem.post_varies
         most = min(self._vector(), 8) if has_steps else self._vector()  # each feature's step takes registers
-        return self._packs(traits, most, 8 if has_steps else 1, table=False)
+        return self._packs(traits, most, 5 if has_steps else 1, table=False)
 
     def table(self, traits: Traits) -> Launch:
         require(self.path == "float" and self.x.itemsize == self.y.itemsize == 1, "needs arithmetic from 8 to 8 bits")

@@ -21,7 +21,7 @@ from numba.core import caching, compiler, serialize
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^from (refimpl[\w.]+|opspec\.ops[\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (refimpl[\w.]+|opspec\.ops[\w.]+|layouts\.dtypes) import", re.MULTILINE)
 
 
 def jit(function: Function) -> Function:
@@ -48,7 +48,7 @@ def cache_folder() -> Path:
 
 @cache
 def _source_hash(module: str) -> str:
-    """Covers the module, and the modules of the reference and the op specs that it imports, at any depth."""
+    """Covers the module, and what it imports of the reference, the op specs and the dtypes, at any depth."""
     sources: dict[str, str] = {}
     waiting = [module]
     while waiting:

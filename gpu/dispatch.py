@@ -14,9 +14,10 @@ from gpu.plan import GpuPlan
 from gpu.tensor import DeviceTensor, new_output
 from layouts import ArgumentError, Layout, Tensor
 from layouts.ieee import ieee_arithmetic
+from layouts.layout import too_large
 from layouts.tensor import BaseTensor
 from opspec import CompressedWeights, Ops
-from opspec.backend import Padding, Plan, Post, too_large
+from opspec.backend import Padding, Plan, Post
 from opspec.op import Op, Problem
 
 _traced: ContextVar[list[Plan] | None] = ContextVar("traced", default=None)

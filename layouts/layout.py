@@ -172,6 +172,11 @@ class Layout:
         return all(a < b + b_size and b < a + a_size for (a, _), a_size, (b, _), b_size in boxes)
 
 
+def too_large(layout: Layout, place: str = "this machine") -> ArgumentError:
+    size = f"{layout.nbytes / 2**30:,.1f} GiB"
+    return ArgumentError(f"a tensor of {layout} takes {size}, too large to allocate on {place}; work on it in parts")
+
+
 def merged_axes(layout: Layout, axes: Sequence[int]) -> list[tuple[int, int]] | None:
     """The fewest (size, stride) pairs that walk these axes in the order given, or None if blocks break the walk."""
     walk: list[tuple[int, int]] = []

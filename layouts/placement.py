@@ -24,6 +24,13 @@ def write_logical(layout: Layout, buffer: Array, values: Array) -> None:
         physical[...] = as_bits(values)[logical].reshape(physical.shape)
 
 
+def copy_written(layout: Layout, source: Array, target: Array) -> None:
+    """Copies what an op writes, from one buffer of this layout to another."""
+    box = [range(size) for size in layout.written]
+    for (physical, _), (to, _) in zip(_pieces(layout, source, box), _pieces(layout, target, box), strict=True):
+        to[...] = physical
+
+
 def zero_tails(layout: Layout, buffer: Array) -> None:
     """Zeroes the tail lanes that an op which writes this layout owns."""
     for axis in layout.order.inner:

@@ -1,7 +1,8 @@
 """Tensors: a layout and the buffer that it describes."""
 
 from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from layouts.dtypes import NUMPY, Array, dtype_name
 from layouts.errors import ArgumentError, ArgumentTypeError
 from layouts.formats import PLAIN
 from layouts.host_arrays import host_array
-from layouts.layout import Layout
+from layouts.layout import Layout, too_large
 from layouts.placement import read_logical, write_logical
 
 
@@ -49,10 +50,7 @@ class BaseTensor:
 
     def view(self, axis: int, start: int, stop: int) -> Self:
         """A part of this tensor that shares its memory, usable as an input or as `out=`."""
-        part = self.with_layout(self.layout.view(axis, start, stop))
-        if self.packed is not None:
-            part.packed = {}  # a write through the part would leave the packed forms of the whole stale
-        return part
+        return alias(self, self.layout.view(axis, start, stop))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.layout.is_dense:
@@ -63,6 +61,17 @@ class BaseTensor:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.layout}>"
+
+
+AnyTensor = TypeVar("AnyTensor", bound=BaseTensor)
+
+
+def alias(tensor: AnyTensor, layout: Layout) -> AnyTensor:
+    """`with_layout`, but a prepared tensor stays read-only: a write would leave its packed forms stale."""
+    other = tensor.with_layout(layout)
+    if tensor.packed is not None:
+        other.packed = {}
+    return other
 
 
 class Tensor(BaseTensor):
@@ -95,10 +104,13 @@ class Tensor(BaseTensor):
 
     @classmethod
     def zeros(
-        cls, shape: tuple[int, ...], dtype: Any = "f32", format: str = PLAIN, padding: PairsLike | None = None
+        cls, shape: Sequence[int], dtype: Any = "f32", format: str = PLAIN, padding: PairsLike | None = None
     ) -> "Tensor":
         layout = Layout(shape, dtype, format, padding)
-        return cls(layout, np.zeros(layout.size, NUMPY[layout.dtype]))
+        try:
+            return cls(layout, np.zeros(layout.size, NUMPY[layout.dtype]))
+        except MemoryError:
+            raise too_large(layout) from None
 
     @classmethod
     def from_array(cls, values: Any, format: str = PLAIN, padding: PairsLike | None = None) -> "Tensor":

@@ -15,7 +15,9 @@ from layouts.dtypes import NUMPY, dtype_name
 from layouts.formats import PLAIN
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
-from layouts.tensor import BaseTensor
+from layouts.layout import too_large
+from layouts.placement import copy_written
+from layouts.tensor import BaseTensor, alias
 from opspec.compressed import CompressedWeights
 from opspec.op import Op, Problem, describe
 from opspec.post import PostOp
@@ -66,11 +68,14 @@ class Backend(ABC):
             return value
         array = host_array(value, argument)
         layout = _dense_layout(array.shape, dtype_name(array.dtype, argument))
-        return Tensor(layout, np.require(array, NUMPY[layout.dtype], ["C", "A"]))
+        try:
+            return Tensor(layout, np.require(array, NUMPY[layout.dtype], ["C", "A"]))
+        except MemoryError:
+            raise too_large(layout) from None
 
     def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = PLAIN, padding: Padding = None) -> Any:
         """A tensor of zeros on this backend, for use as `out=`."""
-        return self.resident(Tensor.zeros(tuple(shape), dtype, format, padding))
+        return self.resident(Tensor.zeros(shape, dtype, format, padding))
 
     def prepare(self, weights: Any) -> Any:
         """A read-only copy of weights on this backend. Each op repacks it for its kernel once, not at every call."""
@@ -86,7 +91,7 @@ class Backend(ABC):
     def view(self, x: Any, axis: int, start: int, stop: int) -> Any:
         """A part of a tensor. Functions made of several ops use this and `reshape`, so that a graph can trace them."""
         tensor = self.tensor(x)
-        return tensor.with_layout(_part_layout(tensor.layout, axis, start, stop))
+        return alias(tensor, _part_layout(tensor.layout, axis, start, stop))
 
     def reshape(self, x: Any, shape: Sequence[int]) -> Any:
         """A plain, unpadded tensor's own memory under another shape."""
@@ -94,7 +99,7 @@ class Backend(ABC):
         layout = _dense_layout(tuple(shape), tensor.dtype)
         if not tensor.layout.is_dense or layout.count != tensor.layout.count:
             raise ArgumentError(f"reshape: {tensor.layout} cannot become {layout}; it must be plain and of that size")
-        return tensor.with_layout(layout)
+        return alias(tensor, layout)
 
     def call(
         self,
@@ -211,14 +216,9 @@ class Backend(ABC):
         if not isinstance(target, Tensor):
             return
         if written is not target:
-            target.buffer[...] = written.raw()
+            copy_written(target.layout, written.raw(), target.buffer)  # another thread may be writing a neighbour
         if out is not target and not np.may_share_memory(target.buffer, _host_memory(out)):
             _host_memory(out)[...] = target.buffer.reshape(target.shape)
-
-
-def too_large(layout: Layout, place: str) -> ArgumentError:
-    size = f"{layout.nbytes / 2**30:,.1f} GiB"
-    return ArgumentError(f"a tensor of {layout} takes {size}, too large to allocate on {place}; work on it in parts")
 
 
 def _host_memory(value: Any) -> Any:

@@ -8,10 +8,11 @@ import numpy as np
 
 from layouts import Layout, Tensor
 from layouts.ieee import ieee_arithmetic
+from layouts.layout import too_large
 from layouts.placement import zero_tails
 from layouts.tensor import BaseTensor
 from opspec import Ops
-from opspec.backend import Plan, too_large
+from opspec.backend import Plan
 from opspec.op import Problem
 
 # Writes the logical elements of the outputs. It is never called when they are all empty.
@@ -56,4 +57,4 @@ def _require_memory(problem: Problem[Any]) -> None:
         try:
             np.empty(layout.nbytes, np.uint8)  # untouched pages cost nothing
         except MemoryError:
-            raise too_large(layout, "this machine") from None
+            raise too_large(layout) from None

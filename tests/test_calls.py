@@ -90,10 +90,30 @@ def test_out_may_be_any_writable_array(ops):
 
 def test_no_part_of_a_prepared_tensor_is_writable(ops):
     prepared = ops.prepare(X)
-    for out in (prepared, prepared.view(0, 0, 2)):
+    for out in (prepared, prepared.view(0, 0, 2), ops.view(prepared, 0, 0, 2), ops.reshape(prepared, X.shape)):
         with pytest.raises(ArgumentError, match="out is read-only"):
             ops.reorder(X, out=out)
     assert np.array_equal(ops.reorder(prepared.view(0, 1, 2)), X[1:])
+
+
+def test_what_does_not_fit_in_memory_is_refused(ops):
+    assert ops.zeros(5).shape == (5,)
+    shape = (1 << 22, 1 << 22)
+    for make in (lambda: Tensor.zeros(shape), lambda: ops.reorder(np.broadcast_to(np.float32(1), shape))):
+        with pytest.raises(ArgumentError, match="too large to allocate"):
+            make()
+
+
+def test_threads_may_write_neighbouring_parts_of_a_host_tensor(ops):
+    whole = Tensor.zeros((8, 50_000))
+
+    def fill(row):
+        for value in range(20):
+            ops.reorder(np.full((1, 50_000), 100 * row + value, np.float32), out=whole.view(0, row, row + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fill, range(8)))
+    assert (np.asarray(whole) == 100 * np.arange(8)[:, None] + 19).all()
 
 
 def test_out_may_be_a_neighbour_of_the_input_but_not_overlap_it(ops):

@@ -6,7 +6,7 @@ import numpy as np
 
 from layouts import Layout, Tensor
 from layouts.dtypes import FLOATS, NUMPY, Array
-from opspec.backend import too_large
+from layouts.layout import too_large
 from opspec.op import Problem
 from opspec.ops.reorder import conversion
 from opspec.ops.resample import Resample, rounds_to_even
@@ -79,4 +79,4 @@ def _empty(layout: Layout) -> Tensor:
     try:
         return Tensor(layout, np.empty(layout.size, NUMPY[layout.dtype]))
     except MemoryError:
-        raise too_large(layout, "this machine") from None
+        raise too_large(layout) from None

@@ -22,7 +22,7 @@ Blocking = tuple[Sequence[int], Sequence[int]]
 WIDE: Blocking = (16, 32), (0, 0, 16, 32)
 EIGHT: Blocking = (8,), (0, 8, 24)
 FOUR: Blocking = (4,), (0, 4, 12)
-MISALIGNED: Blocking = (4, 8, 16, 32), (1, 3, 15)
+MISALIGNED: Blocking = (4, 8, 16, 32, 2, 64), (1, 3, 15)
 
 
 def size(dice: Dice, most: int, boundaries: Sequence[int] = (4, 8, 16, 32, 64)) -> int:
@@ -59,7 +59,15 @@ def format_name(dice: Dice, rank: int, blocks: Sequence[int] = WIDE[0]) -> str:
     space, block = "zyx"[5 - rank :], dice.choice(blocks)
     blocked = f"b_fs_{space}_fsv{block}"
     rare = (f"bs_fs_{space}_bsv{dice.choice((16, 2, 32))}_fsv{block}", f"fs_b_{space}_fsv{block}", f"{space}fb")
-    return dice.choice((PLAIN, blocked, f"b{space}f", PLAIN, blocked, PLAIN, blocked, *rare))
+    return dice.choice((PLAIN, blocked, f"b{space}f", *(PLAIN, blocked) * 2, *rare, _any_format(dice, space, block)))
+
+
+def _any_format(dice: Dice, space: str, block: int) -> str:
+    """The axes in any order, which no engine uses but the names allow."""
+    features, batch = f"fsv{block}", "bsv16"
+    inner = dice.choice(((), (), (features,), (features,), (batch,), (features, batch)))
+    split = {word[0] for word in inner}
+    return "_".join([*(axis + "s" * (axis in split) for axis in dice.shuffled(f"bf{space}")), *inner])
 
 
 def padding(dice: Dice, rank: int, feature_lowers: Sequence[int] = WIDE[1]) -> list[tuple[int, int]]:

@@ -29,6 +29,13 @@ CASE = Case(
 STORE = "store_bits(DST, y, offset_of(&to, &index), bits);"
 
 
+def run_batch(count):
+    total = batch.Tally()
+    for tally in batch.Batch("reorder", 9, range(count), 0, None).tallies(lambda _: None):
+        total.add(tally)
+    return total
+
+
 @pytest.fixture
 def with_fault(monkeypatch):
     """A backend whose general kernel has its store replaced."""
@@ -60,7 +67,7 @@ def test_a_failure_is_shrunk_and_replays(with_fault, monkeypatch, capsys):
     faulty = with_fault(f"if (is_inside(&index, &shape)) {STORE}")
     monkeypatch.setattr(gpu.ops.reorder, "VARIANTS", gpu.ops.reorder.VARIANTS[-1:])
     monkeypatch.setattr(gpu, "on", lambda device: faulty)
-    failure, _ = batch.run_batch(batch.Batch("reorder", 9, range(12), 0, None)).failures
+    failure, _ = run_batch(12).failures
     assert from_replay_string(failure.replay).problem.output.count <= 2
     assert cli.main(["--jobs", "0", "--replay", failure.replay]) == 1
     assert "tail lane" in capsys.readouterr().out
@@ -85,7 +92,7 @@ def test_a_variant_that_is_never_reached_fails_the_run(monkeypatch):
     variants = Variant("shy", declines), Variant("absent", declines, unsupported=lambda traits: "no"), general
     monkeypatch.setattr(gpu.ops.reorder, "VARIANTS", variants)
     campaign = Campaign(Settings(["reorder"], cases=5), gpu.backend.device.traits)
-    campaign.tallies["reorder"].add(batch.run_batch(batch.Batch("reorder", 9, range(8), 0, None)))
+    campaign.tallies["reorder"].add(run_batch(8))
     assert campaign.short_of_cases("reorder") == ["shy"]
     assert not campaign.passed
 

@@ -104,14 +104,6 @@ def built_in_names() -> list[str]:
     return [*op_names(), GRAPHS]
 
 
-def run_batch(batch: Batch) -> Tally:
-    """In this process."""
-    total = Tally()
-    for tally in batch.tallies(lambda _: None):
-        total.add(tally)
-    return total
-
-
 class _Bench(NamedTuple):
     subject: Subject
     device: str | None

@@ -1,5 +1,6 @@
 """A run of cases from one family, or a replay: what one worker process does at a time."""
 
+import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,9 +26,19 @@ class Failure(NamedTuple):
     fault: str
     replay: str
 
+    @classmethod
+    def of(cls, subject: Subject, case: Any, variant: str, fault: str) -> "Failure":
+        return cls(subject.op, variant, subject.described(case), fault, subject.to_string(case))
 
-# Told of each check before it starts: the failure, without a fault, that a crash or a hang would be.
-Announce = Callable[[Failure], None]
+
+class Attempt(NamedTuple):
+    """A check that is about to start, so that a crash or a hang can be put down to it."""
+
+    variant: str
+    pickled_case: bytes  # opened only then
+
+
+Announce = Callable[[Attempt], None]
 
 
 @dataclass
@@ -112,13 +123,13 @@ class _Bench(NamedTuple):
     def verdicts(
         self, case: Any, only: str | None = None, is_huge: bool = False
     ) -> tuple[list[Verdict], list[Failure]]:
-        blank = Failure(self.subject.op, "", self.subject.described(case), "", self.subject.to_string(case))
+        pickled = pickle.dumps(case)
 
         def watch(name: str) -> None:
-            self.announce(blank._replace(variant=name))
+            self.announce(Attempt(name, pickled))
 
         verdicts = list(self.subject.judge(case, self.device, only, is_huge, watch))
-        return verdicts, [blank._replace(variant=each.variant, fault=each.fault) for each in verdicts if each.fault]
+        return verdicts, [Failure.of(self.subject, case, name, fault) for name, fault, _ in verdicts if fault]
 
     def shrunk(self, check: str, family: Callable[[Dice], Any], record: Sequence[int]) -> dict[str, Failure]:
         """The failures, by check, of the smallest case found that still fails this one."""

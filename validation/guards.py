@@ -38,8 +38,8 @@ class Guarded:
     def upload(self, device: Device) -> Any:
         """The part between the guards, as a device buffer."""
         cl = opencl()
-        self._on_device = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, self.whole.nbytes)
-        cl.enqueue_copy(device.queue, self._on_device, self.whole)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        self._on_device = cl.Buffer(device.context, flags, hostbuf=self.whole)
         self._inner = self._on_device.get_sub_region(GUARD, self._span)
         return self._inner
 

@@ -1,6 +1,8 @@
 """Runs one case on the reference and on a device, and judges the raw buffers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,6 +45,7 @@ class Trial:
         self.results = [
             read_logical(y, each.elements(y)) for y, each in zip(self.problem.outputs, outputs, strict=True)
         ]
+        self._expected_in_place = self._expected(OUTPUT_POISON)
         self._reference_fault = next(self._faults(inputs, before, outputs), None)
 
     def check_reference(self, with_oracle: bool = True) -> str | None:
@@ -70,7 +73,7 @@ class Trial:
             scratch.append(Guarded("scratch", nbytes, NAN_POISON))
             return scratch[-1].upload(device)
 
-        inputs, outputs = self._inputs(NAN_POISON), self._outputs()
+        inputs, outputs = list(map(copy, self._device_inputs)), self._outputs()
         before = [each.whole for each in inputs]
         sources, targets = (
             [DeviceTensor(layout, each.upload(device), device) for each, layout in zip(*side, strict=True)]
@@ -84,16 +87,24 @@ class Trial:
     def check_fresh(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
         """Twice into recycled buffers, which must come back with zeros in their padding."""
         layouts = self.problem.inputs
-        sources = [backend.resident(tensor) for tensor in _tensors(self._inputs(NAN_POISON), layouts)]
+        sources = [backend.resident(tensor) for tensor in _tensors(self._device_inputs, layouts)]
+        wanted = self._expected(0)
         for _ in range(2):
             dirty = [backend.device.upload(np.full(y.nbytes, NAN_POISON, np.uint8)) for y in self.problem.outputs]
             dirty.clear()
             targets = [backend.allocate(y) for y in self.problem.outputs]
             plan.run(sources, targets)
-            for target, result in zip(targets, self.results, strict=True):
-                if fault := difference(target.layout, _expected(target.layout, result, 0), target.raw()):
+            for target, expected in zip(targets, wanted, strict=True):
+                if fault := difference(target.layout, expected, target.raw()):
                     return f"in a fresh output, {fault}"
         return None
+
+    @cached_property
+    def _device_inputs(self) -> list[Guarded]:
+        return self._inputs(NAN_POISON)
+
+    def _expected(self, elsewhere: int) -> list[Array]:
+        return [_buffer_of(*each, elsewhere) for each in zip(self.problem.outputs, self.results, strict=True)]
 
     def _inputs(self, poison: int) -> list[Guarded]:
         given = enumerate(zip(self.problem.inputs, self.values, strict=True))
@@ -111,8 +122,8 @@ class Trial:
         for each in (*outputs, *scratch):
             if fault := each.breach():
                 yield fault
-        for each, layout, result in zip(outputs, self.problem.outputs, self.results, strict=True):
-            if fault := difference(layout, _expected(layout, result, OUTPUT_POISON), each.elements(layout)):
+        for each, layout, expected in zip(outputs, self.problem.outputs, self._expected_in_place, strict=True):
+            if fault := difference(layout, expected, each.elements(layout)):
                 yield f"in {each.label}, {fault}"
 
 
@@ -120,7 +131,7 @@ def _tensors(buffers: Sequence[Guarded], layouts: Sequence[Layout]) -> list[Tens
     return [Tensor(layout, each.elements(layout)) for each, layout in zip(buffers, layouts, strict=True)]
 
 
-def _expected(layout: Layout, values: Array, elsewhere: int) -> Array:
+def _buffer_of(layout: Layout, values: Array, elsewhere: int) -> Array:
     """The whole buffer: the values, zeros in the tail lanes that the op owns, and the byte `elsewhere`."""
     buffer = np.full(layout.nbytes, elsewhere, np.uint8).view(NUMPY[layout.dtype])
     if layout.written != layout.shape:

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import time
@@ -15,7 +16,7 @@ from typing import Any
 import gpu
 import refimpl
 from layouts import ArgumentError, ArgumentTypeError
-from validation.batch import Failure, Job, Tally, subject_named
+from validation.batch import Attempt, Failure, Job, Tally, subject_named
 from validation.subject import DeviceLost, Verdict
 
 SET_UP = "(set-up)"  # the check that is blamed for a crash before the first case
@@ -69,7 +70,7 @@ class Workers:
     def _attend(self, worker: "_Worker", has_news: bool, passed: float) -> Tally | None:
         if not has_news:
             worker.silence += passed
-            limit = max(self._timeout, _LEAST_SET_UP_SECONDS if worker.attempt.variant == SET_UP else 0)
+            limit = max(self._timeout, _LEAST_SET_UP_SECONDS if worker.attempt is None else 0)
             hang = f"it hung: no result in {limit:g} s. If it is only slow, raise --timeout"
             return self._lose(worker, hang) if worker.silence > limit else None
         try:
@@ -80,7 +81,7 @@ class Workers:
             return self._lose(worker, f"it crashed: {message}")
         if isinstance(message, Exception):
             raise message
-        if isinstance(message, Failure):
+        if isinstance(message, Attempt):
             worker.attempt = message
         elif message is None:
             worker.job = None
@@ -91,12 +92,15 @@ class Workers:
         self.stopped.add(worker.job.subject)
         self._workers = {number: other for number, other in self._workers.items() if other is not worker}
         worker.end()
-        return Tally.of_case([Verdict(worker.attempt.variant, fault)], [worker.attempt._replace(fault=fault)])
+        subject, attempt = subject_named(worker.job.subject), worker.attempt
+        if attempt is None:
+            failure = Failure(subject.op, SET_UP, "before the first case of a batch", fault, "")
+        else:
+            failure = Failure.of(subject, pickle.loads(attempt.pickled_case), attempt.variant, fault)
+        return Tally.of_case([Verdict(failure.variant, fault)], [failure])
 
 
 class _Worker:
-    attempt: Failure  # what it is doing now
-
     def __init__(self, threads: int | None) -> None:
         context = multiprocessing.get_context("spawn")  # a forked OpenCL process hangs
         self.pipe, theirs = context.Pipe()
@@ -104,11 +108,11 @@ class _Worker:
         self._process.start()
         theirs.close()
         self.job: Job | None = None
+        self.attempt: Attempt | None = None  # what it is doing now
         self.silence = 0.0
 
     def start(self, job: Job) -> None:
-        self.job, self.silence = job, 0
-        self.attempt = Failure(subject_named(job.subject).op, SET_UP, "before the first case of a batch", "", "")
+        self.job, self.attempt, self.silence = job, None, 0
         try:
             self.pipe.send(job)
         except OSError:

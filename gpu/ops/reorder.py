@@ -29,11 +29,15 @@ def _may_stay_in_cache(problem: Problem[Reorder], traits: Traits) -> str | None:
     return "its result may stay in the cache" if problem.output.nbytes < _PAST_THE_CACHE else None
 
 
+def _lacks_hints(traits: Traits) -> str | None:
+    return None if traits.sm else "without an H100's cache hints it is to_packs"
+
+
 VARIANTS = (
     Variant("table", _by(Transform.table), slow_when=lambda problem, _: _transform(problem).table_is_slow()),
     Variant("runs", _by(Transform.runs)),
     Variant("packs", _by(Transform.packs)),
-    Variant("hinted_to_packs", _by(Transform.to_packs), slow_when=_may_stay_in_cache, ptx=range(90, 91)),
+    Variant("hinted_to_packs", _by(Transform.to_packs), _may_stay_in_cache, range(90, 91), _lacks_hints),
     Variant("to_packs", _by(Transform.to_packs)),
     Variant("from_packs", _by(Transform.from_packs)),
     Variant("general", _by(Transform.general)),

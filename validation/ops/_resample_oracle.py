@@ -22,18 +22,17 @@ def oracle(problem: Problem[Resample], inputs: Sequence[Array]) -> list[Array | 
     op, layout, x = problem.op, problem.inputs[0], inputs[0]
     stretches, outside = op.stretches(layout), np.zeros(problem.output.shape, bool)
     for stretch in stretches if op.roi else ():
-        flags = np.array([not 0 <= float(_position(op, stretch, o)) <= stretch.n - 1 for o in range(stretch.m)])
-        np.moveaxis(outside, stretch.axis, 0)[flags] = True
+        c = _positions(op, stretch)
+        np.moveaxis(outside, stretch.axis, 0)[(c < 0) | (c > stretch.n - 1)] = True
     if not op.blends(layout):
         for stretch in stretches:
-            x = np.take(_padded(x, stretch), [_nearest(op, stretch, o) for o in range(stretch.m)], stretch.axis)
+            x = np.take(_padded(x, stretch), _nearest(op, stretch), stretch.axis)
         x = np.where(outside, op.extrapolated(layout.dtype)[0], x)
         rounds = layout.dtype in FLOATS and rounds_to_even(problem)
         return reorder.oracle(as_reorder(problem), [np.rint(x.astype(np.float32)) if rounds else x])
     value, error = x.astype(np.float64), np.zeros(x.shape)
     for stretch in stretches:
-        matrix = np.array([_weights(op, stretch, o) for o in range(stretch.m)])
-        matrix = matrix[:, stretch.lower : stretch.lower + stretch.size]
+        matrix = _weights(op, stretch)[:, stretch.lower : stretch.lower + stretch.size]
         value, error = (np.moveaxis(each, stretch.axis, -1) for each in (value, error))
         value, error = (_fixed_point_pass if op.is_fixed_point(layout) else _float_pass)(value, error, matrix)
         value, error = (np.moveaxis(each, -1, stretch.axis) for each in (value, error))
@@ -70,55 +69,67 @@ def _padded(x: Array, stretch: Stretch) -> Array:
     return padded
 
 
-def _position(op: Resample, stretch: Stretch, index: int) -> Fraction:
+def _positions(op: Resample, stretch: Stretch) -> Array:
+    """Each output's place in the padded input. An exact fraction is rounded once, which moves no tie."""
     if stretch.is_copied:
-        return Fraction(index)
+        return np.arange(stretch.m, dtype=np.float64)
     if op.roi:
-        start, end = map(Fraction, stretch.roi)
-        return (start + (end - start) * (Fraction(index, stretch.m - 1) if stretch.m > 1 else _HALF)) * (stretch.n - 1)
+        start, end = (Fraction(bound) * (stretch.n - 1) for bound in stretch.roi)
+        return _on_line(lambda o: start + (end - start) * (o / (stretch.m - 1) if stretch.m > 1 else _HALF), stretch.m)
     number: Any = Fraction if op.sizes else np.float32
-    o, n, m, s, half = map(number, (index, stretch.n, stretch.m, stretch.scale, 0.5))
-    formulas: dict[str, Callable[[], Any]] = {
-        "half_pixel": lambda: (o + half) / s - half,
-        "pytorch_half_pixel": lambda: (o + half) / s - half if m > 1 else 0,
-        "asymmetric": lambda: o / s,
-        "tf_half_pixel_for_nn": lambda: (o + half) / s,
-        "align_corners": lambda: o * (n - 1) / (m - 1) if m > 1 else 0,
-        "half_pixel_symmetric": lambda: n / 2 * (1 - m / (s * n)) + (o + half) / s - half,
+    n, m, s, half = map(number, (stretch.n, stretch.m, stretch.scale, 0.5))
+    formulas: dict[str, Callable[[Any], Any]] = {
+        "half_pixel": lambda o: (o + half) / s - half,
+        "pytorch_half_pixel": lambda o: (o + half) / s - half if m > 1 else 0 * o,
+        "asymmetric": lambda o: o / s,
+        "tf_half_pixel_for_nn": lambda o: (o + half) / s,
+        "align_corners": lambda o: o * (n - 1) / (m - 1) if m > 1 else 0 * o,
+        "half_pixel_symmetric": lambda o: n / 2 * (1 - m / (s * n)) + (o + half) / s - half,
     }
-    c = formulas[op.coordinates]()
-    return Fraction(c if op.sizes else float(c))
+    if op.sizes:
+        return _on_line(formulas[op.coordinates], stretch.m)
+    return np.asarray(formulas[op.coordinates](np.arange(stretch.m).astype(np.float32)), np.float64)
 
 
-def _nearest(op: Resample, stretch: Stretch, o: int) -> int:
-    c = _position(op, stretch, o)
-    index = {
-        "round_prefer_floor": math.ceil(c - _HALF),
-        "round_prefer_ceil": math.floor(c + _HALF),
-        "floor": math.floor(c),
-        "ceil": math.ceil(c),
-        "simple": math.ceil(c) if stretch.scale < 1 else int(c),
+def _on_line(line: Callable[[Fraction], Fraction], count: int) -> Array:
+    """Its values at 0, 1 and so on. Whole numbers are far quicker than fractions."""
+    start, slope = line(Fraction(0)), line(Fraction(1)) - line(Fraction(0))
+    first, step = start.numerator * slope.denominator, slope.numerator * start.denominator
+    return np.array([(first + o * step) / (start.denominator * slope.denominator) for o in range(count)])
+
+
+def _nearest(op: Resample, stretch: Stretch) -> Array:
+    c = _positions(op, stretch)
+    indices = {
+        "round_prefer_floor": np.ceil(c - 0.5),
+        "round_prefer_ceil": np.floor(c + 0.5),
+        "floor": np.floor(c),
+        "ceil": np.ceil(c),
+        "simple": np.ceil(c) if stretch.scale < 1 else np.trunc(c),
     }[op.rounding]
-    return min(max(index, 0), stretch.n - 1)
+    return np.asarray(indices.clip(0, stretch.n - 1), np.int64)
 
 
-def _weights(op: Resample, stretch: Stretch, o: int) -> Array:
-    """Output o's weight for each element of the padded axis."""
-    n = stretch.n
+def _weights(op: Resample, stretch: Stretch) -> Array:
+    """Each output's weight for each element of the padded axis."""
+    n, m = stretch.n, stretch.m
     if stretch.is_copied:
-        return np.eye(1, n, o)[0]
+        return np.eye(m, n)
     if "pillow" in op.mode:
-        c, gain, drops = (o + _HALF) * n / stretch.m - _HALF, min(stretch.m / n, 1), True
+        c, gain, drops = _on_line(lambda o: (o + _HALF) * n / m - _HALF, m), min(m / n, 1), True
     else:
-        c, gain = _position(op, stretch, o), float(min(stretch.scale, 1)) if op.antialias else 1
+        c, gain = _positions(op, stretch), float(min(stretch.scale, 1)) if op.antialias else 1
         drops = op.mode == "linear" or op.exclude_outside
-    margin = 0 if drops else math.ceil(2 / gain) + 2
-    taps = np.arange(-margin, n + margin)
-    t = abs(taps - float(c)) * gain
+    reach, margin = math.ceil(2 / gain) + 1, 0 if drops else math.ceil(2 / gain) + 2
+    taps = np.floor(c).astype(np.int64)[:, None] + np.arange(-reach, reach + 1)
+    t = abs(taps - c[:, None]) * gain
     if "cubic" in op.mode:
         a = op.cube_coeff or 0.0
         inner, outer = (t - 1) * ((a + 2) * t * t - t - 1), a * (t - 1) * (t - 2) ** 2
         weights = np.select([t < 1, t < 2], [inner, outer])
     else:
         weights = (1 - t).clip(0)
-    return np.bincount(taps.clip(0, n - 1), weights, n) / (weights.sum() or 1)
+    weights = np.where((-margin <= taps) & (taps < n + margin), weights, 0)
+    matrix, totals = np.zeros((m, n)), weights.sum(axis=1, keepdims=True)
+    np.add.at(matrix, (np.arange(m)[:, None], taps.clip(0, n - 1)), weights)
+    return np.asarray(matrix / np.where(totals == 0, 1, totals))

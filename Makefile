@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint bench hashes oclgrind mutations
+.PHONY: validate test lint bench limits hashes oclgrind mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -27,6 +27,9 @@ hashes: $(READY)
 
 bench: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m benchmarks $(ARGS)
+
+limits: $(READY)
+	$(PYTHON) -m benchmarks.limits
 
 oclgrind: $(READY)
 	$(PYTHON) -m proof.oclgrind $(ARGS)

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -23,6 +24,12 @@ SET_UP = "(set-up)"  # the check that is blamed for a crash before the first cas
 
 _POLL_SECONDS = 0.5
 _LEAST_SET_UP_SECONDS = 120  # a new process imports its libraries and opens the device
+# A BLAS's idle threads spin on the cores of other workers, and glibc hands each case's buffers back to the system.
+_WORKER_DEFAULTS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 
 
 class Workers:
@@ -105,7 +112,8 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # a forked OpenCL process hangs
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, threads))
-        self._process.start()
+        with _environment(_WORKER_DEFAULTS):
+            self._process.start()
         theirs.close()
         self.job: Job | None = None
         self.attempt: Attempt | None = None  # what it is doing now
@@ -132,6 +140,17 @@ class _Worker:
             self._process.join(10)  # a clean exit lets drivers and tools such as Oclgrind finish their files
         self._process.kill()
         self._process.join()
+
+
+@contextmanager
+def _environment(defaults: dict[str, str]) -> Iterator[None]:
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
 
 
 def _serve(pipe: "Connection[Any, Any]", threads: int | None) -> None:

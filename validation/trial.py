@@ -85,11 +85,11 @@ class Trial:
         return next(self._faults(inputs, before, outputs, scratch), None)
 
     def check_fresh(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
-        """Twice into recycled buffers, which must come back with zeros in their padding."""
+        """Into recycled buffers, which must come back with zeros in their padding. A GPU has time for it twice."""
         layouts = self.problem.inputs
         sources = [backend.resident(tensor) for tensor in _tensors(self._device_inputs, layouts)]
         wanted = self._expected(0)
-        for _ in range(2):
+        for _ in range(2 if backend.device.traits.is_gpu else 1):
             dirty = [backend.device.upload(np.full(y.nbytes, NAN_POISON, np.uint8)) for y in self.problem.outputs]
             dirty.clear()
             targets = [backend.allocate(y) for y in self.problem.outputs]

@@ -105,8 +105,10 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     if kind.source in BYTES:
         parameters |= _zero_points(dice, kind, groups * outputs)
     op = op_type(groups=groups, accumulate=kind.accumulate, **parameters)
-    work = max(1, batch * groups * max(inputs, 4) * outputs * math.prod(kernel))
-    room = max(12, min(1500, _MOST_PRODUCTS // work, 60_000 // (groups * outputs)))
+    least_inputs = FEATURE_BLOCK if kind.accumulate == "hopper" else 4  # a hopper step always has a whole block
+    work = max(1, batch * groups * max(inputs, least_inputs) * outputs * math.prod(kernel))
+    phases = int(np.broadcast_to(parameters["strides"], count).prod()) if op_type is Deconv else 1
+    room = max(12, min(1500, _MOST_PRODUCTS // work, 60_000 // (groups * outputs * phases)))
     sizes = draw.split_size(dice, draw.size(dice, room, (8, 16, 64, 128)), count)
     blocking = dice.choice((draw.WIDE, draw.WIDE, draw.WIDE, draw.FOUR, draw.EIGHT, draw.MISALIGNED))
     while True:

@@ -93,6 +93,14 @@ def test_fsv16_to_fsv32_with_padding_stays_on_fast_kernels(dtype):
     assert [launch.kernel for launch in plans[0].launches] == ["mvn_packs", "mvn_merge", "transform_packs"]
 
 
+@pytest.mark.parametrize(("shape", "axes"), [((2, 2), (0, 1)), ((3, 4, 8), (0, 1, 2)), ((1, 4, 8), (0, 1, 2))])
+def test_a_group_that_spans_the_batch_takes_each_features_parameters(ops, shape, axes):
+    x = np.resize(f32([1, -1]), shape)
+    scales = np.arange(1, shape[1] + 1, dtype=f32)
+    result = ops.mvn(x, axes, eps=0, post=Affine(scales, 0))
+    assert np.array_equal(result, x * scales.reshape(-1, *[1] * (x.ndim - 2)))
+
+
 @pytest.mark.parametrize(
     ("shape", "format", "axes"),
     [

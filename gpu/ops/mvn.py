@@ -99,6 +99,8 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
         require(math.gcd(run, *steps) == run, f"rows are not aligned to {run} elements")
     axis = problem.feature_axis
     in_row = problem.post_varies and axis in groups.reduced
+    spans_batch = axis == 1 and 0 in groups.reduced and x.shape[0] > 1
+    require(not (in_row and spans_batch), "each feature comes several times in a row")
     after = [
         math.prod(x.shape[a] for a in axes if axis is not None and a > axis) for axes in (groups.kept, groups.reduced)
     ]

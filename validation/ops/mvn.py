@@ -41,7 +41,7 @@ def _case(source: str, target: str, post: Sequence[str], blocking: draw.Blocking
         shape = draw.shape(dice, dice.choice((rank, rank, 0, 1, 6)))
         axes = [axis - dice.choice((0, len(shape))) for axis in range(len(shape)) if dice.chance(0.5)]
     else:
-        kept = min(2, rank - 1) if kind == "instance" else dice.integer(1, rank - 1)
+        kept = min(2, rank - 1) if kind == "instance" else dice.integer(1, rank) % rank
         length = draw.size(dice, dice.choice((300, 4200, 26_000)), _LENGTH_BOUNDARIES)
         length += -length % 4 if kind == "rows" else 0
         room = max(2, 120_000 // length)

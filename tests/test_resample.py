@@ -179,3 +179,8 @@ def test_fuzz(family, variants):
 
 def test_a_device_input_gives_a_device_result():
     assert isinstance(gpu.resample(gpu.to_device(RAMP), scales=2), gpu.DeviceTensor)
+
+
+def test_the_oracle_allows_the_trace_of_a_weight_beside_the_pads():
+    op = Resample(sizes=(3,), mode="bilinear_pillow", pads=((2, 1),))
+    assert_valid(Case(describe(op, [Layout((2,), "f32")]), (Data("given", given=(1e26, 0)),)))

@@ -32,8 +32,8 @@ def oracle(problem: Problem[Resample], inputs: Sequence[Array]) -> list[Array | 
         return reorder.oracle(as_reorder(problem), [np.rint(x.astype(np.float32)) if rounds else x])
     value, error = x.astype(np.float64), np.zeros(x.shape)
     for stretch in stretches:
-        matrix = _weights(op, stretch)[:, stretch.lower : stretch.lower + stretch.size]
-        value, error = (np.moveaxis(each, stretch.axis, -1) for each in (value, error))
+        matrix = _weights(op, stretch)
+        value, error = (np.moveaxis(_padded(each, stretch), stretch.axis, -1) for each in (value, error))
         value, error = (_fixed_point_pass if op.is_fixed_point(layout) else _float_pass)(value, error, matrix)
         value, error = (np.moveaxis(each, -1, stretch.axis) for each in (value, error))
     value, error = np.where(outside, op.extrapolation_value, value), np.where(outside, 0, error)

@@ -124,6 +124,20 @@ def test_local_functions():
         samebits.load(onnx.parser.parse_model(text.replace("Leaky(t)", "Leaky(t, t)")), "cpu")
 
 
+def test_an_attribute_that_an_outer_function_lacks_takes_the_inner_default():
+    text = """
+        <ir_version: 10, opset_import: ["": 20, "own": 1]>
+        net (float[1] x) => (float[1] y) { t = own.Outer<tilt = 0.25>(x)  y = own.Outer(t) }
+        <domain: "own", opset_import: ["own": 1]>
+        Outer <tilt> (a) => (b) { b = own.Leaky<slope: float = @tilt>(a) }
+        <domain: "own", opset_import: ["": 20, "own": 1]>
+        Leaky <slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""
+    assert samebits.load(onnx.parser.parse_model(text), "cpu").run(np.float32([-8]))["y"].tolist() == [-1]
+    endless = text.replace("LeakyRelu<alpha: float = @slope>", "own.Outer")
+    with pytest.raises(ArgumentError, match="local functions are damaged"):
+        samebits.load(onnx.parser.parse_model(endless), "cpu")
+
+
 def test_all_unsupported_nodes_are_listed_at_once():
     nodes = [
         make_node("LSTM", ["x"], ["a"], "first"),

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +12,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, external_data_helper
 from onnx.helper import make_attribute
-from onnx.inliner import inline_local_functions
 
 import samebits.onnx_import.converters  # noqa: F401
 from layouts import ArgumentError, ArgumentTypeError, Tensor
 from samebits.graph import Graph, Input, Node, Output
+from samebits.onnx_import.local_functions import inlined
 from samebits.onnx_import.registry import CONVERTERS, Unsupported
 from samebits.onnx_import.tensors import DTYPES, array_of, why_not_dtype
 from samebits.steps import Constant
@@ -51,7 +50,7 @@ class _Reader:
     def __init__(self, model: onnx.ModelProto, label: str) -> None:
         if not model.graph.output or not model.opset_import:
             raise ArgumentError(f"{label} has no graph outputs or no opset: it is cut short, or is not an ONNX model")
-        model = _inlined(model, label) if model.functions else model
+        model = inlined(model, label) if model.functions else model
         self.graph, self._faults = Graph(), defaultdict[str, list[str]](list)
         self._opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self._defined, self._node_names = {""}, set[str]()
@@ -121,20 +120,6 @@ class _Reader:
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
-
-
-def _inlined(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
-    """ONNX's inliner ignores the defaults of a function's attributes, so each call is given them first."""
-    model = copy.deepcopy(model)
-    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
-    for node in itertools.chain(model.graph.node, *(function.node for function in model.functions)):
-        given = {attribute.name for attribute in node.attribute}
-        offered = defaults.get((node.domain, node.op_type, node.overload), ())
-        node.attribute.extend(attribute for attribute in offered if attribute.name not in given)
-    try:
-        return inline_local_functions(model)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise ArgumentError(f"{label}: its local functions are damaged ({error}); export it again") from None
 
 
 def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

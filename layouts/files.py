@@ -19,6 +19,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
     try:
         if kind.startswith(".nii"):
             return {"": np.asarray(_nibabel(path).load(path).dataobj)}
+        with path.open("rb") as file:
+            if not file.read(6).startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
+                raise ArgumentError(f"{path} cannot be read: it is no NumPy file; write it with np.save or np.savez")
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"": loaded}
@@ -90,7 +93,9 @@ def _nibabel(path: Path) -> Any:
 def _write_nifti(path: Path, array: Array, like: Path | None) -> None:
     """[1, features, x, y, z] is stored as NIfTI readers expect it: space first, and features last if several."""
     nibabel = _nibabel(path)
-    if array.ndim == 5:
+    if like is not None and array.shape == (1, *nibabel.load(like).shape[:3]):  # such as a map of labels
+        array = array[0]
+    elif array.ndim == 5:
         array = array.transpose(2, 3, 4, 1, 0)
         while array.ndim > 3 and array.shape[-1] == 1:
             array = array[..., 0]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import dtype_name
-from layouts.files import read_array, read_arrays
+from layouts.files import read_array, read_arrays, write_arrays
 from layouts.layout import merged_axes
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
@@ -140,3 +140,17 @@ def test_a_damaged_header_is_an_argument_error(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"}", b"("))
     with pytest.raises(ArgumentError, match="cannot be read"):
         read_array(path)
+
+
+def test_a_foreign_file_is_not_taken_for_a_pickle(tmp_path):
+    (tmp_path / "a.npy").write_text("1, 2, 3\n")
+    with pytest.raises(ArgumentError, match="it is no NumPy file"):
+        read_array(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("leading", [(), (1,), (1, 1)])
+def test_a_volume_keeps_its_axes_in_nifti(tmp_path, leading):
+    volume = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    write_arrays(tmp_path / "in.nii", {"": volume})
+    write_arrays(tmp_path / "out.nii", {"": volume.reshape(*leading, *volume.shape)}, like=tmp_path / "in.nii")
+    assert np.array_equal(read_array(tmp_path / "out.nii"), volume)

@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint bench limits hashes oclgrind mutations
+.PHONY: validate test lint bench limits hashes oclgrind fences mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -33,6 +33,9 @@ limits: $(READY)
 
 oclgrind: $(READY)
 	$(PYTHON) -m proof.oclgrind $(ARGS)
+
+fences: $(READY)
+	$(PYTHON) -m proof.fences $(ARGS)
 
 mutations: $(READY)
 	$(PYTHON) -m proof.mutate $(ARGS)

@@ -9,6 +9,8 @@ from gpu.launch import Declined, Launch, Packed, Program, Traits, Variant, requi
 from layouts import ArgumentError
 from opspec.op import Problem
 
+_SMALL_PACKED_BYTES = 1 << 28
+
 
 class Choice(NamedTuple):
     variant: str
@@ -59,8 +61,12 @@ def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequ
     sm = traits_for(variant, traits).sm
     launches = variant.launches(problem, traits_for(variant, traits))
     for launch in launches:
-        for each in (launch, *(made for a in launch.arguments if isinstance(a, Packed) for made in a.launches)):
+        packed = [argument for argument in launch.arguments if isinstance(argument, Packed)]
+        for each in (launch, *(made for form in packed for made in form.launches)):
             require(each.group_size <= traits.max_group, f"needs work-groups of {each.group_size}")
+        for form in packed:
+            room = max(_SMALL_PACKED_BYTES, 8 * problem.inputs[form.source].nbytes)
+            require(form.nbytes <= room, "its packed copy of an operand would be large, and mostly padding")
     if not sm:
         return launches
     return [

@@ -8,12 +8,13 @@ import pytest
 import gpu
 import refimpl
 from gpu.choice import choose
-from gpu.launch import Traits
+from gpu.launch import Packed, Traits
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.dtypes import NUMPY
 from opspec import Affine, CompressedWeights, compress_weights
 from opspec.op import describe
 from opspec.ops.grouped_gemm import GroupedGemm
+from opspec.ops.matmul import Matmul
 from tests.helpers import dirty, fuzz
 from tests.plain_dots import dot
 
@@ -199,3 +200,19 @@ def test_the_example_predicts_what_an_h100_gave():
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("0dc0a2818fdb0a1ce2944c1e0d54fcfc")
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((20_000_000, 3, 3), (20_000_000, 3, 3)),
+        ((2_000_000_000, 1), (1, 1)),
+        ((2**32, 1), (1, 1)),
+        ((1, 1), (1, 2**32)),
+    ],
+)
+def test_vast_thin_products_take_no_vast_copy(shapes):
+    inputs = [Layout(shape, "i8") for shape in shapes]
+    choice = choose(describe(Matmul(), inputs, dtype="i8"), H100)
+    copies = [each for launch in choice.launches for each in launch.arguments if isinstance(each, Packed)]
+    assert sum(each.nbytes for each in copies) <= 8 * sum(x.nbytes for x in inputs)

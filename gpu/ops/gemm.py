@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu.addressing import INDEX_LIMIT, divisor, placement_struct, shape_struct
 from gpu.launch import Constant, Input, Launch, Output, Packed, Program, groups_for, require
+from gpu.ops.transform import BITS_OF_SIZE
 from gpu.post import post_code
 from layouts.dtypes import FLOATS, ITEMSIZE
 from layouts.formats import MAX_RANK
@@ -17,7 +18,8 @@ from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from opspec.ops.product import REPEATED, Matrix, Product
 
-BITS_OF_SIZE = {1: "U8", 2: "F16", 4: "F32"}  # copies of one width share a program
+_LARGEST = INDEX_LIMIT - (1 << 16)
+_PIECE = 8  # the elements that gemm_pieces.h loads at once
 
 
 class Operand(NamedTuple):
@@ -111,13 +113,11 @@ class GemmCall(Product):
         if self.offsets:  # each expert, and the spare rows, may end with a tile of one row
             row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
         groups = row_tiles * column_tiles * (1 if self.offsets else self.batches)
-        require(
-            max(groups, self.rows, self.columns, 2 * self.depth) < INDEX_LIMIT - (1 << 16),
-            "an index needs more than 31 bits",
-        )
+        require(groups < _LARGEST, "an index needs more than 31 bits")
         return groups, self.job(matrices, self.batch, row_tiles, column_tiles)
 
     def job(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+        require(max(self.rows, self.columns, 2 * self.depth, *batch) < _LARGEST, "an index needs more than 31 bits")
         divisors = b"".join(map(divisor, (*batch, self.group_size, row_tiles, column_tiles)))
         sizes = struct.pack("<3Ii", self.rows, self.columns, self.depth, self.op.zero_point)
         return b"".join(map(matrix_struct, matrices)) + self.offsets_struct() + divisors + sizes
@@ -133,13 +133,15 @@ class GemmCall(Product):
         return self._aligned(self.weights, self.columns, self.depth // 2 if self.code_bits == 4 else self.depth)
 
     def _aligned(self, matrix: Matrix, rows: int, columns: int) -> Operand:
-        """The operand itself if its rows are runs that start on 16-byte boundaries, otherwise such a copy."""
+        """The operand itself if its rows are runs of whole loads, aligned to 16 bytes, otherwise such a copy."""
         per_vector = 16 // ITEMSIZE[matrix.dtype]
+        per_load = max(per_vector, _PIECE)
+        vectors = groups_for(columns, per_load) * per_load // per_vector
         starts = matrix.base, *(axis.stride for axis in matrix.axes[:-1])
         has_runs = matrix.is_strided and (columns == 1 or matrix.columns.stride == 1)
-        if has_runs and math.gcd(per_vector, *starts) == per_vector:
+        if has_runs and vectors == groups_for(columns, per_vector) and math.gcd(per_vector, *starts) == per_vector:
             return Operand.of(matrix)
-        batch, vectors = self.own_batch(matrix), groups_for(columns, per_vector)
+        batch = self.own_batch(matrix)
         rows_first = matrix.rows.stride < matrix.columns.stride
         shape = (*batch, vectors, rows) if rows_first else (*batch, rows, vectors)
         count = math.prod(shape)
@@ -152,7 +154,7 @@ class GemmCall(Product):
             np.int64(columns),
             np.int32(rows_first),
         ]
-        program = Program.of("gemm_rows.cl", {"ELEMENT": BITS_OF_SIZE[ITEMSIZE[matrix.dtype]]})
+        program = Program.of("gemm_rows.cl", {"ELEMENT": BITS_OF_SIZE[ITEMSIZE[matrix.dtype]].upper()})
         launch = Launch(program, "gemm_rows", groups_for(count), arguments)
         packed = Packed(matrix.number, packed_key("gemm_rows", matrix[1:], shape, columns), 16 * count, [launch])
         return Operand(packed, dense_matrix(matrix.dtype, (*batch, rows, vectors * per_vector)))

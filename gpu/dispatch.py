@@ -88,9 +88,12 @@ class GpuBackend(Ops):
         self.device.trim()
         return self.resident(tensor)
 
+    def prepare(self, weights: Any) -> Any:
+        return Ops.prepare(self._following(weights), weights)
+
     def tensor(self, value: Any, argument: str = "x") -> BaseTensor:
         if is_opencl_array(value):
-            return from_opencl_array(value, self.device, argument)
+            return from_opencl_array(value, self._following(value).device, argument)
         return super().tensor(value, argument)
 
     def call(
@@ -120,7 +123,7 @@ class GpuBackend(Ops):
 
     def _following(self, *values: Any) -> "GpuBackend":
         """With no device of its own choosing, a backend works where its operands are."""
-        for value in values:
+        for value in values if self._choice is None else ():
             if type(value) is DeviceTensor:
                 device = value.device
             elif is_opencl_array(value) and value.queue is not None:

@@ -170,6 +170,16 @@ def test_pyopencl_arrays_run_on_their_own_queue():
         gpu.reorder(result, out=gpu.zeros((7,)))
 
 
+def test_prepare_and_moe_follow_an_array_to_its_context():
+    queue = cl.CommandQueue(cl.Context([gpu.backend.device.info]))
+    x, router, gate_up, down = (np.full(shape, 0.5, np.float32) for shape in ((3, 8), (2, 8), (2, 16, 8), (2, 8, 8)))
+    array = cl.array.to_device(queue, x)
+    assert gpu.prepare(array).device.queue == queue
+    result = gpu.moe(array, router, gate_up, down, top_k=1)
+    assert result.device.queue == queue
+    assert np.array_equal(result, refimpl.moe(x, router, gate_up, down, top_k=1))
+
+
 def test_a_variant_can_be_forced():
     with gpu.trace() as plans:
         assert np.array_equal(gpu.on(variants={"reorder": "general"}).reorder(X), X)

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpu.launch import Declined, require
@@ -12,6 +12,11 @@ from layouts.layout import Axis, merged_axes
 
 INDEX_LIMIT = 1 << 31  # a Divisor divides only numbers below this
 UNUSED_AXIS = Axis(0, 1, 0, 0)
+
+
+def index_of(wanted: int | None, axes: Iterable[int]) -> list[Axis]:
+    """Stand-ins for these axes, whose offset is the index along the wanted one."""
+    return [Axis(0, 1, int(axis == wanted), 0) for axis in axes]
 
 
 def divisor(value: int) -> bytes:

@@ -110,6 +110,11 @@ def groups_for(items: int, group_size: int = GROUP) -> int:
     return -(-items // group_size)
 
 
+def looping_groups(items: int, traits: Traits) -> int:
+    """For a kernel whose items step through all the work: enough to fill the device."""
+    return min(groups_for(items), 64 * traits.compute_units)
+
+
 def power_of_two_above(number: int) -> int:
     """The least power of two that is at least `number`."""
     return 1 << max(number - 1, 0).bit_length()

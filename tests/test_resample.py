@@ -184,3 +184,8 @@ def test_a_device_input_gives_a_device_result():
 def test_the_oracle_allows_the_trace_of_a_weight_beside_the_pads():
     op = Resample(sizes=(3,), mode="bilinear_pillow", pads=((2, 1),))
     assert_valid(Case(describe(op, [Layout((2,), "f32")]), (Data("given", given=(1e26, 0)),)))
+
+
+def test_a_vast_axis_gets_no_table():
+    problem = describe(Resample((1, 8), axes=(0, 1), mode="linear_onnx"), [Layout((3, 5, 2**40), "f16")])
+    assert choose(problem, LARGE_GPU).declined["march"] == "an offset needs more than 32 bits"

@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Walk, axis_struct, divisor, placement_struct, shape_struct
-from gpu.launch import GROUP, Constant, Declined, Launch, Program, Traits, groups_for, require
+from gpu.addressing import (
+    INDEX_LIMIT,
+    UNUSED_AXIS,
+    Walk,
+    axis_struct,
+    divisor,
+    index_of,
+    placement_struct,
+    shape_struct,
+)
+from gpu.launch import GROUP, Constant, Declined, Launch, Program, Traits, groups_for, looping_groups, require
 from gpu.ops.resample_taps import Taps
 from gpu.ops.sites import Vectors
 from gpu.post import post_code
 from layouts import Layout
 from layouts.dtypes import Array
-from layouts.layout import Axis
 from opspec.op import Problem
 
 _ITEMS = 128  # in a work-group of `lines` or `march`. With `lines`, each stages 8 columns of 16 bytes
@@ -56,14 +64,11 @@ class Blend:
             axis_struct(x.axes[resampled]),
             placement_struct([UNUSED_AXIS if axis == resampled else x.axes[axis] for axis in order]),
             placement_struct([y.axes[axis] for axis in order]),
-            *(
-                placement_struct([Axis(0, 1, int(axis == wanted), 0) for axis in order])
-                for wanted in (resampled, self.problem.feature_axis)
-            ),
+            *(placement_struct(index_of(wanted, order)) for wanted in (resampled, self.problem.feature_axis)),
             *(shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)),
             np.int64(count),
         ]
-        return self._launch("general", {}, min(groups_for(count), 64 * traits.compute_units), arguments)
+        return self._launch("general", {}, looping_groups(count, traits), arguments)
 
     def lines(self, traits: Traits) -> Launch:
         ((resampled, taps),), x, y = self.taps.items(), self.x, self.y
@@ -106,6 +111,7 @@ class Blend:
             for axis, each in self.taps.items()
         }
         inner, *middle, outer = taps
+        self._vectors([*middle, outer])  # declines an axis that is too long, before a table is made of it
         sources = self._sources(taps)
         vectors, reads, loads, weights = self._reads(taps, sources)
         sources[outer] = taps[outer].first

@@ -4,7 +4,7 @@ import math
 import struct
 
 from gpu.addressing import shape_struct
-from gpu.launch import Constant, Input, Launch, Output, Program, Traits, groups_for
+from gpu.launch import Constant, Input, Launch, Output, Program, Traits, looping_groups
 from gpu.ops.conv_epilogue import epilogue_of
 from gpu.ops.conv_volume import volume_struct
 from opspec.op import Problem
@@ -27,5 +27,5 @@ def general(problem: Problem[Conv], traits: Traits) -> list[Launch]:
         "HOPPER": geometry.arithmetic == "hopper",
     }
     arguments = [Input(0), Input(1), Constant(geometry.weight_zero_points), Output(0), *epilogue.arguments, job]
-    groups = min(groups_for(count), 64 * traits.compute_units)
+    groups = looping_groups(count, traits)
     return [Launch(Program.of("conv_general.cl", defines | epilogue.defines), "conv_general", groups, arguments)]

@@ -7,8 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, divisor, placement_struct, shape_struct
-from gpu.launch import GROUP, Constant, Input, Launch, Output, Program, Traits, Variant, groups_for, require
+from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, divisor, index_of, placement_struct, shape_struct
+from gpu.launch import (
+    GROUP,
+    Constant,
+    Input,
+    Launch,
+    Output,
+    Program,
+    Traits,
+    Variant,
+    groups_for,
+    looping_groups,
+    require,
+)
 from gpu.post import post_code
 from layouts import Layout
 from layouts.formats import MAX_RANK
@@ -26,21 +38,16 @@ class _Digit(NamedTuple):
     strides: list[int]  # the feature index's, the output's, then each slot's
 
 
-def memory_order(layout: Layout) -> list[int]:
-    """The axes, slowest first; a blocked axis counts as its lanes."""
-    return sorted(range(layout.rank), key=lambda axis: -(layout.axes[axis].inner_stride or layout.axes[axis].stride))
-
-
 def general(problem: Problem[Elementwise], traits: Traits) -> list[Launch]:
-    y, order = problem.output, memory_order(problem.output)
-    features = [Axis(0, 1, int(axis == problem.feature_axis), 0) for axis in range(y.rank)]
+    y, order = problem.output, problem.output.memory_order
+    features = index_of(problem.feature_axis, range(y.rank))
     to, feature_at, *walks = (
         placement_struct([axes[axis] for axis in order], base)
         for base, axes in [(0, y.axes), (0, features), *(placement_of(step, problem) for step in _slots(problem))]
     )
     shapes = [shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)]
     count = math.prod(y.written)
-    groups = min(groups_for(count), 64 * traits.compute_units)
+    groups = looping_groups(count, traits)
     return _launches(problem, "general", {}, groups, [_constant(walks), to, feature_at, *shapes, np.int64(count)])
 
 

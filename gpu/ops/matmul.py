@@ -4,7 +4,7 @@ import math
 import struct
 
 from gpu.addressing import placement_struct, shape_struct
-from gpu.launch import GROUP, Launch, Traits, Variant, groups_for, require
+from gpu.launch import GROUP, Launch, Traits, Variant, looping_groups, require
 from gpu.ops import gemm_tensor
 from gpu.ops.gemm import GemmCall, Operand
 from opspec.op import Problem
@@ -21,7 +21,7 @@ def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     job = b"".join(placement_struct(each.axes, each.base) for each in call.matrices(a, weights))
     job += shape_struct(call.shape) + shape_struct(call.written) + call.offsets_struct()
     job += struct.pack("<3q2i", count, call.depth, call.group_size, call.op.zero_point, call.post_follows_rows)
-    groups = min(groups_for(count), 64 * traits.compute_units)
+    groups = looping_groups(count, traits)
     return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
 
 

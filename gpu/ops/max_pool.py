@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu.addressing import UNUSED_AXIS, Planes, placement_struct, shape_struct
-from gpu.launch import Input, Launch, Output, Program, Traits, Variant, groups_for, require
+from gpu.launch import Input, Launch, Output, Program, Traits, Variant, groups_for, looping_groups, require
 from gpu.post import post_code
 from opspec.op import Problem
 from opspec.ops.max_pool import MaxPool, Window
@@ -38,7 +38,7 @@ def _launches(problem: Problem[MaxPool], traits: Traits, pack: int = 1) -> list[
         *(shape_struct(items), shape_struct(five(y.shape, 1)), np.int64(written[1]), np.int64(math.prod(items))),
     ]
     program = Program.of("max_pool.cl", post.defines | {"SRC": x.dtype.upper(), "DST": y.dtype.upper(), "PACK": pack})
-    return [Launch(program, "max_pool", min(groups_for(math.prod(items)), 64 * traits.compute_units), arguments)]
+    return [Launch(program, "max_pool", looping_groups(math.prod(items), traits), arguments)]
 
 
 VARIANTS = (Variant("packs", _packs), Variant("general", _launches))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Planes, Walk, divisor, placement_struct, shape_struct
+from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Planes, Walk, divisor, index_of, placement_struct, shape_struct
 from gpu.launch import (
     GROUP,
     Constant,
@@ -170,14 +170,14 @@ def _columns(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     groups = _Groups(problem)
     x, y = groups.x, groups.y
     require(groups.length <= _LONGEST_COLUMN, f"a group has more than {_LONGEST_COLUMN} elements")
-    features = [Axis(0, 1, int(axis == problem.feature_axis), 0) for axis in range(x.rank)]
+    features = index_of(problem.feature_axis, range(x.rank))
     box = [y.written[axis] for axis in groups.reduced]
     indices = np.indices(box).reshape(len(box), math.prod(box))
     is_tail = (indices >= np.array([x.shape[axis] for axis in groups.reduced], np.int64)[:, None]).any(axis=0)
     elements = np.zeros((math.prod(box), 4), np.int64)
     for axis, index in zip(groups.reduced, indices[:, np.argsort(is_tail, kind="stable")], strict=True):
         elements[:, :3] += np.stack([axes[axis].offset(index) for axes in (x.axes, y.axes, features)], axis=1)
-    order = sorted(groups.kept, key=lambda axis: -(x.axes[axis].inner_stride or x.axes[axis].stride))
+    order = sorted(groups.kept, key=lambda axis: -x.axes[axis].step)
     placements = [placement_struct([axes[axis] for axis in order]) for axes in (x.axes, y.axes, features)]
     shapes = [shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)]
     count = math.prod(y.written[axis] for axis in order)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu.addressing import UNUSED_AXIS, placement_struct, shape_struct
-from gpu.launch import Constant, Declined, Input, Launch, Output, Program, Traits, groups_for, require
+from gpu.addressing import UNUSED_AXIS, index_of, placement_struct, shape_struct
+from gpu.launch import Constant, Declined, Input, Launch, Output, Program, Traits, looping_groups, require
 from gpu.ops.sites import PADDED, Vectors
 from gpu.ops.transform import BITS_OF_SIZE
 from gpu.post import post_code
@@ -64,7 +64,7 @@ class Pick:
             starts.append(-1 if along.listed is None else sum(map(len, lists)))
             lists += [] if along.listed is None else [along.listed.astype(np.int32)]
         numbers = starts, [a.first for a in axes], [a.step for a in axes], [a.length for a in axes]
-        features = [Axis(0, 1, int(axis == self.problem.feature_axis), 0) for axis in order]
+        features = index_of(self.problem.feature_axis, order)
         count = math.prod(y.written)
         arguments = [
             Constant(np.concatenate(lists)),
@@ -76,7 +76,7 @@ class Pick:
             np.int64(count),
             np.uint64(self.fill or 0),
         ]
-        return self._launch("general", {}, min(groups_for(count), 64 * traits.compute_units), arguments)
+        return self._launch("general", {}, looping_groups(count, traits), arguments)
 
     def _vectors(self, repeats: Sequence[int]) -> Launch:
         require(self.fill is None, "some results are extrapolated")

@@ -1,7 +1,7 @@
 // One element per item, in any layouts.
 #include "pick.h"
 
-#define PADDED -1
+#define IN_PADS -1
 #define OUTSIDE -2
 
 // An output index becomes an input index through the table at `listed`, or if that is negative by first and step.
@@ -26,7 +26,7 @@ kernel GROUP_OF(GROUP) void pick_general(
                 source.at[a] = picks.listed.at[a] < 0 ? at : lists[picks.listed.at[a] + index.at[a]];
                 least = min(least, source.at[a]);
             }
-            bits = least == OUTSIDE ? fill : least == PADDED ? 0 : load_bits(SRC, x, offset_of(&from, &source));
+            bits = least == OUTSIDE ? fill : least == IN_PADS ? 0 : load_bits(SRC, x, offset_of(&from, &source));
             bits = finish_picked(bits, post, offset_of(&feature_at, &index));
         }
         store_bits(DST, y, offset_of(&to, &index), bits);

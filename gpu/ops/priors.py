@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from gpu.addressing import axis_struct
-from gpu.launch import Constant, Launch, Output, Program, Traits, Variant, groups_for
+from gpu.launch import Constant, Launch, Output, Program, Traits, Variant, looping_groups
 from gpu.post import post_code
 from opspec.op import Problem
 from opspec.priors import Priors
@@ -18,7 +18,7 @@ def _general(problem: Problem[Priors], traits: Traits) -> list[Launch]:
     anchors = struct.pack("<9f5I", *numbers, steps is not None, op.divides, *op.grid, len(priors))
     arguments = [Output(0), post.table, Constant(np.array(priors, np.float32)), anchors, *map(axis_struct, y.axes)]
     program = Program.of("priors.cl", {"DST": y.dtype.upper()} | post.defines)
-    return [Launch(program, "priors", min(groups_for(boxes), 64 * traits.compute_units), [*arguments, np.int64(boxes)])]
+    return [Launch(program, "priors", looping_groups(boxes, traits), [*arguments, np.int64(boxes)])]
 
 
 VARIANTS = (Variant("general", _general),)

@@ -22,7 +22,7 @@ class Teams(NamedTuple):
     @classmethod
     def of(cls, x: Layout, kept: Sequence[int], reduced: Sequence[int]) -> "Teams":
         groups, length = (math.prod(x.shape[axis] for axis in axes) for axes in (kept, reduced))
-        steps = {axis: each.inner_stride or each.stride for axis, each in enumerate(x.axes) if x.shape[axis] > 1}
+        steps = {axis: each.step for axis, each in enumerate(x.axes) if x.shape[axis] > 1}
         along = groups < _ACROSS or min(steps, key=steps.__getitem__) in reduced
         size = min(power_of_two_above(groups_for(length, DEPTH)), GROUP if along else GROUP // _ACROSS)
         return cls(groups, length, size, along)

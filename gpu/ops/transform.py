@@ -8,8 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Planes, divisor, placement_struct, shape_struct
-from gpu.launch import GROUP, Declined, Input, Launch, Output, Program, Traits, groups_for, power_of_two_above, require
+from gpu.addressing import INDEX_LIMIT, UNUSED_AXIS, Planes, divisor, index_of, placement_struct, shape_struct
+from gpu.launch import (
+    GROUP,
+    Declined,
+    Input,
+    Launch,
+    Output,
+    Program,
+    Traits,
+    groups_for,
+    looping_groups,
+    power_of_two_above,
+    require,
+)
 from gpu.post import post_code
 from layouts import Layout
 from layouts.layout import Axis
@@ -62,13 +74,13 @@ class Transform:
     def general(self, traits: Traits) -> Launch:
         y = self.y
         order = y.memory_order
-        features = [Axis(0, 1, int(axis == self.problem.feature_axis), 0) for axis in range(y.rank)]
+        features = index_of(self.problem.feature_axis, range(y.rank))
         terms = self.terms or Terms(None, 0, [UNUSED_AXIS] * y.rank)
         placements = [[axes[axis] for axis in order] for axes in (self.x.axes, y.axes, terms.axes, features)]
         structs = [placement_struct(axes, terms.base if axes is placements[2] else 0) for axes in placements]
         shapes = [shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)]
         count = math.prod(y.written)
-        groups = min(groups_for(count), 64 * traits.compute_units)
+        groups = looping_groups(count, traits)
         return self._launch("general", {}, groups, [*structs, *shapes, np.int64(count)])
 
     def runs(self, traits: Traits) -> Launch:

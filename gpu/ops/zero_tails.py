@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpu.addressing import placement_struct, shape_struct
-from gpu.launch import Launch, Output, Program, Traits, groups_for
+from gpu.launch import Launch, Output, Program, Traits, looping_groups
 from gpu.ops.transform import BITS_OF_SIZE
 from layouts import Layout
 
@@ -20,5 +20,5 @@ def zero_tails(y: Layout, traits: Traits, number: int = 0) -> list[Launch]:
             axes[axis] = axes[axis]._replace(lower=axes[axis].lower + y.shape[axis])
             count = math.prod(shape)
             arguments = Output(number), placement_struct(axes), shape_struct(shape), np.int64(count)
-            launches.append(Launch(program, "zero_tails", min(groups_for(count), 64 * traits.compute_units), arguments))
+            launches.append(Launch(program, "zero_tails", looping_groups(count, traits), arguments))
     return launches

@@ -68,7 +68,7 @@ class Selection:
         require(depth <= most, f"k is above {most}")
         require(self.length < (1 << _LOCAL_INDEX_BITS) - self.pack, "an index needs more than 16 bits")
         require(self.rows < INDEX_LIMIT, "a row's number needs more than 31 bits")
-        program = self._program("topk_short.cl", _LOCAL_INDEX_BITS, DEPTH=depth)
+        program = self._program("topk_short.cl", _LOCAL_INDEX_BITS, DEPTH=depth, IS_GPU=self.traits.is_gpu)
         shape = np.uint32(self.rows), np.uint32(self._lanes.bit_length() - 1)
         arguments = *self.operands, self.source, self.results, self.order, *shape
         return [Launch(program, "topk_short", groups_for(self.rows * self._lanes), arguments)]

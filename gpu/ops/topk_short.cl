@@ -2,6 +2,12 @@
 // No branch depends on the data.
 #include "topk.h"
 
+#if IS_GPU
+#define OVER_PACK UNROLL
+#else
+#define OVER_PACK _Pragma("unroll 1")  // Intel's CPU compiler crashes on the unrolled network of minima and maxima
+#endif
+
 typedef struct {
     Entry at[DEPTH];
 } Best;
@@ -25,7 +31,7 @@ kernel GROUP_OF(GROUP) void topk_short(Source x, Target values, Target indices, 
     UNROLL for (int i = 0; i < DEPTH; i++) best.at[i] = NO_ENTRY;
     for (uint first = lane * PACK; first < line.length; first += lanes * PACK) {
         const Pack pack = load_elements(&line, first);
-        UNROLL for (int i = 0; i < PACK; i++) insert(&best, entry_of(key_in(&line, &pack, i), first + i));
+        OVER_PACK for (int i = 0; i < PACK; i++) insert(&best, entry_of(key_in(&line, &pack, i), first + i));
     }
 
     const uint first_slot = (item - lane) / 2;

@@ -15,8 +15,10 @@ from opspec import Affine, CompressedWeights, compress_weights
 from opspec.op import describe
 from opspec.ops.grouped_gemm import GroupedGemm
 from opspec.ops.matmul import Matmul
-from tests.helpers import dirty, fuzz
+from tests.helpers import assert_valid, dirty, fuzz
 from tests.plain_dots import dot
+from validation.case import Case
+from validation.values import Data
 
 H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=90)
 CODE_TYPES = ("u4", "i4", "u8", "i8")
@@ -216,3 +218,9 @@ def test_vast_thin_products_take_no_vast_copy(shapes):
     choice = choose(describe(Matmul(), inputs, dtype="i8"), H100)
     copies = [each for launch in choice.launches for each in launch.arguments if isinstance(each, Packed)]
     assert sum(each.nbytes for each in copies) <= 8 * sum(x.nbytes for x in inputs)
+
+
+def test_the_oracle_allows_what_a_hopper_step_drops_beside_a_subnormal():
+    a, b = (2.0**-24, 2.0**-24), (1024, 0.03)
+    problem = describe(Matmul(accumulate="hopper"), [Layout((1, 2), "f16"), Layout((2, 1), "f16")], dtype="f32")
+    assert_valid(Case(problem, (Data("given", given=a), Data("given", given=b))))

@@ -52,6 +52,11 @@ def final_bounds(estimate: Estimate, problem: Problem[Any]) -> Bounds:
         return Bounds(stored_as(bounds.low, dtype), stored_as(bounds.high, dtype), bounds.known)
 
 
+def least_factor(dtype: str, accumulate: str) -> float:
+    """What a smaller factor counts as in an error bound: the hopper rule aligns terms by their exponent fields."""
+    return {"f16": 2.0**-14, "bf16": 2.0**-126}.get(dtype, 0.0) if accumulate == "hopper" else 0.0
+
+
 def stored_as(x: Array, dtype: str) -> Array:
     """float64 values after a store to a dtype."""
     if dtype in FLOATS:

@@ -1,7 +1,8 @@
 """Matmul and grouped GEMM: what their cases and oracles share.
 
 With u = 2^-23, a float sum of K products is claimed to lie within (K + 16) u of the sum of their magnitudes, where that
-sum is far from overflow. Integer sums are exact.
+sum is far from overflow. The hopper rule aligns a subnormal factor as the least normal number, so it counts as that.
+Integer sums are exact.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from validation import draw
 from validation.dice import Dice
-from validation.oracle import ULP, Estimate, stored_as
+from validation.oracle import ULP, Estimate, least_factor, stored_as
 from validation.values import Data
 
 
@@ -97,7 +98,11 @@ def estimate(
     """`given` has its weights as [..., N, K]. `multiply` takes float64 activations and such weights."""
     op, a = problem.op, given["a"].astype(np.float64) - problem.op.zero_point
     weights = _weights(op, given, problem.inputs[0].dtype)
-    value, size = multiply(a, weights), multiply(abs(a), abs(weights))
+    least = least_factor(problem.inputs[0].dtype, op.accumulate)
+    value, size = (
+        multiply(a, weights),
+        multiply(*(np.where(x == 0, 0, np.maximum(abs(x), least)) for x in (a, weights))),
+    )
     if problem.inputs[0].dtype in BYTES and not op.code_type:
         if bias is not None and bias.dtype == np.int32:
             value, bias = (value.astype(np.int64) + bias).astype(np.int32), None

@@ -52,9 +52,10 @@ def final_bounds(estimate: Estimate, problem: Problem[Any]) -> Bounds:
         return Bounds(stored_as(bounds.low, dtype), stored_as(bounds.high, dtype), bounds.known)
 
 
-def least_factor(dtype: str, accumulate: str) -> float:
-    """What a smaller factor counts as in an error bound: the hopper rule aligns terms by their exponent fields."""
-    return {"f16": 2.0**-14, "bf16": 2.0**-126}.get(dtype, 0.0) if accumulate == "hopper" else 0.0
+def factor_sizes(factors: Array, dtype: str, accumulate: str) -> Array:
+    """Magnitudes for an error bound. The hopper rule aligns a subnormal as the least normal number, so it counts so."""
+    least = {"f16": 2.0**-14, "bf16": 2.0**-126}.get(dtype, 0.0) if accumulate == "hopper" else 0.0
+    return np.where(factors == 0, 0, np.maximum(abs(factors), least))
 
 
 def stored_as(x: Array, dtype: str) -> Array:

@@ -17,7 +17,7 @@ from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from validation import draw
 from validation.dice import Dice
-from validation.oracle import ULP, Estimate, least_factor, stored_as
+from validation.oracle import ULP, Estimate, factor_sizes, stored_as
 from validation.values import Data
 
 
@@ -98,11 +98,8 @@ def estimate(
     """`given` has its weights as [..., N, K]. `multiply` takes float64 activations and such weights."""
     op, a = problem.op, given["a"].astype(np.float64) - problem.op.zero_point
     weights = _weights(op, given, problem.inputs[0].dtype)
-    least = least_factor(problem.inputs[0].dtype, op.accumulate)
-    value, size = (
-        multiply(a, weights),
-        multiply(*(np.where(x == 0, 0, np.maximum(abs(x), least)) for x in (a, weights))),
-    )
+    value = multiply(a, weights)
+    size = multiply(*(factor_sizes(x, problem.inputs[0].dtype, op.accumulate) for x in (a, weights)))
     if problem.inputs[0].dtype in BYTES and not op.code_type:
         if bias is not None and bias.dtype == np.int32:
             value, bias = (value.astype(np.int64) + bias).astype(np.int32), None

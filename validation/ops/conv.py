@@ -21,7 +21,7 @@ from opspec.ops.deconv import Deconv
 from validation import draw
 from validation.case import Case, Family
 from validation.dice import Dice
-from validation.oracle import ULP, Estimate, final_bounds, least_factor
+from validation.oracle import ULP, Estimate, factor_sizes, final_bounds
 from validation.values import Data
 
 _MOST_PRODUCTS = 3_000_000
@@ -227,11 +227,11 @@ def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:
 
 def _error_bound(problem: Problem[Conv], x: Array, weights: Array) -> Array:
     taps = math.prod(weights.shape[2:])
-    least = least_factor(problem.inputs[0].dtype, problem.op.accumulate)
+    dtype, accumulate = problem.inputs[0].dtype, problem.op.accumulate
     relative = taps * weights.shape[1] * 2.0**-24
-    if problem.op.accumulate == "hopper":
+    if accumulate == "hopper":
         relative = taps * -(-weights.shape[1] // FEATURE_BLOCK) * 2.0**-20
-    sizes = (np.where(np.isfinite(v) & (v != 0), np.maximum(abs(v), least), 0) for v in (x, weights))
+    sizes = (np.where(np.isfinite(v), factor_sizes(v, dtype, accumulate), 0) for v in (x, weights))
     magnitude = _sums(problem, *sizes)
     return np.where(magnitude < 2.0**127, relative * (magnitude + 2.0**-125), np.inf)
 

@@ -32,13 +32,13 @@ limits: $(READY)
 	$(PYTHON) -m benchmarks.limits
 
 oclgrind: $(READY)
-	$(PYTHON) -m proof.oclgrind $(ARGS)
+	$(PYTHON) -m validation.proof.oclgrind $(ARGS)
 
 fences: $(READY)
-	$(PYTHON) -m proof.fences $(ARGS)
+	$(PYTHON) -m validation.proof.fences $(ARGS)
 
 mutations: $(READY)
-	$(PYTHON) -m proof.mutate $(ARGS)
+	$(PYTHON) -m validation.proof.mutate $(ARGS)
 
 # PoCL has a wheel for x86-64 Linux only. Elsewhere, OpenCL comes from the system.
 POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])

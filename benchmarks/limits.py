@@ -76,7 +76,7 @@ def _peak_bytes(call: Call) -> int:
 
 def _python_in_calls() -> Iterator[Line]:
     """All of a call but the driver's enqueue."""
-    with mock.patch("gpu.plan.enqueuer", return_value=lambda: None):
+    with mock.patch("gpu.runtime.plan.enqueuer", return_value=lambda: None):
         for name, call in _calls(gpu.on(), 1):
             yield f"Python in a repeat call, gpu.{name}", f"{microseconds(call, lambda: None):.1f} us", "10 us"
 

@@ -1,9 +1,9 @@
 """OpenCL kernels that match `refimpl` byte for byte. No device is opened until one is needed."""
 
-from gpu.devices import list_devices
-from gpu.dispatch import GpuBackend, on, to_device, trace
 from gpu.errors import DeviceError
-from gpu.tensor import DeviceTensor
+from gpu.runtime.devices import list_devices
+from gpu.runtime.dispatch import GpuBackend, on, to_device, trace
+from gpu.runtime.tensor import DeviceTensor
 
 backend = GpuBackend()
 

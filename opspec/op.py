@@ -20,13 +20,15 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Op(ABC):
-    """An op's parameters. `__post_init__` checks them and stores them as plain hashable values.
-
-    `name` is the stem of the op's files in the `ops` folder of each package.
-    """
+    """An op's parameters. `__post_init__` checks them and stores them as plain hashable values."""
 
     name: ClassVar[str]
+    implementation: ClassVar[str]  # the module in `refimpl.ops` and in `gpu.ops` that computes it; ops may share one
     input_names: ClassVar[tuple[str, ...]] = ("x",)  # optional inputs come last; the last name may repeat
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OP_TYPES[cls.name] = cls
 
     @abstractmethod
     def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
@@ -39,6 +41,8 @@ class Op(ABC):
     def _store(self, **checked: Any) -> None:
         vars(self).update(checked)
 
+
+OP_TYPES: dict[str, type[Op]] = {}  # by name
 
 OpT = TypeVar("OpT", bound=Op, covariant=True)
 AnyOp = TypeVar("AnyOp", bound=Op)

@@ -1,7 +1,7 @@
 """The definition of every op, in Numba. It is also the CPU fallback."""
 
-from refimpl.cpu import CpuBackend
-from refimpl.threads import set_threads, thread_count
+from refimpl.runtime.cpu import CpuBackend
+from refimpl.runtime.threads import set_threads, thread_count
 
 backend = CpuBackend()
 

@@ -1,4 +1,4 @@
-from samebits.cli import main
+from samebits.cli.commands import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from opspec import Ops
-from samebits.graph import Graph
-from samebits.model import Model
-from samebits.signature import Bounds
+from samebits.ir.graph import Graph
+from samebits.ir.signature import Bounds
+from samebits.runtime.model import Model
 
 
 def load(
@@ -26,7 +26,7 @@ def load(
     `bounds` gives the largest size of each dynamic axis, so that memory is allocated once, here.
     """
     if not isinstance(source, Graph):
-        from samebits.onnx_import import read_onnx  # importing onnx takes a while
+        from samebits.frontends.onnx import read_onnx  # importing onnx takes a while
 
         source = read_onnx(source)
     return Model(source, backend, optimize, disable, accumulate, precision, bounds)

@@ -12,7 +12,7 @@ import gpu
 from layouts import ArgumentError
 from opspec.checks import one_of
 from samebits.loading import load
-from samebits.model import Model
+from samebits.runtime.model import Model
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -4,9 +4,9 @@ import gpu
 from layouts import Layout, Tensor
 from layouts.dtypes import NUMPY
 from layouts.placement import write_logical
-from validation.case import to_replay_string
-from validation.dice import Dice
-from validation.variants import families_of, judge
+from validation.cases.case import to_replay_string
+from validation.cases.dice import Dice
+from validation.checks.variants import families_of, judge
 
 
 def raw_bytes(result):

@@ -9,7 +9,7 @@ import onnx
 from onnx.backend.test.case import node as node_cases
 
 from samebits import onnx_backend
-from samebits.onnx_import.registry import CONVERTERS
+from samebits.frontends.onnx.registry import CONVERTERS
 
 # Importing every module of cases takes half a minute, so only those of these ops are.
 _MODULES = {

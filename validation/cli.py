@@ -15,16 +15,16 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 import gpu
 import refimpl
 from layouts import ArgumentError, ArgumentTypeError
-from validation.batch import built_in_names, subject_named
-from validation.bundle import read_bundle, save_bundles
-from validation.campaign import Campaign, Settings
-from validation.case import from_replay_string
+from validation.cases.case import from_replay_string
 from validation.diff.cli import diff
 from validation.graphs.subject import GRAPHS, REPLAY_PREFIX
-from validation.outcome import Environment, Outcome
 from validation.own.loading import kernel_names
-from validation.report import as_json, as_junit, print_failures, print_table
-from validation.subject import DeviceLost
+from validation.reporting.bundle import read_bundle, save_bundles
+from validation.reporting.outcome import Environment, Outcome
+from validation.reporting.report import as_json, as_junit, print_failures, print_table
+from validation.runner.batch import built_in_names, subject_named
+from validation.runner.campaign import Campaign, Settings
+from validation.runner.subject import DeviceLost
 
 _LOG_SECONDS = 30  # between progress lines where there is no terminal
 _INTERRUPTED = 130

@@ -17,10 +17,10 @@ import gpu
 import refimpl
 from layouts import ArgumentError, Tensor
 from opspec import Ops
-from validation.case import Case, from_replay_string, to_replay_string
-from validation.dice import Dice
+from validation.cases.case import Case, from_replay_string, to_replay_string
+from validation.cases.dice import Dice
+from validation.checks.variants import families_of
 from validation.ops import op_names
-from validation.variants import families_of
 
 _FILE = Path(__file__).with_name("hashes.txt")
 _DRAWS = 80  # from each family, in search of modes that no kept case has

@@ -1,4 +1,4 @@
-// From logical indices to offsets, in elements. gpu/addressing.py packs these structs.
+// From logical indices to offsets, in elements. gpu/include/addressing.py packs these structs.
 #include "memory.h"
 
 #define MAX_RANK 6

@@ -1,4 +1,4 @@
-// Post-ops. gpu/post.py defines the POST_ macros, and lays the table out as the shared parameters followed by one
+// Post-ops. gpu/include/post.py defines the POST_ macros, and lays the table out as the shared parameters followed by one
 // row of own parameters per feature.
 #include "numeric.h"
 

@@ -280,7 +280,7 @@ INLINE uint operand_offset(local const uchar *tiles, Operand operand, uint row, 
     return (operand >> 62 ? swizzled(group + row % 8 * 128) : group + row % 8 * 16) - (PTX ? shared_address(tiles) : 0);
 }
 
-// wgmma needs the target sm_90a, which no build option selects. gpu/programs.py removes this comment mark from the PTX
+// wgmma needs the target sm_90a, which no build option selects. gpu/runtime/programs.py removes this comment mark from the PTX
 // text and builds that. Where this fails it defines WGMMA as 0, and mma.sync does the same work.
 #ifndef WGMMA
 #define WGMMA (PTX == 90)

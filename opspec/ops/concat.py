@@ -19,6 +19,7 @@ class Concat(Op):
     """
 
     name = "concat"
+    implementation = "movement.concat"
     input_names = ("tensors",)
     axis: int
 

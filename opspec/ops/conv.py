@@ -80,6 +80,7 @@ class Conv(Op):
     """
 
     name = "conv"
+    implementation = "conv.conv"
     input_names = ("x", "weights", "bias or residual", "residual")
     strides: Ints = 1
     pads: PairsLike = 0

@@ -21,6 +21,7 @@ class Deconv(Conv):
     """
 
     name = "deconv"
+    implementation = "conv.conv"
     output_padding: Ints = 0
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ class Elementwise(Op):
     """
 
     name = "elementwise"
+    implementation = "elementwise.elementwise"
     input_names = ("operand",)
     expression: str
     shape: tuple[int, ...] | None = None

@@ -16,6 +16,7 @@ class Expand(Selecting):
     """x and `shape` broadcast against each other, so a 1 in `shape` keeps the size that x has."""
 
     name = "expand"
+    implementation = "movement.selection"
     shape: tuple[int, ...]
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ class Gather(Op):
     """
 
     name = "gather"
+    implementation = "elementwise.gather"
     input_names = ("x", "indices")
     axis: int = 0
     elements: bool = False

@@ -22,6 +22,7 @@ class GroupedGemm(Gemm):
     """
 
     name = "grouped_gemm"
+    implementation = "gemm.matmul"
     input_names = ("a", "weights", "offsets", "bias")
     leading_inputs = input_names[:3]
 

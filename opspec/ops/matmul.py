@@ -116,6 +116,7 @@ class Matmul(Gemm):
     """
 
     name = "matmul"
+    implementation = "gemm.matmul"
     input_names = ("a", "b", "bias")
     transpose_a: bool = False
     transpose_b: bool = False

@@ -33,6 +33,7 @@ class MaxPool(Op):
     """
 
     name = "max_pool"
+    implementation = "pool.max_pool"
     kernel: tuple[int, ...]
     strides: tuple[int, ...] = (1,)
     pads: int | Pairs = 0

@@ -40,6 +40,7 @@ class Mvn(Op):
     """
 
     name = "mvn"
+    implementation = "norm.mvn"
     axes: tuple[int, ...]
     eps: float = 1e-5
     eps_mode: str = "inside_sqrt"

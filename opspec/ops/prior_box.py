@@ -34,6 +34,7 @@ class PriorBox(Priors):
     """
 
     name = "prior_box"
+    implementation = "priors.priors"
     divides = False
     min_size: tuple[float, ...] = ()
     max_size: tuple[float, ...] = ()

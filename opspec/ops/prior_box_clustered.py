@@ -17,6 +17,7 @@ class PriorBoxClustered(Priors):
     """
 
     name = "prior_box_clustered"
+    implementation = "priors.priors"
     divides = True
     width: tuple[float, ...] = ()
     height: tuple[float, ...] = ()

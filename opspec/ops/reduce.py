@@ -26,6 +26,7 @@ class Reduce(Op):
     """
 
     name = "reduce"
+    implementation = "reduce.reduce"
     function: str
     axes: tuple[int, ...] | None = None
     keepdims: bool = False

@@ -23,6 +23,7 @@ class Reorder(Op):
     """
 
     name = "reorder"
+    implementation = "movement.reorder"
     input_names = ("x", "mean")
     saturate: bool = True
 

@@ -82,6 +82,7 @@ class Resample(Op):
     """
 
     name = "resample"
+    implementation = "resample.resample"
     sizes: tuple[int, ...] | None = None
     scales: tuple[float, ...] | None = None
     axes: tuple[int, ...] | None = None

@@ -21,6 +21,7 @@ class Softmax(Op):
     """
 
     name = "softmax"
+    implementation = "reduce.softmax"
     axis: int = -1
 
     def __post_init__(self) -> None:

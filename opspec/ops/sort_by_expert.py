@@ -24,6 +24,7 @@ class SortByExpert(Op):
     """
 
     name = "sort_by_expert"
+    implementation = "moe.sort_by_expert"
     input_names = ("indices",)
     experts: int
 

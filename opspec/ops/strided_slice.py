@@ -21,6 +21,7 @@ class StridedSlice(Selecting):
     """
 
     name = "strided_slice"
+    implementation = "movement.selection"
     begin: tuple[int, ...]
     end: tuple[int, ...]
     strides: tuple[int, ...] | None = None

@@ -15,6 +15,7 @@ class Tile(Selecting):
     """Each axis is repeated `repeats` times. The shorter of x's shape and `repeats` gets leading 1s."""
 
     name = "tile"
+    implementation = "movement.selection"
     repeats: tuple[int, ...]
 
     def __post_init__(self) -> None:

@@ -26,6 +26,7 @@ class Topk(Op):
     """
 
     name = "topk"
+    implementation = "topk.topk"
     k: int
     axis: int = -1
     largest: bool = True

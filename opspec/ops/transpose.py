@@ -16,6 +16,7 @@ class Transpose(Selecting):
     """Output axis a is input axis axes[a]. None reverses the axes."""
 
     name = "transpose"
+    implementation = "movement.selection"
     axes: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ class WeightedSum(Op):
     """
 
     name = "weighted_sum"
+    implementation = "moe.weighted_sum"
     input_names = ("x", "rows", "weights")
     normalize: bool = False
 

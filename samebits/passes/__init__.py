@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from samebits.ir.steps import Trace, Value, copy_step
 from samebits.passes.concat import concat_in_place
 from samebits.passes.constants import fold_constants
 from samebits.passes.epilogues import fuse_residuals, fuse_silu
@@ -10,8 +11,7 @@ from samebits.passes.formats import choose_formats
 from samebits.passes.fusion import fuse_post_ops
 from samebits.passes.skip import skip_idle_reorders
 from samebits.passes.transposes import absorb_transposes
-from samebits.steps import Trace, Value, copy_step
-from samebits.targets import Target
+from samebits.runtime.targets import Target
 
 # In the order in which they run, each under the switch that turns it off.
 _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (

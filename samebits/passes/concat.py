@@ -2,8 +2,8 @@
 
 from layouts import Layout
 from layouts.arguments import axis_index
-from samebits.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
-from samebits.targets import Target
+from samebits.ir.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
+from samebits.runtime.targets import Target
 
 
 def concat_in_place(trace: Trace, target: Target) -> None:

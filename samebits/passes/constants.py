@@ -4,9 +4,9 @@ A plan serves one set of input shapes, so what follows from shapes is truly cons
 input's contents never folds.
 """
 
-from samebits.steps import Constant, Tap, Trace
-from samebits.targets import Target
-from samebits.tracer import evaluate
+from samebits.ir.steps import Constant, Tap, Trace
+from samebits.lowering.tracer import evaluate
+from samebits.runtime.targets import Target
 
 
 def fold_constants(trace: Trace, target: Target) -> None:

@@ -7,9 +7,9 @@ from opspec import RoundTo, Sigmoid, Silu
 from opspec.ops.conv import Conv
 from opspec.ops.elementwise import Elementwise
 from opspec.ops.reorder import Reorder
+from samebits.ir.steps import Step, Trace
 from samebits.passes.formats import best_speed
-from samebits.steps import Step, Trace
-from samebits.targets import Target
+from samebits.runtime.targets import Target
 
 
 def fuse_silu(trace: Trace, target: Target) -> None:

@@ -7,9 +7,9 @@ from opspec.ops.concat import Concat
 from opspec.ops.elementwise import Elementwise
 from opspec.ops.gather import Gather
 from opspec.selection import Selecting
+from samebits.ir.steps import Part, Reshape, Step, Trace, Value
 from samebits.passes.formulas import POST_FORMULAS, Composer
-from samebits.steps import Part, Reshape, Step, Trace, Value
-from samebits.targets import Target
+from samebits.runtime.targets import Target
 
 _LARGEST_GROUP = 24
 _SHORT_ROW = 16  # a concat into rows this short would spend a launch on a few strided columns of each input

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from layouts import Layout
 from opspec.ops.conv import Conv
 from opspec.ops.mvn import Mvn
-from samebits.steps import Part, Reshape, Step, Trace, Value, copy_step
-from samebits.targets import DOT_PRODUCTS, Speed, Target
+from samebits.ir.steps import Part, Reshape, Step, Trace, Value, copy_step
+from samebits.runtime.targets import DOT_PRODUCTS, Speed, Target
 
 Layouts = dict[Value, Layout]
 

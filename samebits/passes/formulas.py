@@ -16,7 +16,7 @@ from opspec.expression import MAX_STEPS, statements_of
 from opspec.ops.concat import Concat
 from opspec.ops.gather import Gather, as_elementwise
 from opspec.selection import Selecting
-from samebits.steps import Constant, Part, Reshape, Step, Value
+from samebits.ir.steps import Constant, Part, Reshape, Step, Value
 
 Index = Sequence[str]
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from layouts.dtypes import FLOATS
 from opspec import PostOp, Quantize, RoundTo
 from opspec.ops.reorder import Reorder
+from samebits.ir.steps import Step, Trace, Value
 from samebits.passes.formats import best_speed
-from samebits.steps import Step, Trace, Value
-from samebits.targets import Target
+from samebits.runtime.targets import Target
 
 _LONGEST_CHAIN = 16  # each post-op's parameters take registers
 

@@ -5,8 +5,8 @@ import numpy as np
 from layouts import Layout
 from layouts.dtypes import BYTES, integer_range
 from opspec import Dequantize, Quantize
-from samebits.steps import Reshape, Step, Trace
-from samebits.targets import Target
+from samebits.ir.steps import Reshape, Step, Trace
+from samebits.runtime.targets import Target
 
 
 def skip_idle_reorders(trace: Trace, target: Target) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from opspec.ops.matmul import Matmul
 from opspec.ops.reduce import Reduce
 from opspec.ops.transpose import Transpose
+from samebits.ir.steps import Part, Step, Trace, Value
 from samebits.passes.formats import best_speed
-from samebits.steps import Part, Step, Trace, Value
-from samebits.targets import Target
+from samebits.runtime.targets import Target
 
 
 def absorb_transposes(trace: Trace, target: Target) -> None:

@@ -8,11 +8,11 @@ from rich.console import Console
 
 from layouts import ArgumentError
 from opspec.ops.conv import ACCUMULATE_MODES
-from samebits.input_files import read_inputs
+from samebits.cli.input_files import read_inputs
+from validation.checks.tolerance import Tolerance
 from validation.diff.comparison import Comparison, Values, non_finite, read_values
 from validation.diff.drawing import require_picture_support, save_picture, text_maps
 from validation.diff.folders import Finding, compare_by_name, compare_folders, dumps_in
-from validation.tolerance import Tolerance
 
 
 def diff(console: Console, words: Sequence[str]) -> int:
@@ -124,7 +124,7 @@ def _compare_tensors(options: argparse.Namespace, pair: list[Values], tolerance:
 
 
 def _check_layers(options: argparse.Namespace, tolerance: Tolerance | None, verdict: _Verdict) -> None:
-    from samebits.onnx_import import read_onnx  # importing onnx takes a while
+    from samebits.frontends.onnx import read_onnx  # importing onnx takes a while
     from validation.diff.layers import Recomputation
 
     graph = read_onnx(options.first)

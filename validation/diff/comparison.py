@@ -10,8 +10,8 @@ from layouts import ArgumentError
 from layouts.dtypes import NUMPY, Array, dtype_name
 from layouts.dumps import SUFFIXES, read_dump
 from layouts.files import read_arrays
-from validation.compare import shown
-from validation.tolerance import Tolerance, is_float, ulps_apart
+from validation.checks.compare import shown
+from validation.checks.tolerance import Tolerance, is_float, ulps_apart
 
 _COARSE_FIRST = ("bf16", "f16", "f32", "f64")
 _TEXT_ERROR = 1e-6  # a text dump has six decimals

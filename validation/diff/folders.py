@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from layouts import ArgumentError
 from layouts.dumps import SUFFIXES, parse_dump_name
+from validation.checks.tolerance import Tolerance
 from validation.diff.comparison import Comparison, Values, non_finite, read_dumped, same_shape
-from validation.tolerance import Tolerance
 
 Port = tuple[str, str]  # a layer, and "src0", "dst0" or so
 Source = TypeVar("Source")

@@ -10,14 +10,14 @@ import numpy as np
 from layouts import ArgumentError, Layout, Tensor
 from layouts.dtypes import BYTES, FLOATS, NUMPY, Array
 from layouts.ieee import ieee_arithmetic
-from samebits import signature
-from samebits.graph import Graph, Node
-from samebits.resolve import resolve
-from samebits.steps import Port, Value
-from samebits.tracer import Tracer, ValuesNeeded
+from samebits.ir import signature
+from samebits.ir.graph import Graph, Node
+from samebits.ir.steps import Port, Value
+from samebits.lowering.resolve import resolve
+from samebits.lowering.tracer import Tracer, ValuesNeeded
+from validation.checks.tolerance import Tolerance
 from validation.diff.comparison import Comparison, Values, name_of, non_finite, read_dumped, same_shape
 from validation.diff.folders import Finding, renamed
-from validation.tolerance import Tolerance
 
 # Room for another order of summation, and for roundings between fused layers.
 _USUAL = {

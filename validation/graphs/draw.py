@@ -7,8 +7,8 @@ import numpy as np
 
 from layouts.dtypes import BYTES, FLOATS, Array
 from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, Silu
-from validation.dice import Dice
-from validation.values import Data, generate
+from validation.cases.dice import Dice
+from validation.cases.values import Data, generate
 
 _FEATURES = (16, 3, 32, 8, 24, 5)
 _MOST_FEATURES = 80

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import gpu
 import refimpl
-from gpu.launch import Traits
+from gpu.runtime.launch import Traits
 from layouts import ArgumentError
-from validation.dice import Dice
+from validation.cases.dice import Dice
 from validation.graphs import trial
 from validation.graphs.draw import draw_recipe
-from validation.subject import REFERENCE, STREAMS, Check, Subject, Verdict, Watch, fault_of
+from validation.runner.subject import REFERENCE, STREAMS, Check, Subject, Verdict, Watch, fault_of
 
 GRAPHS = "graph"  # its name among the ops
 REPLAY_PREFIX = "graph1-"

@@ -13,10 +13,10 @@ from layouts import Tensor
 from layouts.dtypes import Array
 from opspec import Ops, Relu
 from samebits.passes import SWITCHES
-from validation.compare import difference
+from validation.cases.values import Data, generate
+from validation.checks.compare import difference
+from validation.checks.guards import NAN_POISON, OTHER_POISON
 from validation.graphs.draw import Recipe
-from validation.guards import NAN_POISON, OTHER_POISON
-from validation.values import Data, generate
 
 Reshape = Callable[[Any, Sequence[int]], Any]
 

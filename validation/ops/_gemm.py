@@ -15,10 +15,10 @@ from layouts.dtypes import BYTES, FLOATS, NUMPY, Array, integer_range
 from opspec.compressed import CODE_RANGES, byte_type, codes_per_byte
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
-from validation import draw
-from validation.dice import Dice
-from validation.oracle import ULP, Estimate, factor_sizes, stored_as
-from validation.values import Data
+from validation.cases import draw
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import ULP, Estimate, factor_sizes, stored_as
 
 
 class Form(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 
 from layouts.dtypes import Array
 from opspec.priors import Priors
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.oracle import ULP, Estimate
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.checks.oracle import ULP, Estimate
 
 
 def families_for(attributes: Callable[[Dice], dict[str, Any]], op_type: type[Priors]) -> list[Family]:

@@ -11,8 +11,8 @@ from layouts.dtypes import FLOATS, Array
 from opspec.op import Problem
 from opspec.ops.resample import Resample, Stretch, rounds_to_even
 from opspec.selection import as_reorder
+from validation.checks.oracle import ULP, Estimate
 from validation.ops import reorder
-from validation.oracle import ULP, Estimate
 
 _HALF = Fraction(1, 2)
 _WEIGHT_ERROR = 1e-12  # of a weight's f64 arithmetic

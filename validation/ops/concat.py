@@ -10,12 +10,12 @@ from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.concat import Concat
 from opspec.selection import as_reorder
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import Estimate
 from validation.ops import reorder
-from validation.oracle import Estimate
-from validation.values import Data
 
 
 def families(dice: Dice) -> list[Family]:

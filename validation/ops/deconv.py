@@ -3,10 +3,10 @@
 from layouts import Layout
 from opspec.op import describe
 from opspec.ops.deconv import Deconv
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
 from validation.ops import conv
-from validation.values import Data
 
 oracle = conv.oracle
 

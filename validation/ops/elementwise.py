@@ -15,11 +15,11 @@ from layouts import Layout
 from layouts.dtypes import DTYPES, FLOATS, INTEGERS, NUMPY, Array, integer_range
 from opspec.op import Problem, describe
 from opspec.ops.elementwise import Elementwise
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.oracle import ULP, Estimate
-from validation.values import Data
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import ULP, Estimate
 
 _ON_FLOATS = "t = f16(x0 / x1); where(t < {f}, max(floor(t), -ceil(x1)), min(sqrt(abs(x0)), rint(x1))) - rem(x0, x1)"
 _ON_INTEGERS = "where(x0 >= x1, x0 // x1 ^ x0 % {n}, div(x0, x1) * {n} - rem(x0, x1) | -abs(x1) & max(x0, min(x1, 9)))"

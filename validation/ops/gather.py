@@ -10,11 +10,11 @@ from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.gather import Gather
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.oracle import Estimate
-from validation.values import Data
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import Estimate
 
 
 def families(dice: Dice) -> list[Family]:

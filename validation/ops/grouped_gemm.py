@@ -9,9 +9,11 @@ from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.grouped_gemm import GroupedGemm
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import Estimate
 from validation.ops._gemm import (
     Form,
     draw_layout,
@@ -22,8 +24,6 @@ from validation.ops._gemm import (
     named,
     weight_parts,
 )
-from validation.oracle import Estimate
-from validation.values import Data
 
 
 def families(dice: Dice) -> list[Family]:

@@ -11,9 +11,11 @@ from layouts.dtypes import Array
 from opspec import Quantize
 from opspec.op import Problem, describe
 from opspec.ops.matmul import Matmul
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import Estimate
 from validation.ops._gemm import (
     Form,
     draw_layout,
@@ -24,8 +26,6 @@ from validation.ops._gemm import (
     named,
     weight_parts,
 )
-from validation.oracle import Estimate
-from validation.values import Data
 
 
 def families(dice: Dice) -> list[Family]:

@@ -9,10 +9,10 @@ import numpy as np
 from layouts.dtypes import FLOATS, Array, integer_range
 from opspec.op import Problem
 from opspec.ops.max_pool import MaxPool
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.oracle import Estimate
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.checks.oracle import Estimate
 
 
 def families(dice: Dice) -> list[Family]:

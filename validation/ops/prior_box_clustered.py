@@ -6,10 +6,10 @@ from typing import Any
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.prior_box_clustered import PriorBoxClustered
-from validation.case import Family
-from validation.dice import Dice
+from validation.cases.case import Family
+from validation.cases.dice import Dice
+from validation.checks.oracle import Estimate
 from validation.ops._priors import estimate, families_for, numbers
-from validation.oracle import Estimate
 
 
 def families(dice: Dice) -> list[Family]:

@@ -15,11 +15,11 @@ from layouts import Layout
 from layouts.dtypes import FLOATS, NUMPY, Array, integer_range
 from opspec.op import Problem, describe
 from opspec.ops.reduce import Reduce
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.oracle import ULP, Estimate
-from validation.values import Data
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
+from validation.checks.oracle import ULP, Estimate
 
 
 def families(dice: Dice) -> list[Family]:

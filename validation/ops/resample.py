@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from layouts import Layout
 from opspec.op import describe
 from opspec.ops.resample import COORDINATES, PILLOW_MODES, POLICIES, ROUNDINGS, Resample
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import Data
 from validation.ops._resample_oracle import oracle
-from validation.values import Data
 
 __all__ = ["families", "huge", "oracle"]
 

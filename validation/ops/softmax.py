@@ -8,11 +8,11 @@ import numpy as np
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.softmax import Softmax
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.checks.oracle import ULP, Estimate
 from validation.ops.reduce import grouped_shape
-from validation.oracle import ULP, Estimate
 
 
 def families(dice: Dice) -> list[Family]:

@@ -10,10 +10,10 @@ from layouts import Layout
 from layouts.dtypes import FLOATS, Array
 from opspec.op import Problem, describe
 from opspec.ops.topk import INDEX_DTYPES, SORTS, Topk
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
-from validation.values import KINDS, Data
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.cases.values import KINDS, Data
 
 # Where packs, chunks, a work-group's stride, sorted runs and the room in local memory end.
 _BOUNDARIES = (8, 16, 64, 256, 1024, 2048, 4096)

@@ -8,9 +8,9 @@ import numpy as np
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.transpose import Transpose
-from validation import draw
-from validation.case import Case, Family
-from validation.dice import Dice
+from validation.cases import draw
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
 
 
 def families(dice: Dice) -> list[Family]:

@@ -12,11 +12,11 @@ from layouts.dtypes import BYTES, dtype_name
 from layouts.formats import PLAIN
 from opspec.checks import flag, one_of
 from opspec.op import Problem, describe
-from validation.case import Case
-from validation.dice import Dice
+from validation.cases.case import Case
+from validation.cases.dice import Dice
+from validation.cases.values import KINDS, Data
+from validation.checks.variants import families_of
 from validation.ops import op_names
-from validation.values import KINDS, Data
-from validation.variants import families_of
 
 _MOST_DRAWS = 2000
 _MOST_BYTES = 1 << 26  # a blocked format can blow up a shape that was drawn for a plain one

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import gpu
-from gpu.launch import Traits
+from gpu.runtime.launch import Traits
 from layouts import ArgumentError, ArgumentTypeError
-from validation.case import Case
-from validation.dice import Dice
+from validation.cases.case import Case
+from validation.cases.dice import Dice
+from validation.checks.tolerance import Tolerance
 from validation.own.accepts import Accepts
 from validation.own.opencl import OpenclPlan, OpenclSource
 from validation.own.trial import OwnTrial
-from validation.subject import REFERENCE, STREAMS, Check, Subject, Verdict, Watch, fault_of
-from validation.tolerance import Tolerance
+from validation.runner.subject import REFERENCE, STREAMS, Check, Subject, Verdict, Watch, fault_of
 
 Function = Callable[..., Any]
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from gpu import DeviceError, DeviceTensor
-from gpu.device import Device
-from gpu.opencl import opencl
+from gpu.drivers.opencl.library import opencl
+from gpu.runtime.device import Device
 from layouts import ArgumentError, ArgumentTypeError
 from opspec.op import Problem
 

@@ -10,11 +10,11 @@ from layouts.dtypes import NUMPY, Array
 from layouts.host_arrays import host_array
 from layouts.placement import read_logical, write_logical, zero_tails
 from layouts.tensor import BaseTensor
-from validation.case import Case
-from validation.compare import shown
-from validation.guards import NAN_POISON, Guarded
-from validation.tolerance import Tolerance, ulps_apart
-from validation.trial import Trial
+from validation.cases.case import Case
+from validation.checks.compare import shown
+from validation.checks.guards import NAN_POISON, Guarded
+from validation.checks.tolerance import Tolerance, ulps_apart
+from validation.checks.trial import Trial
 
 
 class OwnTrial(Trial):

@@ -1,0 +1,160 @@
+"""Cuts a convolution into tiles for conv_mma.cl, and chooses their size by a model of an H100."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from gpu.runtime.launch import Traits, groups_for, require
+
+MOST_STEPS = 360  # of a stage
+MOST_TILES = 64  # of a work-group
+DEEPEST = 4  # stages in the ring
+SPOT_LIMITS = (127, 511, 8191)
+_BLOCK_ROWS = 64
+_LOCAL_MEMORY = 228 * 1024  # of a multiprocessor
+_OWN_MEMORY = 2048  # what the driver and the kernel's small tables take of each work-group's share
+
+
+class Reach(NamedTuple):
+    """Along one axis, row j reads the inputs j * stride + offset."""
+
+    rows: int
+    stride: int
+    offsets: tuple[int, ...]
+
+
+class Halo(NamedTuple):
+    """Along one axis: the input in each slot, counted from the tile's first, and the slot of row 0 for each offset."""
+
+    inputs: list[int]
+    slots: dict[int, int]
+
+
+@lru_cache(maxsize=1024)
+def halo_of(stride: int, offsets: tuple[int, ...], rows: int) -> Halo:
+    """Inputs are sorted by their remainder of the stride, so that each offset finds its rows in neighbouring slots."""
+    needed = {offset + row * stride for offset in offsets for row in range(rows)}
+    inputs = sorted(needed, key=lambda at: (at % stride, at))
+    return Halo(inputs, {offset: inputs.index(offset) for offset in offsets})
+
+
+class Kernel(NamedTuple):
+    """What is compiled in."""
+
+    columns: int
+    warpgroups: int
+    blocks: int  # of 64 rows, for each warpgroup
+    resident: int  # work-groups on a multiprocessor
+
+
+class Work(NamedTuple):
+    """What decides the tiling."""
+
+    reaches: tuple[Reach, ...]
+    batches: int
+    slices: int
+    tap_lists: tuple[tuple[int, int], ...]  # (columns, taps): these columns read the same inputs
+    groups: int
+    own_parameters: int  # of each column's post-ops
+    shared_parameters: int
+
+
+KERNELS = tuple(
+    Kernel(*each)
+    for each in (
+        (128, 1, 2, 3),
+        (64, 2, 2, 2), (64, 2, 2, 1), (64, 2, 1, 2), (64, 2, 1, 1),
+        (32, 2, 4, 2), (32, 2, 2, 2), (32, 2, 1, 2), (32, 2, 1, 1), (32, 1, 1, 1),
+        (16, 2, 4, 2), (16, 2, 1, 2), (16, 1, 1, 1),
+        (8, 2, 4, 2),
+    )
+)  # fmt: skip
+# Where the instructions are emulated, every further program only costs a build.
+EMULATED_KERNELS = (Kernel(32, 2, 2, 1),)
+
+
+class Tiling:
+    """A block is 8 by 8 rows along y and x, or 64 along x. A tile is a box of blocks."""
+
+    def __init__(self, work: Work, kernel: Kernel, block: Sequence[int], blocks: Sequence[int]) -> None:
+        self.work, self.kernel, self.block, self.blocks = work, kernel, block, blocks
+        self.size = [rows * count for rows, count in zip(block, blocks, strict=True)]
+        self.counts = [groups_for(reach.rows, rows) for reach, rows in zip(work.reaches, self.size, strict=True)]
+        self.halos = [halo_of(r.stride, r.offsets, rows) for r, rows in zip(work.reaches, self.size, strict=True)]
+        self.slots = math.prod(len(halo.inputs) for halo in self.halos)
+        self.half_step = (16 * self.slots + 63) // 128 * 128 + 64  # the two halves of a slice lie in different banks
+        taps = max(1, *(taps for _, taps in work.tap_lists))
+        self.column_sets = work.groups * sum(groups_for(columns, kernel.columns) for columns, _ in work.tap_lists)
+        self.tiles = work.batches * math.prod(self.counts)
+        parameters = work.own_parameters * (kernel.columns + 1) + work.shared_parameters
+        tables = 48 * MOST_TILES + 32 * kernel.columns + 4 * parameters + 64  # of conv_mma.h, beyond _OWN_MEMORY
+        self.stage_memory = (_LOCAL_MEMORY // kernel.resident - _OWN_MEMORY - tables) // 128 * 128
+        self.slots_at = self.stage_memory - groups_for(self.slots, 2) * 16
+        halo_bytes, weight_bytes = 2 * self.half_step, 32 * kernel.columns * taps  # of a slice
+        room = self.slots_at // (halo_bytes + weight_bytes)
+        room_beside_weights = (self.slots_at - work.slices * weight_bytes) // halo_bytes
+        self.keeps_weights = room_beside_weights >= max(min(room, 2), 1)
+        room = room_beside_weights if self.keeps_weights else room
+        self.stages = groups_for(work.slices, max(min(room // 2, MOST_STEPS // taps), 1))  # of a tile
+        self.stage_slices = groups_for(work.slices, self.stages)
+        self.stage_bytes, self.stage_weight_bytes = self.stage_slices * halo_bytes, self.stage_slices * weight_bytes
+        self.depth = min(room // self.stage_slices, DEEPEST)
+        self.is_staggered = kernel.resident == 1 and kernel.warpgroups > 1 and self.depth > 1
+
+    def workers(self, processors: int) -> int:
+        """The work-groups for each set of columns."""
+        at_once = max(self.kernel.resident * processors // self.column_sets, 1)
+        return min(at_once * groups_for(self.tiles, at_once * MOST_TILES), self.tiles)
+
+    @property
+    def fits(self) -> bool:
+        spans = (max(halo.inputs) - min(halo.inputs) for halo in self.halos)
+        return self.depth > 0 and all(span + 1 < limit for span, limit in zip(spans, SPOT_LIMITS, strict=True))
+
+    @cached_property
+    def slot_steps(self) -> tuple[int, int, int]:
+        _, height, width = (len(halo.inputs) for halo in self.halos)
+        return height * width, width, 1
+
+    def cycles(self, processors: int) -> float:
+        """An estimate for the busiest multiprocessor, good to about 11%.
+
+        The constants are a least-squares fit to H100 times of the kernels on the layers of a U-Net and a detector.
+        """
+        work, kernel = self.work, self.kernel
+        taps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.tap_lists)
+        steps, blocks = work.slices * taps / self.column_sets, kernel.warpgroups * kernel.blocks
+        slots = work.slices * self.slots
+        products = steps * blocks * (14 + 0.25 * kernel.columns)
+        loads = slots + (0 if self.keeps_weights else 0.57 * steps * kernel.columns)
+        instructions = 6.2 * blocks * kernel.columns + 2.4 * slots + 120 * kernel.warpgroups * self.stages
+        # A tile takes its own latency, or its share of units that overlap only in part.
+        waits = (1080 if self.is_staggered else 720) * self.stages + (loads / 2.2 + 400 * self.stages) * (
+            self.depth == 1
+        )
+        alone = max(products, 18 * steps) + 1.2 * instructions / kernel.warpgroups + waits
+        busy: float = sum(part**1.3 for part in (products, loads, instructions)) ** (1 / 1.3)
+        workers = self.workers(processors)
+        rounds, groups = groups_for(self.tiles, workers), groups_for(workers * self.column_sets, processors)
+        return 12000 + rounds * max(groups_for(groups, kernel.resident) * alone, groups * busy)
+
+
+def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
+    count = kernel.warpgroups * kernel.blocks
+    factors = [factor for factor in range(1, count + 1) if count % factor == 0]
+    for block, z, y in itertools.product(((1, 8, 8), (1, 1, _BLOCK_ROWS)), factors, factors):
+        if count % (z * y) == 0 and (tiling := Tiling(work, kernel, block, (z, y, count // (z * y)))).fits:
+            yield tiling
+
+
+def best_tiling(work: Work, traits: Traits) -> Tiling:
+    return _best_of(KERNELS if traits.sm else EMULATED_KERNELS, work, traits.compute_units)
+
+
+@lru_cache(maxsize=512)
+def _best_of(kernels: tuple[Kernel, ...], work: Work, processors: int) -> Tiling:
+    candidates = [tiling for kernel in kernels for tiling in tilings(work, kernel)]
+    require(candidates, "a tile's taps and inputs do not fit in local memory")
+    return min(candidates, key=lambda tiling: tiling.cycles(processors))

@@ -1,0 +1,174 @@
+"""What the launchers of matmul and grouped GEMM share: macros, arguments, and the structs of gemm_tiles.h."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu.include.addressing import INDEX_LIMIT, divisor, placement_struct, shape_struct
+from gpu.include.post import post_code
+from gpu.ops.movement.transform import BITS_OF_SIZE
+from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, groups_for, require
+from layouts.dtypes import FLOATS, ITEMSIZE
+from layouts.formats import MAX_RANK
+from layouts.layout import Axis
+from opspec.op import Problem
+from opspec.ops.matmul import Gemm
+from opspec.ops.product import REPEATED, Matrix, Product
+
+_LARGEST = INDEX_LIMIT - (1 << 16)
+_PIECE = 8  # the elements that gemm_pieces.h loads at once
+
+
+class Operand(NamedTuple):
+    """A kernel's argument, and where its elements lie."""
+
+    buffer: Any
+    matrix: Matrix
+
+    @classmethod
+    def of(cls, matrix: Matrix | None) -> "Operand":
+        return cls(Input(matrix.number), matrix) if matrix else cls(None, Matrix(0, "f32", 0, (REPEATED,) * MAX_RANK))
+
+
+class GemmCall(Product):
+    """A product with its kernel arguments."""
+
+    def __init__(self, problem: Problem[Gemm]) -> None:
+        super().__init__(problem)
+        self.post = post_code(problem)
+        self.code_bits = 0 if self.code_type in FLOATS else int(self.code_type[1])
+        self.weight_bits = self.code_bits or 8 * ITEMSIZE[self.weights.dtype]
+        self.zeros = Operand.of(self.zero_points)
+        if (values := self.weight_zero_points) is not None:
+            axes = (*[REPEATED] * (MAX_RANK - 2), Axis(0, 1, 1, 0), REPEATED)
+            self.zeros = Operand(Constant(values), Matrix(0, "u8", 0, axes))
+
+    @property
+    def rows_each(self) -> float:
+        """For one matrix of weights, on average. Few rows cannot reach many experts."""
+        return self.rows if self.offsets is None else max(1, self.rows / max(self.batches, 1))
+
+    @property
+    def has_many_groups(self) -> bool:
+        """Of exact sums, each with its scale."""
+        return self.arithmetic == "scaled" and self.groups > 1
+
+    def tiles(self, height: int, width: int) -> int:
+        """About how many of this size hold rows."""
+        used = self.batches if self.offsets is None else min(self.batches, self.rows)
+        return used * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
+
+    def program(self, file: str, **defines: Any) -> Program:
+        output = {
+            "BIAS_TYPE": (self.bias.dtype if self.bias else self._usual_bias_type()).upper(),
+            "BIAS_BY_ROW": self.bias is not None and self.bias.rows != REPEATED,
+            "DST": self.y.dtype.upper(),
+            "STAYS_INTEGER": self.stays_integer,
+        }
+        return self.weights_program(file, **output, **self.post.defines, **defines)
+
+    def weights_program(self, file: str, **defines: Any) -> Program:
+        """For a kernel that writes no output."""
+        operands = {
+            "A_TYPE": self.a.dtype.upper(),
+            "W_TYPE": self.weights.dtype.upper(),
+            "SCALE_TYPE": Operand.of(self.scales).matrix.dtype.upper(),
+            "CODE_BITS": self.code_bits,
+            "SIGNED_CODES": self.code_type.startswith("i"),
+            "ARITHMETIC": self.arithmetic.upper(),
+        }
+        return Program.of(file, operands | defines)
+
+    def _usual_bias_type(self) -> str:
+        """A problem without a bias shares its program with one that has the usual kind."""
+        return self.a.dtype if self.a.dtype in FLOATS else "i32" if self.arithmetic == "integer" else "f32"
+
+    def arguments(self, a: Operand, weights: Operand, job: bytes) -> list[Any]:
+        optional = [Operand.of(self.offsets), Operand.of(self.scales), self.zeros, Operand.of(self.bias)]
+        return [each.buffer for each in (a, weights, *optional)] + [Output(0), self.post.table, job]
+
+    def matrices(self, a: Operand, weights: Operand) -> list[Matrix]:
+        return [each.matrix for each in (a, weights, Operand.of(self.scales), self.zeros, Operand.of(self.bias))] + [
+            self.y
+        ]
+
+    def offsets_struct(self) -> bytes:
+        if self.offsets is None:
+            return struct.pack("<2q2I", 0, 0, 0, 0)
+        require(self.batches < INDEX_LIMIT, "an index needs more than 31 bits")
+        layout = self.offsets.base, self.offsets.columns.stride, self.batches, self.offsets.dtype == "i64"
+        return struct.pack("<2q2I", *layout)
+
+    def tiled_job(self, a: Operand, weights: Operand, height: int, width: int) -> tuple[int, bytes]:
+        """The number of work-groups and the Job, for tiles of this size."""
+        require(self.depth and self.batches, "there is nothing to multiply")
+        require(not self.post_follows_rows, "post-ops vary along the rows")
+        matrices = self.matrices(a, weights)
+        require(all(each.is_strided for each in matrices) and self.shape == self.written, "a tensor is blocked")
+        require(self.columns == 1 or self.y.columns.stride == 1, "the output's columns lie apart")
+        row_tiles, column_tiles = groups_for(self.rows, height), groups_for(self.columns, width)
+        if self.offsets:  # each expert, and the spare rows, may end with a tile of one row
+            row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
+        groups = row_tiles * column_tiles * (1 if self.offsets else self.batches)
+        require(groups < _LARGEST, "an index needs more than 31 bits")
+        return groups, self.job(matrices, self.batch, row_tiles, column_tiles)
+
+    def job(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+        require(max(self.rows, self.columns, 2 * self.depth, *batch) < _LARGEST, "an index needs more than 31 bits")
+        divisors = b"".join(map(divisor, (*batch, self.group_size, row_tiles, column_tiles)))
+        sizes = struct.pack("<3Ii", self.rows, self.columns, self.depth, self.op.zero_point)
+        return b"".join(map(matrix_struct, matrices)) + self.offsets_struct() + divisors + sizes
+
+    def own_batch(self, *matrices: Matrix) -> list[int]:
+        """The batch shape, with 1 where these all repeat."""
+        return [size if any(m.axes[axis] != REPEATED for m in matrices) else 1 for axis, size in enumerate(self.batch)]
+
+    def aligned_activations(self) -> Operand:
+        return self._aligned(self.a, self.rows, self.depth)
+
+    def aligned_weights(self) -> Operand:
+        return self._aligned(self.weights, self.columns, self.depth // 2 if self.code_bits == 4 else self.depth)
+
+    def _aligned(self, matrix: Matrix, rows: int, columns: int) -> Operand:
+        """The operand itself if its rows are runs of whole loads, aligned to 16 bytes, otherwise such a copy."""
+        per_vector = 16 // ITEMSIZE[matrix.dtype]
+        per_load = max(per_vector, _PIECE)
+        vectors = groups_for(columns, per_load) * per_load // per_vector
+        starts = matrix.base, *(axis.stride for axis in matrix.axes[:-1])
+        has_runs = matrix.is_strided and (columns == 1 or matrix.columns.stride == 1)
+        if has_runs and vectors == groups_for(columns, per_vector) and math.gcd(per_vector, *starts) == per_vector:
+            return Operand.of(matrix)
+        batch = self.own_batch(matrix)
+        rows_first = matrix.rows.stride < matrix.columns.stride
+        shape = (*batch, vectors, rows) if rows_first else (*batch, rows, vectors)
+        count = math.prod(shape)
+        structs = [placement_struct(matrix.axes, matrix.base), shape_struct(shape)]
+        arguments = [
+            Input(matrix.number),
+            Output(0),
+            *structs,
+            np.int64(count),
+            np.int64(columns),
+            np.int32(rows_first),
+        ]
+        program = Program.of("gemm_rows.cl", {"ELEMENT": BITS_OF_SIZE[ITEMSIZE[matrix.dtype]].upper()})
+        launch = Launch(program, "gemm_rows", groups_for(count), arguments)
+        packed = Packed(matrix.number, packed_key("gemm_rows", matrix[1:], shape, columns), 16 * count, [launch])
+        return Operand(packed, dense_matrix(matrix.dtype, (*batch, rows, vectors * per_vector)))
+
+
+def packed_key(*form: Any) -> tuple[str]:
+    """Each call looks the key up, and a string keeps its hash."""
+    return (repr(form),)
+
+
+def matrix_struct(matrix: Matrix) -> bytes:
+    return struct.pack("<7q", matrix.base, *(axis.stride for axis in matrix.axes))
+
+
+def dense_matrix(dtype: str, shape: Sequence[int]) -> Matrix:
+    strides = [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
+    return Matrix(0, dtype, 0, tuple(Axis(0, 1, stride, 0) for stride in strides))

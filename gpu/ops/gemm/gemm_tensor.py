@@ -1,0 +1,145 @@
+"""The tensor-core variants of matmul and grouped GEMM. Both use one packed form of the weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu.include.addressing import INDEX_LIMIT, divisor
+from gpu.ops.gemm.gemm import GemmCall, Operand, dense_matrix, matrix_struct, packed_key
+from gpu.runtime.launch import Input, Launch, Output, Packed, Traits, Variant, groups_for, require
+from layouts.dtypes import FLOATS, ITEMSIZE
+from opspec.op import Problem
+from opspec.ops.matmul import Gemm
+from opspec.ops.product import Matrix
+
+_CAPABILITIES = range(80, 130)
+_BLOCK = 32  # columns
+_STAGE_BYTES = 128  # of a row of activations
+_RING_ON_SM_90 = 226 * 1024  # bytes of local memory; an H100 has far more than it reports
+
+
+class Tile(NamedTuple):
+    heights: tuple[int, ...]  # ascending
+    warps: int
+    stages: int  # at most
+
+
+class Fragments:
+    """The weights in the form of gemm_fragments.h."""
+
+    def __init__(self, call: GemmCall, traits: Traits) -> None:
+        self.call, is_float = call, call.a.dtype in FLOATS
+        require(call.arithmetic != "fma", "tensor cores do not round as an fma chain does")
+        require(not is_float or traits.sm in (0, 90), "only the tensor cores of sm_90 follow the hopper rule")
+        require(call.depth and call.batches, "there is nothing to multiply")
+        has_zeros, self.expands = call.zeros.buffer is not None, is_float and call.scales is not None
+        step = 16 if is_float else 32
+        is_whole = call.group_size % step == 0 or not (self.expands or call.has_many_groups)
+        require(is_whole, f"groups of weights are not a multiple of {step} long")
+        self.zero_points = self.expands and has_zeros
+        self.row_sums = not is_float and (has_zeros or call.code_type == "i4")
+        # An emulation gains nothing from a second program that leaves these out.
+        self.column_sums = not is_float and (call.op.zero_point != 0 or not traits.sm)
+        depth = _STAGE_BYTES // ITEMSIZE[call.a.dtype]
+        self.stages, self.block_bytes = groups_for(call.depth, depth), _BLOCK * depth * call.weight_bits // 8
+        self.codings = depth // math.gcd(depth, call.group_size) if self.expands else 0
+        self.coding_bytes = _BLOCK * (4 if self.zero_points else 2) if self.expands else 0
+
+    def operand(self) -> tuple[Operand, Matrix]:
+        """The packed weights, and where their codings lie in the same buffer."""
+        call = self.call
+        matrices = call.matrices(Operand.of(call.a), Operand.of(call.weights))
+        batch, blocks = call.own_batch(call.weights), groups_for(call.columns, _BLOCK)
+        count = math.prod(batch) * blocks
+        require(all(each.is_strided for each in matrices[1:]), "a tensor is blocked")
+        require(count * max(self.stages, call.groups) < INDEX_LIMIT, "an index needs more than 31 bits")
+        fragments = dense_matrix("u8", (*batch, blocks, self.stages * self.block_bytes))
+        start = count * self.stages * self.block_bytes
+        codings = dense_matrix("u8", (*batch, blocks, call.groups * self.coding_bytes))._replace(base=start)
+
+        program = call.weights_program("gemm_fragments.cl", ZERO_POINTS=self.zero_points)
+        job = call.job(matrices, batch, 1, blocks)
+        launches = [
+            Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), job, divisor(self.stages)])
+        ]
+        if self.expands:
+            entries = count * call.groups * _BLOCK
+            buffers = [Operand.of(call.scales).buffer, call.zeros.buffer, Output(0)]
+            numbers = [job, divisor(call.groups), np.int64(start), np.int64(entries)]
+            launches.append(Launch(program, "gemm_codings", groups_for(entries), buffers + numbers))
+        form = (
+            ITEMSIZE[call.a.dtype],
+            call.code_type,
+            self.expands and call.op.weight_zero_point,
+            call.columns,
+            call.depth,
+        )
+        key = packed_key("gemm_fragments", call.weights[1:], batch, form)
+        return Operand(Packed(1, key, start + count * call.groups * self.coding_bytes, launches), fragments), codings
+
+    def launches(self, tile: Tile, traits: Traits) -> list[Launch]:
+        call, height = self.call, tile.heights[-1]
+        slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.codings * self.coding_bytes)
+        a, (weights, codings) = call.aligned_activations(), self.operand()
+        groups, job = call.tiled_job(a, weights, height, tile.warps * _BLOCK)
+        program = call.program(
+            "gemm_tensor.cl",
+            WEIGHT_OPERAND=(call.a if self.expands else call.weights).dtype.upper(),
+            ZERO_POINTS=self.zero_points,
+            ROW_SUMS=self.row_sums,
+            COLUMN_SUMS=self.column_sums,
+            MANY_GROUPS=call.has_many_groups,
+            KEEPS_LOOPS=not traits.sm,
+            CODINGS=self.codings,
+            HEIGHT=height,
+            LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
+            WARPS=tile.warps,
+            STAGES=min(tile.stages, _room(traits) // slot),
+            **({"WGMMA": 0} if tile.warps < 4 else {}),  # it needs four warps
+        )
+        arguments = [*call.arguments(a, weights, job), matrix_struct(codings)]
+        if self.expands:  # the packed weights hold the scales and zero points, and each buffer adds to a launch's time
+            arguments[3:5] = None, None
+        return [Launch(program, "gemm_tensor", groups, arguments, 32 * tile.warps)]
+
+
+def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    call = GemmCall(problem)
+    # An expert with more rows than the tile has reads its weights twice, so leave room for the uneven ones.
+    wanted = call.rows_each * (1 if call.offsets is None else 2) if traits.sm else 0
+    height = next((each for each in (8, 16, 32) if each >= wanted), 64)
+    # With few tiles the time is that of one chain. Narrow tiles spread better, and mma.sync has the shorter wait.
+    is_sparse = traits.sm and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
+    tile = Tile((height,), 4, 5) if _is_roomy(traits) and not is_sparse else Tile((min(height, 16),), 2, 7)
+    return Fragments(call, traits).launches(tile, traits)
+
+
+def _prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    fragments = Fragments(GemmCall(problem), traits)
+    # The tallest tile whose sums fit in registers. With 144, two tiles hold an expert that has a little over 256 rows.
+    heights = (64,) if fragments.call.has_many_groups else (96,) if fragments.row_sums else (96, 128, 144)
+    return fragments.launches(Tile(heights, 8, 6) if _is_roomy(traits) else Tile((32,), 2, 4), traits)
+
+
+def _has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
+    call = GemmCall(problem)
+    is_large = call.rows_each > 48 and 2 * call.tiles(128, 256) >= traits.compute_units
+    return "has enough rows for large tiles" if is_large else None
+
+
+def _room(traits: Traits) -> int:
+    """The local memory for the ring, which leaves some for its alignment and for the portable bodies."""
+    return _RING_ON_SM_90 if traits.sm == 90 else traits.local_memory - (1024 if traits.sm else 8192)
+
+
+def _is_roomy(traits: Traits) -> bool:
+    return _room(traits) >= _RING_ON_SM_90
+
+
+def _lacks_room(traits: Traits) -> str | None:
+    return "needs 48 KB of local memory" if traits.local_memory < 48 * 1024 else None
+
+
+DECODE = Variant("tensor_decode", _decode, _has_many_rows, _CAPABILITIES, _lacks_room)
+PREFILL = Variant("tensor_prefill", _prefill, None, _CAPABILITIES, _lacks_room)

@@ -1,0 +1,132 @@
+// How work-groups find their tile of a product, and store it. gpu/ops/gemm/gemm.py packs these structs.
+#include "gemm.h"
+#include "scan.h"
+
+#define BATCH_RANK (MAX_RANK - 2)
+
+typedef struct {
+    long base, batch[BATCH_RANK], row, column;
+} Matrix;
+
+typedef struct {
+    Matrix a, weights, scales, zeros, bias, y;
+    Offsets offsets;
+    Divisor batch[BATCH_RANK], group_size, row_tiles, column_tiles;
+    uint rows, columns, depth;
+    int zero_point;
+} Job;
+
+typedef struct {
+    uint batch[BATCH_RANK], row, rows, column;
+    bool is_spare;  // its rows belong to no expert
+} Tile;
+
+INLINE long matrix_offset(const Matrix *matrix, const Tile *tile, uint row, uint column) {
+    long offset = matrix->base + row * matrix->row + column * matrix->column;
+    UNROLL for (int axis = 0; axis < BATCH_RANK; axis++) offset += tile->batch[axis] * matrix->batch[axis];
+    return offset;
+}
+
+// A group's scale and zero point, as they lie in memory.
+typedef struct {
+    uint scale, zero;
+} Coding;
+
+typedef struct {
+    long scales, zeros;
+} CodingRow;
+
+// `column` may lie past the end.
+INLINE CodingRow coding_row(const Job *job, const Tile *tile, uint column) {
+    column = min(column, job->columns - 1);
+    const CodingRow row = {matrix_offset(&job->scales, tile, column, 0), matrix_offset(&job->zeros, tile, column, 0)};
+    return row;
+}
+
+INLINE Coding load_coding(const Job *job, CodingRow row, uint group, Source scales, Source zeros) {
+    const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
+    const Coding coding = {
+        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * job->scales.column) : 0,
+        CODE_BITS && zeros ? zeros[row.zeros + group * job->zeros.column] : 0,
+    };
+    return coding;
+}
+
+// Part `number` of the rows from `start` to `end`. The parts are of about one height, and all but the last of whole 8s.
+INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number) {
+    const uint parts = (end - start + height - 1) / height, each = ((end - start - 1) / max(parts, 1u) + 8) / 8 * 8;
+    tile->row = start + number * each;
+    tile->rows = number < parts ? min(each, end - tile->row) : 0;
+}
+
+// Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
+// many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this,
+// with twice that many `words`.
+INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int items, local uint *words) {
+    Tile tile;
+    uint number = get_group_id(0);
+    tile.column = take_digit(&number, job->column_tiles) * width;
+    uint batch = number, last_end = 0, tiles = 0;
+    number = take_digit(&batch, job->row_tiles);
+
+    local uint *found = words + items + items / 16;
+    uint first = 0;
+    do {  // PoCL compiles all that follows twice after a loop with barriers that may be skipped
+        const uint expert = first + get_local_id(0);
+        const long given = expert < job->offsets.count ? offset_at(offsets, job->offsets, expert) : 0;
+        const uint bounded = clamp(given, 0l, (long)job->rows);
+        const uint start = scan_before(true, items, bounded, &last_end, words);
+        const uint end = max(start, bounded), own = (end - start + height - 1) / height;
+        const uint before = scan_before(false, items, own, &tiles, words);
+        if (number - before < own) found[0] = expert, found[1] = start, found[2] = end, found[3] = number - before;
+    } while ((first += items) < job->offsets.count);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (number < tiles) batch = found[0], take_rows(&tile, height, found[1], found[2], found[3]);
+    else take_rows(&tile, height, last_end, job->rows, number - tiles);
+    tile.is_spare = offsets && number >= tiles;
+    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&batch, job->batch[axis]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return tile;
+}
+
+#ifdef DST
+INLINE void zero_tile(const Job *job, const Tile *tile, int width, Target y) {
+    _Pragma("unroll 1") for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
+        const uint column = tile->column + i % width;
+        if (column < job->columns) store_bits(DST, y, matrix_offset(&job->y, tile, tile->row + i / width, column), 0);
+    }
+}
+
+// Up to four neighbouring columns of the output, with all that is the same in each row of a tile.
+typedef struct {
+    Post post[4];
+    uint bias[4];
+    long bias_at, y_at;
+    int count;
+} Columns;
+
+INLINE void load_bias(Columns *own, const Job *job, Source bias, uint row) {
+    UNROLL for (int i = 0; i < 4; i++) {
+        const long at = own->bias_at + row * job->bias.row + i * job->bias.column;
+        own->bias[i] = bias && i < own->count ? load_bits(BIAS_TYPE, bias, at) : 0;
+    }
+}
+
+INLINE Columns columns_at(int n, const Job *job, const Tile *tile, uint column, Source bias, PostTable post) {
+    Columns own;
+    own.count = clamp((int)(job->columns - column), 0, n);
+    own.bias_at = matrix_offset(&job->bias, tile, tile->row, column);
+    own.y_at = matrix_offset(&job->y, tile, tile->row, column);
+    UNROLL for (int i = 0; i < n; i++) own.post[i] = post_load(post, min(column + i, job->columns - 1));
+    load_bias(&own, job, bias, 0);
+    return own;
+}
+
+// `row` counts from the tile's first.
+INLINE void store_columns(int n, Columns *own, const Job *job, uint row, const uint *sums, Source bias, Target y) {
+    if (BIAS_BY_ROW) load_bias(own, job, bias, row);
+    Pack pack = zero_pack();
+    UNROLL for (int i = 0; i < n; i++) pack_put(DST, &pack, i, finish(sums[i], own->bias[i], own->post[i]));
+    store_pack(DST, n, y, own->y_at + row * job->y.row, own->count, pack);
+}
+#endif

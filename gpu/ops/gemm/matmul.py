@@ -1,0 +1,59 @@
+"""The variants of matmul, which are also those of grouped GEMM."""
+
+import math
+import struct
+
+from gpu.include.addressing import placement_struct, shape_struct
+from gpu.ops.gemm import gemm_tensor
+from gpu.ops.gemm.gemm import GemmCall, Operand
+from gpu.runtime.launch import GROUP, Launch, Traits, Variant, looping_groups, require
+from opspec.op import Problem
+from opspec.ops.matmul import Gemm
+
+_EXACT_RUN = 256
+_STREAMED_ROWS = 8
+_TILE = 128
+
+
+def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    call = GemmCall(problem)
+    a, weights, count = Operand.of(call.a), Operand.of(call.weights), math.prod(call.written)
+    job = b"".join(placement_struct(each.axes, each.base) for each in call.matrices(a, weights))
+    job += shape_struct(call.shape) + shape_struct(call.written) + call.offsets_struct()
+    job += struct.pack("<3q2i", count, call.depth, call.group_size, call.op.zero_point, call.post_follows_rows)
+    groups = looping_groups(count, traits)
+    return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
+
+
+def _portable(problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int) -> list[Launch]:
+    call = GemmCall(problem)
+    require(call.groups == 1 or call.group_size % 16 == 0, "groups of weights are not a multiple of 16 long")
+    a, weights = call.aligned_activations(), call.aligned_weights()
+    groups, job = call.tiled_job(a, weights, *tile)
+    many_groups = call.has_many_groups
+    long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
+    defines = {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "KEEPS_LOOPS": not traits.is_gpu}
+    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, job), items)]
+
+
+def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    return _portable(problem, traits, "gemm_streamed", (_STREAMED_ROWS, _TILE), _TILE)
+
+
+def _tiled(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    return _portable(problem, traits, "gemm_tiled", (_TILE, _TILE), GROUP)
+
+
+def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:
+    call = GemmCall(problem)
+    is_large = call.rows_each > 3 * _STREAMED_ROWS and 4 * call.tiles(_TILE, _TILE) >= traits.compute_units
+    return "has enough rows for large tiles" if is_large else None
+
+
+VARIANTS = (
+    gemm_tensor.DECODE,
+    gemm_tensor.PREFILL,
+    Variant("streamed", _streamed, slow_when=_fills_tiles),
+    Variant("tiled", _tiled),
+    Variant("general", _general),
+)

@@ -1,0 +1,1 @@
+"""The routing of a mixture of experts."""

@@ -1,0 +1,41 @@
+"""The variants of every op that `opspec.selection` describes: slices, transposes, broadcasts and repeats."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gpu.ops.movement.pick import Along, Pick
+from gpu.ops.movement.transform import Transform
+from gpu.runtime.launch import Launch, Traits, Variant, require
+from opspec.op import Problem
+from opspec.ops.reorder import conversion
+from opspec.selection import Move, Selecting, as_reorder
+
+
+def _view(problem: Problem[Selecting], traits: Traits) -> list[Launch]:
+    """A box of the input is a tensor with more padding, which reorder's kernels can read."""
+    x = problem.inputs[0]
+    selection = problem.op.selection(x)
+    is_box = selection.moves == tuple(map(Move, range(x.rank)))
+    require(is_box and not any(selection.wraps(x, axis) for axis in range(x.rank)), "it is not a box of the input")
+    for axis, (first, size) in enumerate(zip(selection.first, selection.shape, strict=True)):
+        x = x.view(axis, first, first + size)
+    reorder = as_reorder(problem, x)
+    return [Transform(reorder, x, problem.output, conversion(reorder)).fastest(traits)]
+
+
+def _picked(kernel: Callable[[Pick, Traits], Launch], problem: Problem[Selecting], traits: Traits) -> list[Launch]:
+    x = problem.inputs[0]
+    selection = problem.op.selection(x)
+    axes = [
+        Along() if axis is None else Along(x.axes[axis], x.shape[axis], selection.first[axis], step)
+        for axis, step in selection.moves
+    ]
+    return [kernel(Pick(as_reorder(problem, x), axes, selection.base(x)), traits)]
+
+
+VARIANTS = (
+    Variant("packs", partial(_picked, Pick.packs)),
+    Variant("view", _view),
+    Variant("lanes", partial(_picked, Pick.lanes)),
+    Variant("general", partial(_picked, Pick.general)),
+)

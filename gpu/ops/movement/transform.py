@@ -1,0 +1,211 @@
+"""The elementwise pass behind reorder and MVN: load, subtract and scale, post-ops, store."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu.include.addressing import INDEX_LIMIT, UNUSED_AXIS, Planes, divisor, index_of, placement_struct, shape_struct
+from gpu.include.post import post_code
+from gpu.runtime.launch import (
+    GROUP,
+    Declined,
+    Input,
+    Launch,
+    Output,
+    Program,
+    Traits,
+    groups_for,
+    looping_groups,
+    power_of_two_above,
+    require,
+)
+from layouts import Layout
+from layouts.layout import Axis
+from opspec.op import Problem
+
+_DEPTH = 4  # loads in flight per item
+_TILE_DEPTH = 2
+_TILE_FEATURES = 32
+BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
+_TABLE_PAYS_FROM = 1 << 23  # elements; below that, too few work-groups share the cost of a table each
+
+
+class Terms(NamedTuple):
+    """Numbers that each element has subtracted (1 each), or is normalised with (3 each)."""
+
+    buffer: Any
+    each: int
+    axes: Sequence[Axis]
+    base: int = 0
+
+
+class _Job(NamedTuple):
+    source: Planes
+    target: Planes
+    batches: int  # these two count tail lanes
+    features: int
+    packed: bytes
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Each method describes one kernel for the pass, or raises Declined."""
+
+    problem: Problem[Any]
+    x: Layout
+    y: Layout
+    path: str = "float"
+    terms: Terms | None = None
+    source: Input = Input(0)  # noqa: RUF009
+
+    def fastest(self, traits: Traits) -> Launch:
+        methods = (self.table,) if self.table_is_slow() is None else ()
+        for method in (*methods, self.runs, self.packs, self.to_packs, self.from_packs):
+            try:
+                return method(traits)
+            except Declined:
+                continue
+        return self.general(traits)
+
+    def general(self, traits: Traits) -> Launch:
+        y = self.y
+        order = y.memory_order
+        features = index_of(self.problem.feature_axis, range(y.rank))
+        terms = self.terms or Terms(None, 0, [UNUSED_AXIS] * y.rank)
+        placements = [[axes[axis] for axis in order] for axes in (self.x.axes, y.axes, terms.axes, features)]
+        structs = [placement_struct(axes, terms.base if axes is placements[2] else 0) for axes in placements]
+        shapes = [shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)]
+        count = math.prod(y.written)
+        groups = looping_groups(count, traits)
+        return self._launch("general", {}, groups, [*structs, *shapes, np.int64(count)])
+
+    def runs(self, traits: Traits) -> Launch:
+        require(self.y.written == self.y.shape, "the output has tail lanes")
+        job = self._first_job([(None, None), (0, None), (0, 1)])
+        positions = job.target.positions.size
+        require(job.source.positions.is_contiguous and job.target.positions.is_contiguous, "positions lie apart")
+        require(positions >= min(8, self.y.count), "too few positions lie side by side")
+        run = self._vector()
+        width, items = _spread(groups_for(positions + run - 1, run), _DEPTH, GROUP)
+        arguments = [job.packed, divisor(items), divisor(job.features), np.uint32(width)]
+        groups = _groups(job.batches * job.features * items)
+        return self._launch("runs", {"RUN": run, "DEPTH": _DEPTH}, groups, arguments)
+
+    def packs(self, traits: Traits) -> Launch:
+        has_steps = self.terms is not None or self.problem.post_varies
+        most = min(self._vector(), 8) if has_steps else self._vector()  # each feature's step takes registers
+        return self._packs(traits, most, 5 if has_steps else 1, table=False)
+
+    def table(self, traits: Traits) -> Launch:
+        require(self.path == "float" and self.x.itemsize == self.y.itemsize == 1, "needs arithmetic from 8 to 8 bits")
+        return self._packs(traits, 16, 4, table=True)
+
+    def table_is_slow(self) -> str | None:
+        is_small = self.y.count < _TABLE_PAYS_FROM or math.prod(self.y.shape[2:]) < 4096
+        return "too small to pay for a table" if is_small else None
+
+    def to_packs(self, traits: Traits) -> Launch:
+        job = self._first_job([(0, 1)])
+        return self._transpose(job, job.source, job.target, to_packs=True)
+
+    def from_packs(self, traits: Traits) -> Launch:
+        require(self.y.written == self.y.shape, "the output has tail lanes")
+        job = self._first_job([(0, 1)])
+        return self._transpose(job, job.target, job.source, to_packs=False)
+
+    def _packs(self, traits: Traits, most: int, most_rounds: int, table: bool) -> Launch:
+        has_few_positions = math.prod(self.y.shape[2:]) < GROUP
+        job = self._first_job([(None, 1), (0, 1)] if has_few_positions else [(0, 1)])
+        require(job.source.has_packs and job.target.has_packs, "features lie apart")
+        pack = min(job.source.feature_run(most), job.target.feature_run(most))
+        blocks = [side.feature.block for side in (job.source, job.target)]
+        if table:
+            packs = power_of_two_above(groups_for(min(job.features, _TILE_FEATURES), pack))
+        else:
+            tile = job.features if max(blocks) == 1 else max(blocks) if min(blocks) > 1 else max(*blocks, 64)
+            packs = groups_for(min(job.features, tile), pack)
+        depth = 2 if most_rounds == 1 else _DEPTH  # with little to set up, more and smaller items end more evenly
+        tiles, positions = groups_for(job.features, packs * pack), job.target.positions.size
+        loads = job.batches * tiles * packs * positions
+        # An item takes more rounds only once there are enough items to fill the device.
+        rounds = max(1, min(most_rounds, loads // (depth * 1024 * traits.compute_units), positions // depth))
+        widest = power_of_two_above(groups_for(GROUP, packs))
+        width, items = _spread(positions, depth * rounds, widest, widest if table else 1)
+        arguments = [job.packed, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
+        defines = {"PACK": pack, "DEPTH": depth, "TABLE": table, "BLOCKED": min(blocks) > 1}
+        return self._launch("packs", defines, _groups(job.batches * tiles * items * packs), arguments)
+
+    def _transpose(self, job: _Job, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:
+        require(in_runs.positions.is_contiguous, "positions lie apart on both sides")
+        require(in_packs.has_packs, "features lie apart on both sides")
+        run = self._vector()
+        pack = in_packs.feature_run(run)
+        wanted = in_packs.feature.block if in_packs.feature.block > 1 else _TILE_FEATURES
+        features = max(pack, min(wanted, _TILE_FEATURES, power_of_two_above(job.features)))
+        feature_tiles = groups_for(job.features, features)
+        position_tiles = groups_for(in_runs.positions.size, GROUP * run * _TILE_DEPTH // features)
+        defines = {"RUN": run, "PACK": pack, "DEPTH": _TILE_DEPTH, "TO_PACKS": to_packs}
+        arguments = [job.packed, divisor(feature_tiles), divisor(position_tiles), np.uint32(features.bit_length() - 1)]
+        groups = _groups(job.batches * feature_tiles * position_tiles * GROUP)
+        return self._launch("transpose", defines, groups, arguments)
+
+    def _vector(self) -> int:
+        """The elements in 16 bytes of the wider dtype."""
+        return 16 // max(self.x.itemsize, self.y.itemsize)
+
+    def _first_job(self, splits: Sequence[tuple[int | None, int | None]]) -> _Job:
+        """The first choice of a batch axis and a feature axis that describes both tensors."""
+        reason = Declined("has too few axes")
+        for split in splits:
+            try:
+                if all(axis is None or axis < self.y.rank for axis in split):
+                    return self._job(*split)
+            except Declined as declined:
+                reason = declined
+        raise reason
+
+    def _job(self, batch: int | None, feature: int | None) -> _Job:
+        require(not self.problem.post_varies or self.problem.feature_axis == feature, "post-ops vary along positions")
+        source, target = Planes.of(self.x, batch, feature), Planes.of(self.y, batch, feature)
+        require(target.covers_tails, "a position axis has tail lanes")
+        sizes = [
+            1 if axis is None else shape[axis] for shape in (self.y.shape, self.y.written) for axis in (batch, feature)
+        ]
+        require(max(sizes) < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
+        numbers = struct.pack(
+            "<3q6I", *self._term_strides(batch, feature), *sizes[:2], target.positions.size, *sizes[2:], 0
+        )
+        return _Job(source, target, sizes[2], sizes[3], source.pack() + target.pack() + numbers)
+
+    def _term_strides(self, batch: int | None, feature: int | None) -> Iterator[int]:
+        terms = self.terms or Terms(None, 0, [UNUSED_AXIS] * self.y.rank)
+        varying = [axis for axis, size in enumerate(self.y.shape) if size > 1 and terms.axes[axis] != UNUSED_AXIS]
+        require(set(varying) <= {batch, feature}, "the mean varies along positions")
+        require(all(terms.axes[axis].block == 1 for axis in varying), "the mean is in a blocked format")
+        yield terms.base + sum(axis.offset(0) for axis in terms.axes)
+        yield from (0 if axis is None else terms.axes[axis].stride for axis in (batch, feature))
+
+    def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
+        post = post_code(self.problem)
+        buffer, count = self.terms[:2] if self.terms else (None, 0)
+        source, target = (
+            BITS_OF_SIZE[side.itemsize] if self.path == "copy" else side.dtype for side in (self.x, self.y)
+        )
+        shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": self.path.upper(), "TERMS": count}
+        program = Program.of(f"transform_{kernel}.cl", shared | post.defines | defines)
+        return Launch(program, f"transform_{kernel}", groups, [self.source, Output(0), buffer, post.table, *arguments])
+
+
+def _spread(places: int, depth: int, widest: int, narrowest: int = 1) -> tuple[int, int]:
+    """The width for `first_place`, and how many items then cover the places."""
+    width = max(narrowest, min(widest, power_of_two_above(groups_for(places, 4 * depth))))
+    return width, groups_for(places, width * depth) * width
+
+
+def _groups(items: int) -> int:
+    require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
+    return groups_for(items)

@@ -1,0 +1,246 @@
+"""MVN's variants. Three keep a whole group in one kernel. The others measure, merge, and then run a `Transform`."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu.include.addressing import (
+    INDEX_LIMIT,
+    UNUSED_AXIS,
+    Planes,
+    Walk,
+    divisor,
+    index_of,
+    placement_struct,
+    shape_struct,
+)
+from gpu.include.post import post_code
+from gpu.ops.movement.transform import Terms, Transform
+from gpu.runtime.launch import (
+    GROUP,
+    Constant,
+    Input,
+    Launch,
+    Output,
+    Program,
+    Scratch,
+    Traits,
+    Variant,
+    groups_for,
+    power_of_two_above,
+    require,
+)
+from layouts import Layout
+from layouts.layout import Axis
+from opspec.op import Problem
+from opspec.ops.mvn import LANE_DEPTH, MAX_LANES, Mvn, lane_count
+
+_STATE_BYTES = 16  # Moments, and a group's terms
+_TEAMS_SIZE = 128  # a work-group of several teams; a small one waits less at barriers
+_LONGEST_ROW = 16 * MAX_LANES
+_LONGEST_COLUMN = 1024
+
+
+class _Groups:
+    """The sizes that every variant needs."""
+
+    def __init__(self, problem: Problem[Mvn]) -> None:
+        op = problem.op
+        self.problem, self.x, self.y = problem, problem.inputs[0], problem.output
+        self.kept, self.reduced = op.split_axes(self.x.rank)
+        self.length = op.group_length(self.x)
+        self.count = self.x.count // self.length
+        self.lanes = lane_count(self.length)
+        self.segments = groups_for(self.length, self.lanes * LANE_DEPTH)
+        inside_sqrt = op.eps_mode == "inside_sqrt"
+        self.rule = struct.pack("<qf3I", self.length, op.eps, inside_sqrt, op.normalize_variance, self.lanes)
+
+    def program(self, stem: str, **defines: Any) -> Program:
+        return Program.of(f"mvn_{stem}.cl", {"SRC": self.x.dtype.upper()} | defines)
+
+    def whole_program(self, stem: str, **defines: Any) -> Program:
+        """For a kernel that writes the output too."""
+        transform = {"DST": self.y.dtype.upper(), "PATH": "FLOAT", "TERMS": 3}
+        return self.program(stem, **transform, **post_code(self.problem).defines, **defines)
+
+    def planes(self, layout: Layout) -> Planes:
+        """For kernels that keep a group in each feature of a pack."""
+        is_by_feature = 1 in self.kept and all(layout.shape[axis] == 1 for axis in self.kept if axis > 1)
+        require(is_by_feature, "groups are not features")
+        planes = Planes.of(layout, batch=0 if 0 in self.kept else None)
+        require(planes.has_packs, "features lie apart")
+        return planes
+
+    def in_stages(
+        self, parts: int, measure: Callable[[Scratch], Launch], apply: Callable[[Transform], Launch]
+    ) -> list[Launch]:
+        """`measure` writes `parts` states for each group, or its terms if there is only one."""
+        terms = Scratch(self.count * _STATE_BYTES)
+        strides = {axis: math.prod(self.x.shape[k] for k in self.kept if k > axis) for axis in self.kept}
+        axes = [Axis(0, 1, strides[axis], 0) if axis in strides else UNUSED_AXIS for axis in range(self.x.rank)]
+        last = apply(Transform(self.problem, self.x, self.y, terms=Terms(terms, 3, axes)))
+        if parts == 1:
+            return [measure(terms), last]
+        states = Scratch(self.count * parts * _STATE_BYTES)
+        team = min(GROUP, power_of_two_above(parts))
+        sizes = [np.int64(self.count), np.int64(parts), np.uint32(team), np.int64(power_of_two_above(parts) // team)]
+        merge = Launch(
+            self.program("general"), "mvn_merge", groups_for(self.count * team), [states, terms, self.rule, *sizes]
+        )
+        return [measure(states), merge, last]
+
+
+def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    x, y = groups.x, groups.y
+    run = 4  # lanes per item; with 16 elements each, a row of f32 takes 64 registers
+    require(groups.length <= _LONGEST_ROW, f"a group has more than {_LONGEST_ROW} elements")
+    require(y.written == y.shape, "the output has tail lanes")
+    walks = []
+    for layout in (x, y):
+        rows, elements = Walk.over(layout, groups.kept), Walk.over(layout, groups.reduced)
+        require(elements.is_contiguous and len(elements.dims) <= 1, "a group's elements lie apart")
+        walks.append(rows._replace(base=rows.base + elements.base))
+        steps = [groups.length, walks[-1].base, *(stride for _, stride in rows.dims)]
+        require(math.gcd(run, *steps) == run, f"rows are not aligned to {run} elements")
+    axis = problem.feature_axis
+    in_row = problem.post_varies and axis in groups.reduced
+    spans_batch = axis == 1 and 0 in groups.reduced and x.shape[0] > 1
+    require(not (in_row and spans_batch), "each feature comes several times in a row")
+    after = [
+        math.prod(x.shape[a] for a in axes if axis is not None and a > axis) for axes in (groups.kept, groups.reduced)
+    ]
+    features = divisor(after[0]), divisor(1 if in_row else problem.features), divisor(after[1])
+    team = groups.lanes // run
+    require(groups.count * team < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
+    program = groups.whole_program("rows", RUN=run, TEAMS_SIZE=_TEAMS_SIZE, FEATURES_IN_ROW=in_row)
+    buffers = Input(0), Output(0), post_code(problem).table
+    arguments = [*buffers, groups.rule, *(w.pack() for w in walks), divisor(team), np.uint32(groups.count), *features]
+    return [Launch(program, "mvn_rows", groups_for(groups.count * team, _TEAMS_SIZE), arguments, _TEAMS_SIZE)]
+
+
+def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    origins, elements = Walk.over(groups.x, groups.kept), Walk.over(groups.x, groups.reduced)
+    require(elements.is_contiguous, "a group's elements lie apart")
+    run = min(8, 16 // groups.x.itemsize)
+    team = groups.lanes // run
+    items = groups.count * groups.segments * team
+    require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
+    program = groups.program("runs", RUN=run, DEPTH=4, TEAMS_SIZE=_TEAMS_SIZE)
+    sizes = [origins.pack(), elements.pack(), divisor(team), divisor(groups.segments), np.uint32(groups.count)]
+
+    def measure(results: Scratch) -> Launch:
+        arguments = [Input(0), results, groups.rule, *sizes]
+        return Launch(program, "mvn_runs", groups_for(items, _TEAMS_SIZE), arguments, _TEAMS_SIZE)
+
+    return groups.in_stages(groups.segments, measure, lambda transform: transform.fastest(traits))
+
+
+def _short_packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    require(groups.segments == 1, "a group has more than one segment")
+    source, target = groups.planes(groups.x), groups.planes(groups.y)
+    require(target.covers_tails and groups.y.written[0] == groups.y.shape[0], "the output's batch has tail lanes")
+    pack, packs = min(source.feature_run(4), target.feature_run(4)), GROUP // groups.lanes
+    features, written = groups.y.shape[1], groups.y.written[1]
+    tiles = groups_for(written, packs * pack)
+    work_groups = groups.count // features * tiles
+    require(max(work_groups, written) < INDEX_LIMIT // GROUP, "an index needs more than 31 bits")
+    program = groups.whole_program("short_packs", PACK=pack, DEPTH=8, BLOCKED=source.feature.block > 1)
+    sizes = [source.pack(), target.pack(), divisor(packs), divisor(tiles), np.uint32(features), np.uint32(written)]
+    arguments = [Input(0), Output(0), post_code(problem).table, groups.rule, *sizes]
+    return [Launch(program, "mvn_short_packs", work_groups, arguments)]
+
+
+def _packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    x, planes = groups.x, groups.planes(groups.x)
+    features, pack = x.shape[1], planes.feature_run(max(4, 8 // x.itemsize))
+    side_by_side = min(features, 64 if planes.feature.block == 1 else planes.feature.block)
+    # A part has at least 8 lanes, and no more than a segment.
+    packs = max(GROUP // groups.lanes, min(GROUP // 8, power_of_two_above(groups_for(side_by_side, pack))))
+    parts, tiles = groups.segments * groups.lanes * packs // GROUP, groups_for(features, packs * pack)
+    work_groups = groups.count // features * tiles * parts
+    require(max(work_groups, features) < INDEX_LIMIT // GROUP, "an index needs more than 31 bits")
+    program = groups.program("packs", PACK=pack, DEPTH=8, BLOCKED=planes.feature.block > 1)
+    sizes = [planes.pack(), *map(divisor, (packs, parts, tiles)), np.uint32(features)]
+
+    def measure(results: Scratch) -> Launch:
+        return Launch(program, "mvn_packs", work_groups, [Input(0), results, groups.rule, *sizes])
+
+    return groups.in_stages(parts, measure, lambda transform: transform.fastest(traits))
+
+
+def _columns(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    x, y = groups.x, groups.y
+    require(groups.length <= _LONGEST_COLUMN, f"a group has more than {_LONGEST_COLUMN} elements")
+    features = index_of(problem.feature_axis, range(x.rank))
+    box = [y.written[axis] for axis in groups.reduced]
+    indices = np.indices(box).reshape(len(box), math.prod(box))
+    is_tail = (indices >= np.array([x.shape[axis] for axis in groups.reduced], np.int64)[:, None]).any(axis=0)
+    elements = np.zeros((math.prod(box), 4), np.int64)
+    for axis, index in zip(groups.reduced, indices[:, np.argsort(is_tail, kind="stable")], strict=True):
+        elements[:, :3] += np.stack([axes[axis].offset(index) for axes in (x.axes, y.axes, features)], axis=1)
+    order = sorted(groups.kept, key=lambda axis: -x.axes[axis].step)
+    placements = [placement_struct([axes[axis] for axis in order]) for axes in (x.axes, y.axes, features)]
+    shapes = [shape_struct([shape[axis] for axis in order]) for shape in (y.shape, y.written)]
+    count = math.prod(y.written[axis] for axis in order)
+    buffers = Input(0), Output(0), post_code(problem).table
+    arguments = [
+        *buffers,
+        groups.rule,
+        Constant(elements),
+        np.int32(len(elements)),
+        *placements,
+        *shapes,
+        np.int64(count),
+    ]
+    return [Launch(groups.whole_program("columns"), "mvn_columns", groups_for(count), arguments)]
+
+
+def _general(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+    groups = _Groups(problem)
+    sizes = [*_part_of(groups.x, groups.kept), *_part_of(groups.x, groups.reduced)]
+
+    def measure(results: Scratch) -> Launch:
+        arguments = [Input(0), results, groups.rule, *sizes, np.int64(groups.count), np.int64(groups.segments)]
+        items = groups.count * groups.segments * groups.lanes
+        return Launch(groups.program("general"), "mvn_measure", groups_for(items), arguments)
+
+    return groups.in_stages(groups.segments, measure, lambda transform: transform.general(traits))
+
+
+def _part_of(x: Layout, axes: Sequence[int]) -> tuple[bytes, bytes]:
+    return placement_struct([x.axes[axis] for axis in axes]), shape_struct([x.shape[axis] for axis in axes])
+
+
+def _scratch_is_large(problem: Problem[Mvn], traits: Traits) -> str | None:
+    groups = _Groups(problem)
+    is_large = groups.length * (groups.x.itemsize + groups.y.itemsize) < 20 * _STATE_BYTES
+    return "groups this short would need scratch of over 5% of the operands" if is_large else None
+
+
+def _wastes_bandwidth(problem: Problem[Mvn], traits: Traits) -> str | None:
+    groups = _Groups(problem)
+    is_wasteful = groups.lanes > 64 and groups.x.count > 1 << 21
+    return "its narrow loads cost a tensor this large more than the launches that it saves" if is_wasteful else None
+
+
+def _groups_are_few(problem: Problem[Mvn], traits: Traits) -> str | None:
+    is_few = _Groups(problem).count < 32 * traits.compute_units and not _scratch_is_large(problem, traits)
+    return "too few groups to give each just one work-item" if is_few else None
+
+
+VARIANTS = (
+    Variant("rows", _rows),
+    Variant("runs", _runs, slow_when=_scratch_is_large),
+    Variant("short_packs", _short_packs, slow_when=_wastes_bandwidth),
+    Variant("packs", _packs, slow_when=_scratch_is_large),
+    Variant("columns", _columns, slow_when=_groups_are_few),
+    Variant("general", _general),
+)

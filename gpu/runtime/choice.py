@@ -1,0 +1,74 @@
+"""Chooses a variant for a problem."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gpu.runtime.launch import Declined, Launch, Packed, Program, Traits, Variant, require
+from layouts import ArgumentError
+from opspec.op import OP_TYPES, Problem
+
+_SMALL_PACKED_BYTES = 1 << 28
+
+
+class Choice(NamedTuple):
+    variant: str
+    launches: Sequence[Launch]
+    declined: dict[str, str]
+
+
+def variants_of(op_name: str) -> Sequence[Variant]:
+    return importlib.import_module(f"gpu.ops.{OP_TYPES[op_name].implementation}").VARIANTS
+
+
+def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> Choice:
+    """The first variant that suits the problem, or the forced one."""
+    variants = variants_of(problem.op.name)
+    if forced is not None:
+        variants = [variant for variant in variants if variant.name == forced]
+        if not variants:
+            names = ", ".join(variant.name for variant in variants_of(problem.op.name))
+            raise ArgumentError(f"there is no variant {forced!r}; use one of {names}")
+    if not any(layout.count for layout in problem.outputs):
+        return Choice(variants[-1].name, (), {})
+    declined: dict[str, str] = {}
+    for variant in variants:
+        try:
+            if forced is None:
+                require(variant.ptx is None or traits.sm in variant.ptx, "needs NVIDIA instructions")
+                reason = variant.slow_when and variant.slow_when(problem, traits)
+                require(not reason, str(reason))
+            return Choice(variant.name, launches_of(variant, problem, traits), declined)
+        except Declined as reason:
+            declined[variant.name] = str(reason)
+    reasons = "; ".join(f"{name}: {reason}" for name, reason in declined.items())
+    raise ArgumentError(f"{'the forced' if forced else 'every'} variant declines {problem} ({reasons})")
+
+
+def traits_for(variant: Variant, traits: Traits) -> Traits:
+    """Only a PTX variant on a device that it knows sees a compute capability, in `traits.sm` and in the macro PTX."""
+    return traits if variant.ptx is not None and traits.sm in variant.ptx else traits._replace(sm=0)
+
+
+def why_unsupported(variant: Variant, traits: Traits) -> str | None:
+    return variant.unsupported(traits_for(variant, traits)) if variant.unsupported else None
+
+
+def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequence[Launch]:
+    if reason := why_unsupported(variant, traits):
+        raise Declined(reason)
+    sm = traits_for(variant, traits).sm
+    launches = variant.launches(problem, traits_for(variant, traits))
+    for launch in launches:
+        packed = [argument for argument in launch.arguments if isinstance(argument, Packed)]
+        for each in (launch, *(made for form in packed for made in form.launches)):
+            require(each.group_size <= traits.max_group, f"needs work-groups of {each.group_size}")
+        for form in packed:
+            room = max(_SMALL_PACKED_BYTES, 8 * problem.inputs[form.source].nbytes)
+            require(form.nbytes <= room, "its packed copy of an operand would be large, and mostly padding")
+    if not sm:
+        return launches
+    return [
+        replace(each, program=Program.of(each.program.file, dict(each.program.defines, PTX=sm))) for each in launches
+    ]

@@ -1,0 +1,183 @@
+"""The OpenCL backend: check, describe, choose, launch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+from gpu.drivers.opencl.interop import byte_span, from_opencl_array, is_opencl_array, write_back
+from gpu.runtime.choice import Choice, choose
+from gpu.runtime.device import Device
+from gpu.runtime.devices import open_device
+from gpu.runtime.plan import GpuPlan
+from gpu.runtime.tensor import DeviceTensor, new_output
+from layouts import ArgumentError, Layout, Tensor
+from layouts.ieee import ieee_arithmetic
+from layouts.layout import too_large
+from layouts.tensor import BaseTensor
+from opspec import CompressedWeights, Ops
+from opspec.backend import Padding, Plan, Post
+from opspec.op import Op, Problem
+
+_traced: ContextVar[list[Plan] | None] = ContextVar("traced", default=None)
+
+
+class GpuBackend(Ops):
+    """Every op on one device. Make one with `gpu.on`."""
+
+    name = "gpu"
+    tensor_type = DeviceTensor
+
+    def __init__(self, device: Any = None, variants: Mapping[str, str] | None = None, portable: bool = False) -> None:
+        super().__init__()
+        self._choice, self._variants, self._portable = device, dict(variants or {}), portable
+        self._followers: dict[Device, GpuBackend] = {}
+        for op_name in self._variants:
+            if op_name not in vars(Ops):
+                raise ArgumentError(f"variants: there is no op {op_name!r}")
+
+    @cached_property
+    def device(self) -> Device:
+        return open_device(self._choice)
+
+    def synchronize(self) -> None:
+        """Waits for all work on the device."""
+        self.device.queue.finish()
+
+    def plan(self, problem: Problem[Any], variant: str | None = None) -> GpuPlan:
+        device = self.device
+        device.require_same_process()
+        for layout in (*problem.inputs, *problem.outputs):
+            if layout.nbytes > device.largest_buffer:
+                raise too_large(layout, device.name)
+        device.trim()
+        return GpuPlan(device, problem, self.choose(problem, variant))
+
+    def choose(self, problem: Problem[Any], variant: str | None = None) -> Choice:
+        """The variant and the launches that a plan would have. It builds nothing."""
+        traits = self.device.traits._replace(sm=0) if self._portable else self.device.traits
+        with ieee_arithmetic():
+            return choose(problem, traits, variant or self._variants.get(problem.op.name))
+
+    def allocate(self, layout: Layout) -> DeviceTensor:
+        return new_output(layout, self.device)
+
+    def resident(self, tensor: BaseTensor) -> DeviceTensor:
+        device = self.device
+        if not isinstance(tensor, DeviceTensor):
+            return DeviceTensor(tensor.layout, device.upload(tensor.raw()), device)
+        if tensor.device is not device:
+            raise ArgumentError(f"operands are on different devices or queues ({device}); move them with to_device")
+        return tensor
+
+    def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = "plain", padding: Padding = None) -> Any:
+        layout = Layout(shape, dtype, format, padding)
+        self.device.trim()
+        tensor = DeviceTensor(layout, self.device.allocate(layout.nbytes), self.device)
+        self.device.zero(tensor.buffer, layout.nbytes)
+        return tensor
+
+    def to_device(self, x: Any) -> Any:
+        """Any array, tensor or compressed weights on this device, in the layout that it has."""
+        if isinstance(x, CompressedWeights):
+            return x.with_parts(self.to_device)
+        tensor = self.tensor(x)
+        if isinstance(tensor, DeviceTensor) and tensor.device is not self.device:
+            tensor = Tensor(tensor.layout, tensor.raw())
+        self.device.trim()
+        return self.resident(tensor)
+
+    def prepare(self, weights: Any) -> Any:
+        return Ops.prepare(self._following(weights), weights)
+
+    def tensor(self, value: Any, argument: str = "x") -> BaseTensor:
+        if is_opencl_array(value):
+            return from_opencl_array(value, self._following(value).device, argument)
+        return super().tensor(value, argument)
+
+    def call(
+        self,
+        op_type: type[Op],
+        parameters: tuple[Any, ...],
+        operands: Sequence[Any],
+        format: str | None = None,
+        dtype: Any = None,
+        padding: Padding = None,
+        post: Post = None,
+        out: Any = None,
+    ) -> Any:
+        backend = self if self._choice is not None else self._following(*operands, out)
+        if out is None and operands and type(operands[0]) is DeviceTensor and operands[0].packed is None:
+            # Small kernels are over sooner than their call, so a repeat with all on the device takes a short way.
+            device, layouts = backend.device, []
+            for operand in operands:
+                if type(operand) is not DeviceTensor or operand.device is not device:
+                    break
+                layouts.append(operand.layout)
+            else:
+                _, plan = backend._kept_plan(op_type, (parameters, format, dtype, padding), post, None, layouts)
+                if plan is not None and _traced.get() is None:
+                    return plan.results(operands)
+        return Ops.call(backend, op_type, parameters, operands, format, dtype, padding, post, out)
+
+    def _following(self, *values: Any) -> "GpuBackend":
+        """With no device of its own choosing, a backend works where its operands are."""
+        for value in values if self._choice is None else ():
+            if type(value) is DeviceTensor:
+                device = value.device
+            elif is_opencl_array(value) and value.queue is not None:
+                device = open_device(value.queue)
+            else:
+                continue
+            if device not in self._followers:
+                self._followers[device] = GpuBackend(device, self._variants, self._portable)
+            return self._followers[device]
+        return self
+
+    def _execute(
+        self, plan: Plan, operands: Sequence[Any], inputs: Sequence[Any], out: Any, target: Any, wants_tensor: bool
+    ) -> Any:
+        if (plans := _traced.get()) is not None:
+            plans.append(plan)
+        return Ops._execute(self, plan, operands, inputs, out, target, wants_tensor)
+
+    def _overlap(self, out: Any, target: BaseTensor, operand: Any, tensor: BaseTensor) -> bool:
+        if not (isinstance(target, DeviceTensor) and isinstance(tensor, DeviceTensor)):
+            return super()._overlap(out, target, operand, tensor)
+        if out is target and operand is tensor:
+            return bool(target.buffer.int_ptr == tensor.buffer.int_ptr and target.layout.overlaps(tensor.layout))
+        (buffer, span), (other_buffer, other) = byte_span(out), byte_span(operand)
+        return buffer == other_buffer and max(span.start, other.start) < min(span.stop, other.stop)
+
+    def _write_back(self, written: BaseTensor, target: BaseTensor, out: Any) -> None:
+        if not isinstance(target, DeviceTensor):
+            super()._write_back(written, target, out)
+        elif out is not target:
+            write_back(target, out)
+
+
+def on(device: Any = None, *, variants: Mapping[str, str] | None = None, portable: bool = False) -> GpuBackend:
+    """The ops on a chosen device: "gpu", "cpu", a part of its name, a `pyopencl.Device` or a caller's queue.
+
+    `variants` forces a variant by op, as in {"mvn": "general"}. `portable` leaves out vendor instructions.
+    """
+    return GpuBackend(device and open_device(device), variants, portable)
+
+
+def to_device(x: Any, device: Any = None) -> DeviceTensor:
+    """Any array or tensor on a device, in the layout that it has. `device` is as for `on`."""
+    if device is None and isinstance(x, DeviceTensor):
+        return x
+    return GpuBackend(x.queue if device is None and is_opencl_array(x) else device).to_device(x)
+
+
+@contextmanager
+def trace() -> Iterator[list[Plan]]:
+    """Collects the plan of each call in the block, with its `variant` and why faster ones `declined`."""
+    plans: list[Plan] = []
+    token = _traced.set(plans)
+    try:
+        yield plans
+    finally:
+        _traced.reset(token)

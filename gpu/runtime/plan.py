@@ -1,0 +1,134 @@
+"""Launches that are bound to a device, so that a run only sets buffers and enqueues."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from gpu.drivers.opencl.enqueue import Enqueue, enqueuer
+from gpu.runtime.choice import Choice
+from gpu.runtime.device import Device
+from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Scratch
+from gpu.runtime.programs import verbosity
+from gpu.runtime.tensor import DeviceTensor, new_output
+from opspec.backend import Plan
+from opspec.op import Problem
+
+Allocate = Callable[[int], Any]
+
+
+class Command(NamedTuple):
+    """A kernel that lacks only its buffers, each given with its position among the arguments."""
+
+    kernel: Any
+    buffers: list[tuple[int, Any]]
+    enqueue: Enqueue
+
+
+class GpuPlan(Plan):
+    def __init__(self, device: Device, problem: Problem[Any], choice: Choice) -> None:
+        self.device, self.problem = device, problem
+        self.variant, self.launches, self.declined = choice
+        label = f"{problem.op.name}/{self.variant} {problem}" if verbosity() else None
+        self._bound = _BoundLaunches(device, self.launches, len(problem.inputs), len(problem.outputs), label)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(need.nbytes for need in self._bound.needs if isinstance(need, Scratch))
+
+    def run(
+        self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate | None = None
+    ) -> None:
+        """Scratch comes from `allocate`, by default the device's pool."""
+        self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.allocate)
+
+    def results(self, inputs: Sequence[DeviceTensor]) -> DeviceTensor | tuple[DeviceTensor, ...]:
+        """Runs into fresh tensors. Returns the one output, or a tuple of them."""
+        device, layouts = self.device, self.problem.outputs
+        if len(layouts) == 1:
+            output = new_output(layouts[0], device)
+            self._bound.run(inputs, [output.buffer], device.allocate)
+            return output
+        outputs = tuple([new_output(layout, device) for layout in layouts])
+        self.run(inputs, outputs)
+        return outputs
+
+    def commands(
+        self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate
+    ) -> Iterator[Command]:
+        """What `run` would enqueue. Only the packing of prepared inputs happens now."""
+        return self._bound.commands(inputs, [tensor.buffer for tensor in outputs], allocate)
+
+
+class _BoundLaunches:
+    """A run's buffers form one list: inputs, outputs, then one for each of `needs`."""
+
+    def __init__(
+        self, device: Device, launches: Sequence[Launch], inputs: int, outputs: int, label: str | None
+    ) -> None:
+        self._device, self._label = device, label
+        self._constants: dict[Constant, Any] = {}
+        arguments = [argument for launch in launches for argument in launch.arguments]
+        self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
+        self._packers = {
+            need: _BoundLaunches(device, need.launches, inputs, 1, label)
+            for need in self.needs
+            if isinstance(need, Packed)
+        }
+        self._steps = [self._bind(launch, inputs, outputs) for launch in launches]
+
+    def _bind(self, launch: Launch, inputs: int, outputs: int) -> tuple[Any, ...]:
+        kernel = self._device.programs.kernel(launch.program, launch.kernel)
+        varying = []
+        for position, argument in enumerate(launch.arguments):
+            if isinstance(argument, (Input, Output)):
+                varying.append((position, argument.number + (inputs if isinstance(argument, Output) else 0)))
+            elif isinstance(argument, (Scratch, Packed)):
+                varying.append((position, inputs + outputs + self.needs.index(argument)))
+            elif isinstance(argument, Constant):
+                if argument not in self._constants:
+                    self._constants[argument] = self._device.upload(argument.values)
+                kernel.set_arg(position, self._constants[argument])
+            else:
+                kernel.set_arg(position, argument)
+        first, *rest = (launch.groups,) if isinstance(launch.groups, int) else launch.groups
+        items, group = (first * launch.group_size, *rest), (launch.group_size, *(1 for _ in rest))
+        return kernel, varying, enqueuer(self._device, kernel, items, group, self._label)
+
+    def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
+        buffers = [tensor.buffer for tensor in inputs] + outputs
+        with self._device.lock:
+            for need in self.needs:
+                if isinstance(need, Scratch):
+                    buffers.append(allocate(need.nbytes))
+                else:
+                    buffers.append(self._pack(need, need.key, inputs, allocate))
+            for kernel, varying, enqueue in self._steps:
+                for position, slot in varying:
+                    kernel.set_arg(position, buffers[slot])
+                enqueue()
+
+    def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
+        buffers = [tensor.buffer for tensor in inputs] + outputs
+        for need in self.needs:
+            if isinstance(need, Scratch):
+                buffers.append(allocate(need.nbytes))
+                continue
+            # A graph may pair the same codes with other scales, or with scales that change from run to run.
+            read = [inputs[a.number] for launch in need.launches for a in launch.arguments if isinstance(a, Input)]
+            if all(tensor.packed is not None for tensor in read):
+                key = (need.key, *(tensor for tensor in read if tensor is not inputs[need.source]))
+                buffers.append(self._pack(need, key, inputs, self._device.allocate))
+            else:
+                buffers.append(allocate(need.nbytes))
+                yield from self._packers[need].commands(inputs, buffers[-1:], allocate)
+        for kernel, varying, enqueue in self._steps:
+            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], enqueue)
+
+    def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
+        kept = inputs[need.source].packed
+        if kept and (buffer := kept.get(key)) is not None:
+            return buffer
+        buffer = allocate(need.nbytes) if kept is None else self._device.allocate(need.nbytes)
+        self._packers[need].run(inputs, [buffer], allocate)
+        if kept is not None:
+            kept[key] = buffer
+        return buffer

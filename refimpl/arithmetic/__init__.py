@@ -1,0 +1,1 @@
+"""The exact arithmetic that ops are built from."""

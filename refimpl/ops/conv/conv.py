@@ -1,0 +1,200 @@
+"""Convolution and deconvolution: the tables that `conv_boxes` walks, and weights in the order of k."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from layouts import Layout, Tensor
+from layouts.dtypes import Array
+from opspec.op import Problem
+from opspec.ops.conv import FEATURE_BLOCK, Conv, Sweep
+from opspec.ops.conv_geometry import Geometry, Phase, five_axes
+from refimpl.access import grids
+from refimpl.access.grids import STRIP
+from refimpl.access.tiling import outer_sum
+from refimpl.arithmetic.dots import ROWS, arithmetic_of, to_words
+from refimpl.arithmetic.post import chain_of
+from refimpl.arithmetic.vectors import LANES
+from refimpl.ops.conv.conv_boxes import BoxAxis, Job, Operands, Scratch, Side, convolve_boxes
+from refimpl.runtime.cpu import Compute
+from refimpl.runtime.threads import in_parallel, thread_count
+
+_BOX_OUTPUTS = 1536  # their sums, and one block of their patch, fit in L2
+_PATCH_WORDS = 1 << 19
+_LEAST_SHARED_BOX = 64  # outputs; a smaller box would wait for its weights
+_LANEWISE_UP_TO = 4  # outputs per group; with so few, a panel spans several groups
+
+
+class _Boxes(NamedTuple):
+    phase: Phase
+    axes: tuple[BoxAxis, ...]
+    runs: Array
+    run_length: int
+    items: int
+
+
+def build(problem: Problem[Conv]) -> Compute:
+    return _Convolution(problem).run
+
+
+class _Convolution:
+    def __init__(self, problem: Problem[Conv]) -> None:
+        geometry = self._geometry = Geometry(problem)
+        self._lanewise = geometry.groups > 1 and geometry.group_outputs <= _LANEWISE_UP_TO
+        self._per_word = 2 if geometry.is_integer else 1
+        self._run_length = -(-min(max(geometry.group_inputs, 1), FEATURE_BLOCK) // self._per_word)
+        self._words = self._run_length * (LANES if self._lanewise else 1)  # of one position and block of a patch
+        self._blocks = -(-geometry.group_inputs // FEATURE_BLOCK)
+        outputs, features = self._output_features(), problem.features
+        position = len(problem.post) if problem.op.residual_at is None else problem.op.residual_at
+        self._job = Job(
+            arithmetic_of(geometry.arithmetic, geometry.x.dtype, self._lanewise),
+            np.array(geometry.input_size),
+            _side(geometry.x, self._input_features(outputs)),
+            _side(geometry.y, outputs),
+            _side(geometry.residual or geometry.y, outputs),
+            np.maximum(outputs, 0),
+            chain_of(problem.post[:position], features),
+            chain_of(problem.post[position:], features),
+            geometry.residual is not None,
+            geometry.stays_integer,
+        )
+        self._phases = [self._boxes(phase) for phase in geometry.phases()]
+        taps = tuple(tuple((s.first_tap, s.tap_step, s.taps) for s in sweeps) for sweeps in geometry.sweeps)
+        zero_points = geometry.weight_zero_points.tobytes()
+        self._weights_key = (problem.op.name, geometry.arithmetic, geometry.groups, taps, zero_points)
+
+    def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        geometry, (x, weights) = self._geometry, inputs[:2]
+        kept = {} if weights.packed is None else weights.packed
+        if self._weights_key not in kept:
+            kept[self._weights_key] = self._pack(weights)
+        integer_bias, float_bias = (np.zeros(geometry.y.shape[1], dtype) for dtype in (np.int32, np.float32))
+        if geometry.bias is not None:
+            (integer_bias if geometry.bias.dtype == "i32" else float_bias)[:] = np.asarray(inputs[2])
+        source = grids.source(x.buffer, geometry.op.zero_point)
+        residual = source if geometry.residual is None else grids.source(inputs[-1].buffer)
+        target = grids.target(outputs[0].buffer, geometry.stays_integer)
+        for boxes, words in zip(self._phases, kept[self._weights_key], strict=True):
+            panels = words.reshape(*words.shape[:2], len(boxes.runs), boxes.run_length, LANES)
+            operands = Operands(source, residual, target, panels, integer_bias, float_bias)
+            cost = math.prod(axis.box for axis in boxes.axes) * (words[0].size // LANES + LANES)
+            in_parallel(partial(self._part, boxes, operands), boxes.items, cost)
+
+    def _part(self, boxes: _Boxes, operands: Operands, start: int, stop: int) -> None:
+        job, slots = self._job, math.prod(len(axis.coordinates) for axis in boxes.axes)
+        rows = math.prod(axis.box for axis in boxes.axes) + ROWS
+        strip = min(STRIP, rows) * LANES
+        scratch = Scratch(
+            np.empty(slots, np.int64),
+            _aligned((self._blocks, slots, self._words)),
+            np.zeros((3, rows), np.int64),
+            _aligned((rows * LANES,)),
+            np.empty(STRIP * max(2 * LANES, self._words * self._per_word), np.float32),
+            np.empty(strip, np.int32),
+            np.empty(strip, np.float32),
+            *(np.empty((len(chain.table), strip), np.float32) for chain in (job.before_residual, job.after_residual)),
+        )
+        convolve_boxes(job, boxes.axes, boxes.runs, operands, scratch, start, stop)
+
+    def _output_features(self) -> Array:
+        """[set, panel, lane], with -1 in spare lanes."""
+        geometry = self._geometry
+        per_set = LANES if self._lanewise else geometry.group_outputs
+        within = np.arange(-(-per_set // LANES) * LANES)
+        features = np.arange(0, geometry.y.shape[1], per_set)[:, None] + within
+        features[(within >= per_set) | (features >= geometry.y.shape[1])] = -1
+        return features.reshape(len(features), -1, LANES)
+
+    def _input_features(self, outputs: Array) -> Array:
+        """[set, block, slot], where slots run over a block's words, lanes if lanewise, and the halves of a word."""
+        geometry = self._geometry
+        readers = outputs[:, 0, : LANES if self._lanewise else 1][:, None, None, :, None]
+        shape = (self._blocks, self._run_length, 1, self._per_word)
+        within = np.arange(math.prod(shape)).reshape(shape)
+        features = readers // geometry.group_outputs * geometry.group_inputs + within
+        features[(readers < 0) | (within >= geometry.group_inputs)] = -1
+        return features.reshape(len(outputs), self._blocks, self._words * self._per_word)
+
+    def _pack(self, weights: Tensor) -> list[Array]:
+        """Each phase's words, as [set, panel, block and tap, k, lane]."""
+        geometry, features = self._geometry, self._job.features
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            values = np.asarray(weights).astype(np.float32)
+        if geometry.is_transposed:
+            grouped = values.reshape(geometry.groups, geometry.group_inputs, geometry.group_outputs, *geometry.kernel)
+            values = grouped.swapaxes(1, 2)
+        values = values.reshape(geometry.y.shape[1], geometry.group_inputs, *geometry.kernel)
+        if geometry.is_integer:
+            values -= geometry.weight_zero_points.astype(np.float32).reshape(-1, 1, 1, 1, 1)
+        packed, width = [], self._run_length * self._per_word
+        for phase, *_ in self._phases:
+            own = values[:, :, *(slice(s.first_tap, s.first_tap + s.taps * s.tap_step, s.tap_step) for s in phase)]
+            taps = math.prod(sweep.taps for sweep in phase)
+            filled = np.zeros((features.size, self._blocks * width, *own.shape[2:]), np.float32)
+            filled[:, : geometry.group_inputs] = own[features.reshape(-1)]
+            split = filled.reshape(features.size // LANES, LANES, self._blocks, self._run_length, self._per_word, taps)
+            ordered = np.ascontiguousarray(split.transpose(0, 2, 5, 3, 1, 4))
+            words = _aligned((*features.shape[:2], self._blocks * taps, self._run_length, LANES))
+            to_words(self._job.arithmetic, ordered.ctypes.data, ordered.size, words.ctypes.data)
+            packed.append(words)
+        return packed
+
+    def _boxes(self, phase: Phase) -> _Boxes:
+        """Halves the longest side of the box until it fits in cache, and every thread has some."""
+        box = [sweep.outputs for sweep in phase]
+
+        def items() -> int:
+            counts = (-(-sweep.outputs // side) for sweep, side in zip(phase, box, strict=True))
+            return self._geometry.batch * len(self._job.features) * math.prod(counts)
+
+        while (outputs := math.prod(box)) > 1:
+            words = math.prod(map(_slot_count, phase, box)) * self._blocks * self._words
+            starves = items() < 2 * thread_count() - 1 and outputs >= 2 * _LEAST_SHARED_BOX
+            if outputs <= _BOX_OUTPUTS and words <= _PATCH_WORDS and not starves:
+                break
+            longest = max(range(3), key=lambda axis: (box[axis] > 1, box[axis] / (2 if axis == 2 else 1)))
+            box[longest] = -(-box[longest] // 2)
+        axes, tap_slots = zip(*map(_box_axis, phase, box), strict=True)
+        depth, height, width = (len(axis.coordinates) for axis in axes)
+        blocks = np.arange(self._blocks) * depth * height * width
+        runs = outer_sum([blocks, tap_slots[0] * height * width, tap_slots[1] * width, tap_slots[2]]) * self._words
+        # Taps that lie side by side make one run, unless each is a step of its own.
+        is_joined = self._geometry.arithmetic != "hopper" and np.all(np.diff(tap_slots[2]) == 1)
+        joined = max(phase[2].taps, 1) if is_joined else 1
+        return _Boxes(phase, axes, runs[::joined].copy(), joined * self._run_length, items())
+
+
+def _slot_count(sweep: Sweep, box: int) -> int:
+    """The inputs from the first that the box reads to the last, or one for each output and tap if that is fewer."""
+    return min((box - 1) * sweep.stride + max(sweep.taps - 1, 0) * abs(sweep.dilation) + 1, box * sweep.taps)
+
+
+def _box_axis(sweep: Sweep, box: int) -> tuple[BoxAxis, Array]:
+    """The axis, and the slot that each tap reads for the box's first output."""
+    slots, taps = _slot_count(sweep, box), np.arange(sweep.taps)
+    if slots == box * sweep.taps:
+        coordinates = outer_sum([taps * sweep.dilation, np.arange(box) * sweep.stride])
+        slot_step, tap_slots = 1, taps * box
+    else:
+        least = min(0, (sweep.taps - 1) * sweep.dilation)
+        coordinates, slot_step, tap_slots = least + np.arange(slots), sweep.stride, taps * sweep.dilation - least
+    placed = (sweep.origin, sweep.stride, sweep.first_output, sweep.output_step)
+    return BoxAxis(sweep.outputs, box, *placed, slot_step, coordinates), tap_slots
+
+
+def _side(layout: Layout, features: Array) -> Side:
+    _, feature, *space = five_axes(layout)
+    batches = layout.offsets(0) + sum(axis.offset(0) for axis in space)
+    return Side(batches, np.where(features < 0, -1, feature.offset(features)), np.array([a.stride for a in space]))
+
+
+def _aligned(shape: tuple[int, ...]) -> Array:
+    """Words that start on a cache line, so that no vector straddles two."""
+    count = math.prod(shape)
+    spare = np.empty(count + LANES, np.int32)
+    skipped = -spare.ctypes.data % 64 // 4
+    return spare[skipped : skipped + count].reshape(shape)

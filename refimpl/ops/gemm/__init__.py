@@ -1,0 +1,1 @@
+"""Matmul and grouped GEMM."""

@@ -1,0 +1,1 @@
+"""Reorder, concat, slices, transposes, broadcasts and repeats."""

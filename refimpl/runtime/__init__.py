@@ -1,0 +1,1 @@
+"""The CPU backend: its plans, its compiler settings and its threads."""

@@ -1,0 +1,60 @@
+"""The CPU backend."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from layouts import Layout, Tensor
+from layouts.ieee import ieee_arithmetic
+from layouts.layout import too_large
+from layouts.placement import zero_tails
+from layouts.tensor import BaseTensor
+from opspec import Ops
+from opspec.backend import Plan
+from opspec.op import Problem
+
+# Writes the logical elements of the outputs. It is never called when they are all empty.
+Compute = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
+
+
+class CpuPlan(Plan):
+    def __init__(self, problem: Problem[Any]) -> None:
+        self.problem, self.variant, self.declined = problem, "reference", {}
+        self._compute: Compute | None = None
+        if any(layout.count for layout in problem.outputs):
+            self._compute = importlib.import_module(f"refimpl.ops.{problem.op.implementation}").build(problem)
+
+    def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if self._compute is not None:
+            with ieee_arithmetic():
+                self._compute(inputs, outputs)
+            for output in outputs:
+                if output.layout.order.inner:
+                    zero_tails(output.layout, output.buffer)
+
+
+class CpuBackend(Ops):
+    name = "cpu"
+    tensor_type = Tensor
+
+    def plan(self, problem: Problem[Any]) -> CpuPlan:
+        _require_memory(problem)
+        with ieee_arithmetic():
+            return CpuPlan(problem)
+
+    def allocate(self, layout: Layout) -> Tensor:
+        return Tensor.allocate(layout)
+
+    def resident(self, tensor: BaseTensor) -> Tensor:
+        return tensor if isinstance(tensor, Tensor) else Tensor(tensor.layout, tensor.raw())
+
+
+def _require_memory(problem: Problem[Any]) -> None:
+    """Planning builds tables in proportion to the output, so an impossible output must be refused before that."""
+    for layout in problem.outputs:
+        try:
+            np.empty(layout.nbytes, np.uint8)  # untouched pages cost nothing
+        except MemoryError:
+            raise too_large(layout) from None

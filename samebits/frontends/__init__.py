@@ -1,0 +1,1 @@
+"""Readers of model files. They parse, and leave every meaning to `samebits.lowering`."""

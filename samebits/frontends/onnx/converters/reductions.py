@@ -1,0 +1,67 @@
+"""Reductions, pooling and softmax."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from layouts.arguments import axis_index
+from layouts.dtypes import FLOATS
+from samebits.frontends.onnx.converters.shapes import numbers
+from samebits.frontends.onnx.registry import Ints, converter
+from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
+from samebits.ir.steps import Value
+from samebits.lowering.tracer import Tracer
+
+
+def _reduce(
+    function: str,
+    ops: Tracer,
+    x: Value,
+    given: Value | None = None,
+    *,
+    axes: Ints = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    over = numbers(ops, given, axes) or None
+    if over is None and noop_with_empty_axes:
+        return x
+    if x.dtype in FLOATS or function in ("max", "min"):
+        return ops.reduce(x, function, over, keepdims=bool(keepdims))
+    total = ops.reduce(x, "sum", over, keepdims=bool(keepdims))
+    if function == "mean":
+        total = ops.elementwise(f"div(x0, {x.layout.count // max(total.layout.count, 1)})", total)
+    return ops.reorder(total, dtype=x.dtype, saturate=False)
+
+
+def _global_pool(function: str, ops: Tracer, x: Value) -> Any:
+    return ops.reduce(x, function, range(2, x.rank), keepdims=True)
+
+
+for _function in ("sum", "mean", "max", "min"):
+    converter(f"Reduce{_function.title()}")(partial(_reduce, _function))
+converter("GlobalAveragePool")(partial(_global_pool, "mean"))
+converter("GlobalMaxPool")(partial(_global_pool, "max"))
+
+
+def _why_not_max_pool(attributes: Mapping[str, Any]) -> str | None:
+    return "the output Indices is not supported" if attributes["outputs"] > 1 else why_not_auto_pad(attributes)
+
+
+@converter("MaxPool", refuses=_why_not_max_pool, others=WINDOW)
+def max_pool(
+    ops: Tracer, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
+) -> Any:
+    """With `auto_pad`, ONNX's sizes do not depend on `ceil_mode`."""
+    rounds_up = bool(ceil_mode) and window.get("auto_pad", "NOTSET") == "NOTSET"
+    return ops.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window_keywords(x.shape[2:], kernel_shape, **window))
+
+
+@converter("Softmax")
+def softmax(ops: Tracer, x: Value, *, opset: int, axis: int | None = None) -> Any:
+    """Before opset 13, a row is all the axes from `axis` on."""
+    axis = axis_index((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    if opset >= 13 or axis == x.rank - 1:
+        return ops.softmax(x, axis)
+    return ops.reshape(ops.softmax(ops.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])), x.shape)

@@ -1,0 +1,41 @@
+"""ONNX's element types and tensors."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from layouts.dtypes import Array
+from samebits.frontends.onnx.registry import Unsupported
+
+DTYPES: dict[int, str] = {
+    TensorProto.FLOAT: "f32",
+    TensorProto.FLOAT16: "f16",
+    TensorProto.BFLOAT16: "bf16",
+    TensorProto.INT8: "i8",
+    TensorProto.UINT8: "u8",
+    TensorProto.INT32: "i32",
+    TensorProto.INT64: "i64",
+    TensorProto.BOOL: "bool",  # held as u8, 0 or 1
+}
+
+
+def why_not_dtype(element_type: int | None) -> str | None:
+    """None for a supported type, and for none at all."""
+    if not element_type or element_type in DTYPES:
+        return None
+    is_named = element_type in TensorProto.DataType.values()
+    return f"the dtype {TensorProto.DataType.Name(element_type).lower() if is_named else element_type} is not supported"
+
+
+def array_of(tensor: onnx.TensorProto) -> Array:
+    """Exporters write some scalars as f64; those become f32, in which all arithmetic runs."""
+    if tensor.data_type != TensorProto.DOUBLE and (reason := why_not_dtype(tensor.data_type)):
+        raise Unsupported(reason)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        raise Unsupported("its data is in an external file that was not loaded; pass the model's path")
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Unsupported(f"its data is damaged ({error})") from None
+    with np.errstate(over="ignore"):
+        return array.astype({"float64": np.float32, "bool": np.uint8}.get(array.dtype.name, array.dtype), copy=False)

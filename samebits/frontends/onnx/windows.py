@@ -1,0 +1,46 @@
+"""The attributes that convolutions and pooling share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from layouts import ArgumentError
+from layouts.arguments import integers
+from samebits.frontends.onnx.registry import Ints
+
+WINDOW = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def why_not_auto_pad(attributes: Mapping[str, Any]) -> str | None:
+    auto_pad = attributes.get("auto_pad", "NOTSET")
+    return None if auto_pad in _AUTO_PADS else f"auto_pad {auto_pad!r} is not one of {', '.join(_AUTO_PADS)}"
+
+
+def window_keywords(
+    sizes: Sequence[int],
+    kernel: Sequence[int],
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> dict[str, Any]:
+    """`strides`, `dilations` and `pads` for a window that slides over axes of these sizes, from ONNX's attributes."""
+    if kernel_shape and tuple(kernel_shape) != tuple(kernel):
+        raise ArgumentError(f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
+    count = len(sizes)
+    strides = integers(strides or [1] * count, "strides", 1)
+    dilations, pads = dilations or [1] * count, pads or [0] * 2 * count
+    if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == count:
+        raise ArgumentError(f"the kernel, strides, dilations and pads must each describe {count} spatial axes")
+    pairs = list(zip(pads[:count], pads[count:], strict=True)) if auto_pad == "NOTSET" else [(0, 0)] * count
+    if auto_pad.startswith("SAME"):
+        axes = zip(sizes, kernel, strides, dilations, strict=True)
+        pairs = [split_pad(max(0, (-(-n // s) - 1) * s + (k - 1) * d + 1 - n), auto_pad) for n, k, s, d in axes]
+    return {"strides": strides, "dilations": dilations, "pads": pairs}
+
+
+def split_pad(total: int, auto_pad: str) -> tuple[int, int]:
+    smaller, larger = total // 2, total - total // 2
+    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)

@@ -1,0 +1,194 @@
+"""A graph on a backend. Each set of input shapes is traced, optimised and planned once, and then replayed."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpu.runtime.specialize import builder
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
+from layouts.ieee import ieee_arithmetic
+from layouts.tensor import BaseTensor
+from opspec import Ops
+from opspec.checks import flag, one_of
+from opspec.ops.conv import ACCUMULATE_MODES
+from samebits.ir import signature
+from samebits.ir.graph import Graph
+from samebits.ir.steps import Joined
+from samebits.lowering.resolve import resolve
+from samebits.lowering.tracer import Tracer, ValuesNeeded
+from samebits.passes import SWITCHES, run_passes
+from samebits.runtime import backends
+from samebits.runtime.executable import Constants, Executable
+from samebits.runtime.pool import Pool
+from samebits.runtime.report import Report, report
+from samebits.runtime.taps import Dump, Replacements, Taps
+from samebits.runtime.targets import target_of
+
+SHAPES_KEPT = 32
+
+Given = Mapping[str, BaseTensor | Layout]
+
+
+class Model:
+    """Make one with `samebits.load`. It can be run from any thread; runs take turns."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str | Ops,
+        optimize: bool,
+        disable: str | Collection[str],
+        accumulate: str,
+        precision: str | None,
+        bounds: signature.Bounds | None,
+    ) -> None:
+        if not graph.outputs:
+            raise ArgumentError("the graph has no outputs; mark one with graph.output(name, tensor)")
+        off = [one_of(name, SWITCHES, "disable") for name in signature.one_or_more(disable, str, "disable", "names")]
+        self._enabled = frozenset(SWITCHES).difference(off) if flag(optimize, "optimize") else frozenset[str]()
+        self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
+        self._is_f16 = precision is not None and one_of(precision, ("f16",), "precision") == "f16"
+        self.graph, self.backend = graph.copy(), backends.backend(backend)
+        self._target = target_of(self.backend)
+        self.pool = Pool(self._target, reuses="pool" in self._enabled)
+        self._constants = Constants(self._target)
+        self._executables: dict[Any, Executable] = {}
+        self._consulted: tuple[str, ...] = ()  # the inputs whose contents are part of a plan's key
+        self._specialize_at = self._target.runs_before_specializing() if "specialize" in self._enabled else None
+        largest = signature.largest_layouts(self.graph, bounds)
+        self._largest = largest if bounds and largest else {}
+        self._is_preallocated = largest is not None and self._prepare_for(largest, has_bounds=bool(bounds))
+
+    def __repr__(self) -> str:
+        return f"<Model on {self.backend.name}: {self.inputs} -> {self.outputs}>"
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """Each input's dtype and shape, in words."""
+        return {name: signature.described(declared) for name, declared in self.graph.inputs.items()}
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.graph.outputs)
+
+    def run(self, inputs: Any, *, dump: Dump | None = None, replace: Replacements | None = None) -> dict[str, Any]:
+        """Outputs by name: arrays, or device tensors without blocking if an input was on the device.
+
+        `replace` gives, by layer, dump files to read in place of its inputs.
+        """
+        tensors = self._tensors(signature.named(self.graph, inputs))
+        stays_on_device = any(type(each) is self.backend.tensor_type is not Tensor for each in tensors.values())
+        with self.pool.lock:
+            taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
+            executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
+            outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
+            if executable.runs == self._specialize_at:
+                executable.specialize()
+        return outputs if stays_on_device else {name: self._on_host(name, each) for name, each in outputs.items()}
+
+    def plan(self, inputs: Any = None, *, measure: bool = False) -> Report:
+        """What a run does for these inputs. A tuple stands for an input of that shape; by default, the largest one."""
+        given = self._given(inputs)
+        with self.pool.lock:
+            executable = self._executable(given)
+            executable.swap_in()
+            seconds = executable.measure(self._resident(_with_data(given))) if measure else {}
+            return report(executable, self._target, self._enabled, self._is_preallocated, seconds)
+
+    def specialize(self, inputs: Any = None) -> None:
+        """Builds the shape-specialized kernels for these inputs now, and waits for them. `inputs` is as for `plan`."""
+        if self._specialize_at is not None:
+            with self.pool.lock:
+                self._executable(self._given(inputs)).specialize()
+            builder.wait()
+
+    def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, BaseTensor]:
+        declared = self.graph.inputs
+        return {name: signature.as_tensor(self.backend, inputs[name], name, declared[name]) for name in declared}
+
+    def _resident(self, tensors: Mapping[str, BaseTensor]) -> dict[str, BaseTensor]:
+        return {name: self.backend.resident(tensor) for name, tensor in tensors.items()}
+
+    def _given(self, inputs: Any) -> Given:
+        if inputs is None:
+            largest = self._largest or signature.largest_layouts(self.graph, None)
+            if largest is None:
+                raise ArgumentError(f"the model has dynamic axes, so give a shape for each input: {self.inputs}")
+            return largest
+        inputs = signature.named(self.graph, inputs)
+        return {
+            name: signature.declared_layout(declared, inputs[name])
+            if isinstance(inputs[name], tuple)
+            else signature.as_tensor(self.backend, inputs[name], name, declared)
+            for name, declared in self.graph.inputs.items()
+        }
+
+    def _on_host(self, name: str, tensor: BaseTensor) -> Any:
+        if not tensor.layout.is_dense:
+            return Tensor(tensor.layout, tensor.raw())
+        array = tensor.raw().reshape(tensor.shape)
+        return array.view(np.bool_) if self.graph.outputs[name].dtype == "bool" else array
+
+    def _key(self, given: Given) -> tuple[Any, ...]:
+        layouts = [each if isinstance(each, Layout) else each.layout for each in given.values()]
+        read = (given[name] for name in self._consulted)
+        return (*layouts, *(None if isinstance(each, Layout) else np.asarray(each).tobytes() for each in read))
+
+    def _executable(self, given: Given) -> Executable:
+        key = self._key(given)
+        executable = self._executables.pop(key, None)
+        if executable is None:
+            executable = self._build(given, self._enabled)
+            key = self._key(given)
+            if len(self._executables) >= SHAPES_KEPT:
+                del self._executables[next(iter(self._executables))]
+        self._executables[key] = executable  # last, as the most recently used
+        return executable
+
+    def _tracer(self, given: Given) -> Tracer:
+        tracer = Tracer(given, self._accumulate, self._is_f16)
+        layouts = {name: value.layout for name, value in tracer.trace.inputs.items()}
+        signature.check_layouts(self.graph, layouts, self._largest, self._is_f16)
+        return tracer
+
+    def _build(self, given: Given, enabled: Collection[str], taps: Taps | None = None) -> Executable:
+        tracer = self._tracer(given)
+        with ieee_arithmetic():
+            trace = resolve(self.graph, tracer, taps.hook if taps else None)
+            run_passes(trace, self._target, enabled)
+        if taps:
+            taps.add_surviving(trace)
+        if not tracer.consulted.issubset(self._consulted):
+            self._consulted = tuple(tracer.consulted.union(self._consulted))
+            self._executables.clear()
+        return Executable(trace, self._target, self.pool, self._constants)
+
+    def _prepare_for(self, largest: Mapping[str, Layout], has_bounds: bool) -> bool:
+        """Finds the faults of a graph at these shapes now, and allocates for them if that is switched on."""
+        try:
+            if "preallocate" not in self._enabled:
+                with ieee_arithmetic():
+                    resolve(self.graph, self._tracer(largest))
+                return False
+            executable = self._executable(largest)
+            executable.allocate()
+            if has_bounds and any(isinstance(step.op, Joined) for step in executable.trace.steps):
+                # At some smaller shape a concat may have to copy, and then its inputs need buffers of their own.
+                self._build(largest, self._enabled - {"concat"}).allocate()
+        except ValuesNeeded:
+            return False
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"at the upper bounds, {error}" if has_bounds else str(error)) from None
+        return True
+
+
+def _with_data(given: Given) -> dict[str, BaseTensor]:
+    """Some hardware runs faster on zeros, so an input that is only a shape is timed on small random numbers."""
+
+    def drawn(layout: Layout) -> Tensor:
+        tensor = Tensor.zeros(layout.shape, layout.dtype, layout.format, layout.padding)
+        tensor.buffer[...] = np.random.default_rng(0).random(layout.size, np.float32) * 2
+        return tensor
+
+    return {name: drawn(each) if isinstance(each, Layout) else each for name, each in given.items()}

@@ -1,0 +1,168 @@
+"""All that passes and the executor need to know about a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpu import DeviceTensor, GpuBackend
+from gpu.runtime.choice import variants_of
+from gpu.runtime.recording import Later, Recording
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
+from layouts.dtypes import NUMPY
+from layouts.tensor import BaseTensor
+from opspec import Ops
+from opspec.backend import Plan
+from opspec.op import Problem
+
+DOT_PRODUCTS = ("conv", "deconv", "grouped_gemm", "matmul")  # their variants differ in speed by large factors
+
+_FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
+_IMPOSSIBLE = 1000
+
+
+class Speed(NamedTuple):
+    level: int  # 0 is the best
+    reason: str = ""  # why nothing faster takes the problem
+    is_general: bool = False
+
+
+class Replay(Protocol):
+    """Plans in order. A tensor whose buffer is not yet known holds a key in its place."""
+
+    def add(self, plan: Any, inputs: Sequence[Any], outputs: Sequence[Any], scratch: Callable[[int], Any]) -> int: ...
+
+    def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None: ...
+
+
+class Target(ABC):
+    def __init__(self, ops: Ops) -> None:
+        self.ops = ops
+        self.speed = lru_cache(maxsize=4096)(self._speed)
+
+    def blocked_format(self, layout: Layout) -> str | None:
+        """The format in which convolutions read and write such a tensor fastest, if it is not the plain one."""
+        if layout.rank not in (4, 5) or layout.shape[1] <= _FEW_FEATURES:
+            return None
+        block = 32 if layout.itemsize == 1 else 16
+        block //= 2 if layout.shape[1] <= block // 2 and layout.itemsize <= 2 else 1
+        return f"b_fs_{'zyx'[5 - layout.rank :]}_fsv{block}"
+
+    def _speed(self, problem: Problem[Any]) -> Speed:
+        try:
+            problem.op.results(problem.inputs)
+            return self._rate(problem)
+        except (ArgumentError, ArgumentTypeError) as error:
+            return Speed(_IMPOSSIBLE, str(error), True)
+
+    def _rate(self, problem: Problem[Any]) -> Speed:
+        return Speed(0)
+
+    @abstractmethod
+    def reserve(self, nbytes: int) -> Any:
+        """A buffer with unknown contents, whose memory is released with its last reference."""
+
+    @abstractmethod
+    def fill(self, buffer: Any, byte: int) -> None: ...
+
+    @abstractmethod
+    def tensor(self, layout: Layout, buffer: Any) -> BaseTensor:
+        """A buffer of at least the layout's size, read through the layout."""
+
+    @abstractmethod
+    def stand_in(self, layout: Layout, key: Hashable) -> Any:
+        """What a replay takes for a tensor whose buffer comes later."""
+
+    @abstractmethod
+    def replay(self) -> Replay: ...
+
+    def synchronize(self) -> None:
+        """Waits for the work that was started."""
+        return
+
+    def runs_before_specializing(self) -> int | None:
+        """How often a shape must have run to be worth kernels of its own. None where there are no such kernels."""
+        return None
+
+
+class CpuTarget(Target):
+    def reserve(self, nbytes: int) -> Any:
+        try:
+            return np.empty(nbytes, np.uint8)
+        except MemoryError:
+            raise ArgumentError(f"this machine cannot allocate {nbytes:,} bytes; work on the input in parts") from None
+
+    def fill(self, buffer: Any, byte: int) -> None:
+        buffer.fill(byte)
+
+    def tensor(self, layout: Layout, buffer: Any) -> Tensor:
+        return _host_tensor(layout, buffer)
+
+    def stand_in(self, layout: Layout, key: Hashable) -> Any:
+        return layout, key
+
+    def replay(self) -> Replay:
+        return _CpuReplay()
+
+
+class _CpuReplay:
+    def __init__(self) -> None:
+        self._calls: list[tuple[Plan, Sequence[Any], Sequence[Any]]] = []
+
+    def add(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Any], scratch: Callable[[int], Any]) -> int:
+        self._calls.append((plan, inputs, outputs))
+        return 1
+
+    def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None:
+        def tensors(side: Sequence[Any]) -> list[Tensor]:
+            return [each if isinstance(each, Tensor) else _host_tensor(each[0], buffers[each[1]]) for each in side]
+
+        for each, inputs, outputs in self._calls if plan is None else [self._calls[plan]]:
+            each.run(tensors(inputs), tensors(outputs))
+
+
+def _host_tensor(layout: Layout, buffer: Any) -> Tensor:
+    return Tensor(layout, buffer.view(np.uint8)[: layout.nbytes].view(NUMPY[layout.dtype]))
+
+
+class GpuTarget(Target):
+    ops: GpuBackend
+
+    def _rate(self, problem: Problem[Any]) -> Speed:
+        choice, names = self.ops.choose(problem), [variant.name for variant in variants_of(problem.op.name)]
+        reasons = [f"{name}: {reason}" for name, reason in choice.declined.items()]
+        general = [launch.kernel for launch in choice.launches if launch.kernel.endswith("_general")]
+        is_last = choice.variant == names[-1]
+        if general and not is_last:
+            reasons.append(f"{choice.variant}: no fast kernel fits one of its stages, which runs on {general[0]}")
+        is_general = bool(choice.launches) and len(names) > 1 and (is_last or bool(general))
+        is_graded = problem.op.name in DOT_PRODUCTS and choice.launches
+        return Speed(names.index(choice.variant) if is_graded else int(is_general), "; ".join(reasons), is_general)
+
+    def reserve(self, nbytes: int) -> Any:
+        return self.ops.device.allocate_unpooled(nbytes)
+
+    def fill(self, buffer: Any, byte: int) -> None:
+        self.ops.device.fill(buffer, buffer.size, byte)
+
+    def tensor(self, layout: Layout, buffer: Any) -> BaseTensor:
+        return DeviceTensor(layout, buffer, self.ops.device)
+
+    def stand_in(self, layout: Layout, key: Hashable) -> Any:
+        return self.tensor(layout, Later(key))
+
+    def replay(self) -> Replay:
+        return Recording(self.ops.device)
+
+    def synchronize(self) -> None:
+        self.ops.synchronize()
+
+    def runs_before_specializing(self) -> int:
+        # A CPU driver builds for seconds, on the very cores that run the kernels.
+        return 2 if self.ops.device.traits.is_gpu else 20
+
+
+def target_of(ops: Ops) -> Target:
+    return GpuTarget(ops) if isinstance(ops, GpuBackend) else CpuTarget(ops)

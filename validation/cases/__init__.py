@@ -1,0 +1,1 @@
+"""Seeded cases, and the replay strings that carry them."""

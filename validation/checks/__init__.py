@@ -1,0 +1,1 @@
+"""What judges one case: guards, byte comparison and oracles."""

@@ -1,0 +1,84 @@
+"""Judges one of our ops: the reference against the oracle, and every variant against the reference."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import gpu
+from gpu.runtime.choice import Choice, launches_of, traits_for, variants_of, why_unsupported
+from gpu.runtime.launch import Declined, Traits, Variant
+from gpu.runtime.plan import GpuPlan
+from validation.cases.case import Case, Family
+from validation.cases.dice import Dice
+from validation.checks.trial import Trial
+from validation.ops import cases_module
+from validation.runner.subject import REFERENCE, Check, Subject, Verdict, Watch, fault_of
+
+FRESH = "(automatic)"
+
+
+class Variants(Subject):
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    def families(self, seed: int) -> Sequence[Family]:
+        return families_of(self.op, seed)
+
+    def huge(self, seed: int) -> Sequence[Case]:
+        return getattr(cases_module(self.op), "huge", lambda _: ())(Dice(seed, self.op))
+
+    def checks(self, cases: int, traits: Traits | None) -> list[Check]:
+        assert traits is not None
+        variants = [_check(variant, cases, traits) for variant in variants_of(self.op)]
+        reference = Check(REFERENCE, 0, "against the oracle" if cases else "")  # huge cases skip it
+        return [reference, *variants, Check(FRESH, 0, "into recycled buffers")]
+
+    def judge(self, case: Case, device: str | None, only: str | None, is_huge: bool, watch: Watch) -> Iterator[Verdict]:
+        return judge(case, gpu.on(device), only, is_huge, watch)
+
+
+@cache
+def families_of(op: str, seed: int) -> Sequence[Family]:
+    return [partial(Dice.draw, make=family) for family in cases_module(op).families(Dice(seed, op))]
+
+
+def judge(
+    case: Case, backend: gpu.GpuBackend, only: str | None = None, is_huge: bool = False, watch: Watch = lambda _: None
+) -> Iterator[Verdict]:
+    """Checks the reference, every variant that accepts the case, and the automatic choice."""
+    watch(REFERENCE)
+    try:
+        trial = Trial(case)
+    except Exception:
+        yield Verdict(REFERENCE, traceback.format_exc())
+        return
+    problem, device = case.problem, backend.device
+
+    def check_choice(choice: Choice) -> str | None:
+        return trial.check_plan(GpuPlan(device, problem, choice))
+
+    if only in (None, REFERENCE):
+        yield Verdict(REFERENCE, fault_of(lambda: trial.check_reference(with_oracle=not is_huge)))
+    for variant in variants_of(problem.op.name) if any(y.count for y in problem.outputs) else ():
+        if only not in (None, variant.name):
+            continue
+        try:
+            choice = Choice(variant.name, launches_of(variant, problem, device.traits), {})
+        except Declined:
+            continue
+        except Exception:
+            yield Verdict(variant.name, traceback.format_exc())
+            continue
+        watch(variant.name)
+        programs = [each.program for each in choice.launches]
+        yield Verdict(variant.name, fault_of(partial(check_choice, choice), backend), programs)
+    if only in (None, FRESH) and not is_huge:
+        watch(FRESH)
+        yield Verdict(FRESH, fault_of(lambda: trial.check_fresh(backend, backend.plan(problem)), backend))
+
+
+def _check(variant: Variant, cases: int, traits: Traits) -> Check:
+    if reason := why_unsupported(variant, traits):
+        return Check(variant.name, 0, f"the device cannot run it: {reason}")
+    lacks_ptx = variant.ptx is not None and not traits_for(variant, traits).sm
+    return Check(variant.name, cases, "the device cannot run its PTX: portable bodies ran" if lacks_ptx else "")

@@ -1,0 +1,33 @@
+"""Reads mutations.txt: bugs to plant, at least one in each kernel file."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_ENTRY = re.compile(r"^([\w.]+)(?:#(\d+))? \| (\S+) \| (.+)\n- (.+)\n\+ ?(.*)$", re.MULTILINE)
+
+
+class Mutation(NamedTuple):
+    file: str
+    occurrence: int  # from 1
+    subject: str  # OP/VARIANT, or "self-test"
+    bug: str
+    before: str
+    after: str
+
+    @property
+    def needs_oclgrind(self) -> bool:
+        """Without a barrier, results may well be right."""
+        return self.before.startswith("barrier(")
+
+    def applied(self, source: str) -> str:
+        pieces, cut = source.split(self.before), self.occurrence
+        if len(pieces) <= cut:
+            raise LookupError(f"{self.file} no longer holds {self.before!r}; update validation/proof/mutations.txt")
+        return self.before.join(pieces[:cut]) + self.after + self.before.join(pieces[cut:])
+
+
+MUTATIONS = [
+    Mutation(file, int(occurrence or 1), *rest)
+    for file, occurrence, *rest in _ENTRY.findall(Path(__file__).with_suffix(".txt").read_text(encoding="utf-8"))
+]

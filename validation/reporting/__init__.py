@@ -1,0 +1,1 @@
+"""What a campaign found, as reports and failure bundles."""

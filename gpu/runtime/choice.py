@@ -19,7 +19,8 @@ class Choice(NamedTuple):
 
 
 def variants_of(op_name: str) -> Sequence[Variant]:
-    return importlib.import_module(f"gpu.ops.{OP_TYPES[op_name].implementation}").VARIANTS
+    variants = importlib.import_module(f"gpu.ops.{OP_TYPES[op_name].implementation}").VARIANTS
+    return [variant for variant in variants if variant.only_for in (None, op_name)]
 
 
 def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> Choice:

@@ -104,6 +104,8 @@ class Variant:
     ptx: range | None = None
     # Why a device cannot run it at all.
     unsupported: Callable[[Traits], str | None] | None = None
+    # Where several ops share a list of variants, the one op that this variant is for.
+    only_for: str | None = None
 
 
 def groups_for(items: int, group_size: int = GROUP) -> int:

@@ -79,7 +79,7 @@ def _wide_tile(geometry: Geometry) -> int:
 
 
 VARIANTS = (
-    Variant("depthwise_rows", _depthwise_rows),
+    Variant("depthwise_rows", _depthwise_rows, only_for="conv"),
     Variant("depthwise", _depthwise),
     TENSOR_CORES,
     Variant("tiled", _tiled, slow_when=_tiled_is_slow),

@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import gpu
-from gpu.drivers.opencl.library import INSTALL_HINT, opencl
-from gpu.runtime.devices import open_device
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dumps import parse_dump_name
 from layouts.files import check_writable, write_arrays
 from opspec.ops.conv import ACCUMULATE_MODES
-from samebits import Dump, Model, backend, load
+from samebits import Dump, Model, load
+from samebits.cli.devices import show_devices
 from samebits.cli.input_files import is_volume, named_path, next_input, read_inputs
 from samebits.passes import SWITCHES
-from samebits.runtime.tables import size_text, table_text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="samebits", description="Runs ONNX models with the same bits on every device."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("devices", help="list the OpenCL devices").set_defaults(command=_devices)
+    commands.add_parser("devices", help="list the OpenCL devices").set_defaults(command=show_devices)
 
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
@@ -83,25 +81,6 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--memory", action="store_true", help="show the memory pool too")
     plan.set_defaults(command=_plan)
     return parser
-
-
-def _devices(options: argparse.Namespace) -> None:
-    try:
-        found = gpu.list_devices()
-    except gpu.DeviceError:
-        found = []
-    rows = []
-    for info in found:
-        try:
-            status = "ok, with tensor cores" if open_device(info).traits.sm == 90 else "ok"
-        except (gpu.DeviceError, opencl().Error) as error:
-            status = f"refused: {error}"
-        kind = "gpu" if info.type & opencl().device_type.GPU else "cpu"
-        rows.append((info.name.strip(), kind, info.platform.name, size_text(info.global_mem_size), status))
-    header = "device", "type", "platform", "memory", "self-test"
-    print(table_text(header, rows) if rows else f"no OpenCL device was found; {INSTALL_HINT}")
-    chosen = backend()
-    print(f"auto: {chosen.device.name if isinstance(chosen, gpu.GpuBackend) else 'the CPU reference'}")
 
 
 def _run(options: argparse.Namespace) -> None:

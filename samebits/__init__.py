@@ -6,4 +6,5 @@ from samebits.runtime.backends import backend
 from samebits.runtime.model import Model
 from samebits.runtime.taps import Dump
 
+__version__ = "0.1.0"
 __all__ = ["Dump", "Graph", "Model", "backend", "load"]

@@ -14,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 import gpu
 import refimpl
+import samebits
 from layouts import ArgumentError, ArgumentTypeError
 from validation.cases.case import from_replay_string
 from validation.diff.cli import diff
@@ -50,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Checks every OpenCL variant, or your own kernels, against the reference, byte for byte.",
         epilog="`samebits-validate diff` compares tensors and dump folders; it has a --help of its own.",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {samebits.__version__}")
     what = parser.add_mutually_exclusive_group().add_argument
     what("--ops", type=_op_list, default=built_in_names(), help=f"some of {', '.join(built_in_names())}")
     what("--kernel", action="append", metavar="FILE[:NAME]", help="check your own kernels, from a .py or .cl file")

@@ -80,6 +80,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.inputs: dict[str, Input] = {}
+        self.optional_inputs: dict[str, Input] = {}  # where one is not fed, the constant of its name stands for it
         self.constants: dict[str, Constant] = {}
         self.nodes: list[Node] = []
         self.outputs: dict[str, Output] = {}

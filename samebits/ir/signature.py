@@ -1,5 +1,6 @@
 """Checks a run's inputs against what a graph declares."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integer, integers
 from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
+from layouts.text import printable
 from opspec import Ops
 from samebits.ir.graph import Graph, Input
 
@@ -30,12 +32,24 @@ def named(graph: Graph, inputs: Any) -> Mapping[str, Any]:
         if len(graph.inputs) != 1:
             raise ArgumentTypeError(f"inputs must be a dict with the keys {list(graph.inputs)}")
         return dict.fromkeys(graph.inputs, inputs)
-    if inputs.keys() != graph.inputs.keys():
+    if inputs.keys() != graph.inputs.keys() and inputs.keys() - graph.optional_inputs.keys() != graph.inputs.keys():
         faults = [f"input {name!r} is missing" for name in graph.inputs if name not in inputs]
-        faults += [f"there is no input {name!r}" for name in inputs if name not in graph.inputs]
-        takes = ", ".join(f"{name}: {described(declared)}" for name, declared in graph.inputs.items())
+        faults += [f"there is no input {name!r}" for name in inputs if name not in accepted(graph)]
+        takes = ", ".join(f"{printable(name)}: {described(declared)}" for name, declared in graph.inputs.items())
         raise ArgumentError(f"{'; '.join(faults)}. The model takes {takes or 'no inputs'}")
     return inputs
+
+
+def accepted(graph: Graph) -> Mapping[str, Input]:
+    """The inputs that must be fed, and those that may be."""
+    return ChainMap(graph.optional_inputs, graph.inputs)
+
+
+def fed(graph: Graph, inputs: Mapping[str, Any]) -> Mapping[str, Input]:
+    """The declarations of inputs that have passed `named`, in the graph's order."""
+    if len(inputs) == len(graph.inputs):
+        return graph.inputs
+    return {name: declared for name, declared in accepted(graph).items() if name in inputs}
 
 
 def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
@@ -51,7 +65,7 @@ def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
 def described(declared: Input) -> str:
     if declared.shape is None:
         return f"{declared.dtype} of any shape"
-    return f"{declared.dtype} [{', '.join('?' if dim is None else str(dim) for dim in declared.shape)}]"
+    return f"{declared.dtype} [{', '.join('?' if dim is None else printable(str(dim)) for dim in declared.shape)}]"
 
 
 def declared_layout(declared: Input, shape: Any) -> Layout:
@@ -60,21 +74,27 @@ def declared_layout(declared: Input, shape: Any) -> Layout:
 
 def check_layouts(graph: Graph, layouts: Mapping[str, Layout], largest: Mapping[str, Layout], is_f16: bool) -> None:
     for name, layout in layouts.items():
-        declared = graph.inputs[name]
-        reader = next((f", which node {node.name!r} reads," for node in graph.nodes if name in node.inputs), "")
+        declared = accepted(graph)[name]
         dtypes = ("f32", "f16") if is_f16 and declared.dtype == "f32" else (declared.held_dtype,)
         if layout.dtype not in dtypes:
-            raise ArgumentTypeError(f"input {name!r}{reader} is {layout.dtype}; convert it to {declared.dtype}")
+            raise ArgumentTypeError(f"{_with_reader(graph, name)} is {layout.dtype}; convert it to {declared.dtype}")
         dims = layout.shape if declared.shape is None else declared.shape
         if len(dims) != layout.rank or any(
             isinstance(d, int) and d != n for d, n in zip(dims, layout.shape, strict=True)
         ):
-            raise ArgumentError(f"input {name!r}{reader} has shape {list(layout.shape)}; give {described(declared)}")
+            raise ArgumentError(
+                f"{_with_reader(graph, name)} has shape {list(layout.shape)}; give {described(declared)}"
+            )
         if name in largest and any(n > most for n, most in zip(layout.shape, largest[name].shape, strict=False)):
             raise ArgumentError(
                 f"input {name!r} has shape {list(layout.shape)}, past its bounds {list(largest[name].shape)}; "
                 "give a smaller one, or load the model with larger bounds"
             )
+
+
+def _with_reader(graph: Graph, name: str) -> str:
+    reader = next((f", which node {node.name!r} reads," for node in graph.nodes if name in node.inputs), "")
+    return f"input {name!r}{reader}"
 
 
 def largest_layouts(graph: Graph, bounds: Bounds | None) -> dict[str, Layout] | None:

@@ -12,6 +12,7 @@ from layouts.tensor import BaseTensor
 from opspec.backend import Plan
 from samebits.ir.steps import Constant, Step, Tap, Trace, Value
 from samebits.runtime.pool import Need, Pool, Slot
+from samebits.runtime.progress import watched
 from samebits.runtime.targets import DOT_PRODUCTS, Target
 
 OnTap = Callable[[str, str, BaseTensor], None]
@@ -46,7 +47,7 @@ class Executable:
         self.trace, self._target, self._pool = trace, target, pool
         self.work = [step for step in trace.steps if step.launches or isinstance(step.op, Tap)]
         launching = [step for step in self.work if step.launches]
-        self.plans = {step: self._plan(step) for step in launching}
+        self.plans = {step: self._plan(step) for step in watched(launching)}
         self.specialized: set[Step] = set()
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}

@@ -104,7 +104,7 @@ class Model:
             builder.wait()
 
     def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, BaseTensor]:
-        declared = self.graph.inputs
+        declared = signature.fed(self.graph, inputs)
         return {name: signature.as_tensor(self.backend, inputs[name], name, declared[name]) for name in declared}
 
     def _resident(self, tensors: Mapping[str, BaseTensor]) -> dict[str, BaseTensor]:
@@ -121,7 +121,7 @@ class Model:
             name: signature.declared_layout(declared, inputs[name])
             if isinstance(inputs[name], tuple)
             else signature.as_tensor(self.backend, inputs[name], name, declared)
-            for name, declared in self.graph.inputs.items()
+            for name, declared in signature.fed(self.graph, inputs).items()
         }
 
     def _on_host(self, name: str, tensor: BaseTensor) -> Any:
@@ -132,8 +132,8 @@ class Model:
 
     def _key(self, given: Given) -> tuple[Any, ...]:
         layouts = [each if isinstance(each, Layout) else each.layout for each in given.values()]
-        read = (given[name] for name in self._consulted)
-        return (*layouts, *(None if isinstance(each, Layout) else np.asarray(each).tobytes() for each in read))
+        read = (given[name] for name in self._consulted if name in given)
+        return (*given, *layouts, *(None if isinstance(each, Layout) else np.asarray(each).tobytes() for each in read))
 
     def _executable(self, given: Given) -> Executable:
         key = self._key(given)

@@ -22,6 +22,7 @@ from validation.runner.subject import DeviceLost, Verdict
 
 SET_UP = "(set-up)"  # the check that is blamed for a crash before the first case
 
+_SIGKILL = 9  # the signal module has no such name on Windows
 _POLL_SECONDS = 0.5
 _LEAST_SET_UP_SECONDS = 120  # a new process imports its libraries and opens the device
 # A BLAS's idle threads spin on the cores of other workers, and glibc hands each case's buffers back to the system.
@@ -131,7 +132,7 @@ class _Worker:
         code = self._process.exitcode or 0
         if code >= 0:
             return f"the process exited with status {code}"
-        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+        hint = ", perhaps for lack of memory" if -code == _SIGKILL else ""
         return f"the process was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
 
     def end(self) -> None:

@@ -1,4 +1,6 @@
-"""The list of user-facing functions."""
+"""The list of user-facing functions. Every other list of ops follows from this one."""
+
+from typing import TYPE_CHECKING, Any, cast
 
 from opspec import moe as _moe
 from opspec.backend import Backend
@@ -52,3 +54,35 @@ class Ops(Backend):
     topk = _topk.topk
     transpose = _transpose.transpose
     weighted_sum = _weighted_sum.weighted_sum
+
+
+def functions_of(backend: Ops) -> dict[str, Any]:
+    """Every op by name, bound to a backend, for a package to offer as its own functions."""
+    return {name: getattr(backend, name) for name in vars(Ops) if not name.startswith("_")}
+
+
+if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
+    _bound = cast(Ops, None)
+    concat = _bound.concat
+    conv = _bound.conv
+    deconv = _bound.deconv
+    elementwise = _bound.elementwise
+    expand = _bound.expand
+    gather = _bound.gather
+    grouped_gemm = _bound.grouped_gemm
+    matmul = _bound.matmul
+    max_pool = _bound.max_pool
+    moe = _bound.moe
+    mvn = _bound.mvn
+    prior_box = _bound.prior_box
+    prior_box_clustered = _bound.prior_box_clustered
+    reduce = _bound.reduce
+    reorder = _bound.reorder
+    resample = _bound.resample
+    softmax = _bound.softmax
+    sort_by_expert = _bound.sort_by_expert
+    strided_slice = _bound.strided_slice
+    tile = _bound.tile
+    topk = _bound.topk
+    transpose = _bound.transpose
+    weighted_sum = _bound.weighted_sum

@@ -10,6 +10,7 @@ from layouts.dtypes import FLOATS
 from layouts.tensor import BaseTensor
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import one_of, require_dtype
+from opspec.op import INTERFACES, Interface
 from opspec.ops.elementwise import elementwise
 from opspec.ops.gather import gather
 from opspec.ops.grouped_gemm import grouped_gemm
@@ -18,6 +19,8 @@ from opspec.ops.softmax import softmax
 from opspec.ops.sort_by_expert import sort_by_expert
 from opspec.ops.topk import topk
 from opspec.ops.weighted_sum import MOST_SLOTS, weighted_sum
+
+INTERFACES["moe"] = Interface(("x", "router", "gate_up", "down", "router_bias", "gate_up_bias", "down_bias"))
 
 _ACTIVATIONS = {
     "qwen3": "x0 * sigmoid(x0) * x1",

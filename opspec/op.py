@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.dtypes import dtype_name
@@ -18,17 +18,44 @@ class Result(NamedTuple):
     dtype: str
 
 
+class Interface(NamedTuple):
+    """What a graph must know of a function before it has shapes. Any argument that is not named here is numbers."""
+
+    operands: tuple[str, ...]  # the arguments that are tensors
+    outputs: int = 1
+    host_inputs: tuple[str, ...] = ()  # operands that the function checks or converts while they are arrays
+
+
+INTERFACES: dict[str, Interface] = {}  # by the function's name. Ops enter by themselves.
+
+
 @dataclass(frozen=True)
 class Op(ABC):
     """An op's parameters. `__post_init__` checks them and stores them as plain hashable values."""
 
     name: ClassVar[str]
     implementation: ClassVar[str]  # the module in `refimpl.ops` and in `gpu.ops` that computes it; ops may share one
-    input_names: ClassVar[tuple[str, ...]] = ("x",)  # optional inputs come last; the last name may repeat
+    # As the function's arguments are called. Optional inputs come last; the last name may repeat.
+    input_names: ClassVar[tuple[str, ...]] = ("x",)
+    output_names: ClassVar[tuple[str, ...]] = ("y",)
+    f32_inputs: ClassVar[tuple[str, ...]] = ()  # they enter in f32, so they need not follow the first input's dtype
+    host_inputs: ClassVar[tuple[str, ...]] = ()  # see `Interface`
+    # What bounds its time. The variants of a compute-bound op differ by large factors, so graphs plan around them.
+    cost_class: ClassVar[Literal["memory", "compute"]] = "memory"
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             OP_TYPES[cls.name] = cls
+            INTERFACES[cls.name] = Interface(cls.operand_arguments(), len(cls.output_names), cls.host_inputs)
+
+    @classmethod
+    def operand_arguments(cls) -> tuple[str, ...]:
+        """The function's arguments that are tensors."""
+        return cls.input_names
+
+    @classmethod
+    def input_name(cls, number: int) -> str:
+        return cls.input_names[min(number, len(cls.input_names) - 1)]
 
     @abstractmethod
     def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:

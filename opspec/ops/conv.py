@@ -82,6 +82,8 @@ class Conv(Op):
     name = "conv"
     implementation = "conv.conv"
     input_names = ("x", "weights", "bias or residual", "residual")
+    f32_inputs = ("bias or residual",)
+    cost_class = "compute"
     strides: Ints = 1
     pads: PairsLike = 0
     dilations: Ints = 1
@@ -103,6 +105,10 @@ class Conv(Op):
             accumulate=one_of(self.accumulate, ACCUMULATE_MODES, "accumulate"),
             residual_at=None if self.residual_at is None else integer(self.residual_at, "residual_at", 0),
         )
+
+    @classmethod
+    def operand_arguments(cls) -> tuple[str, ...]:
+        return ("x", "weights", "bias", "residual")
 
     def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
         if not 2 <= len(inputs) - (self.residual_at is not None) <= 3:

@@ -33,7 +33,7 @@ class Elementwise(Op):
 
     name = "elementwise"
     implementation = "elementwise.elementwise"
-    input_names = ("operand",)
+    input_names = ("operands",)
     expression: str
     shape: tuple[int, ...] | None = None
 

@@ -25,6 +25,7 @@ class GroupedGemm(Gemm):
     implementation = "gemm.matmul"
     input_names = ("a", "weights", "offsets", "bias")
     leading_inputs = input_names[:3]
+    host_inputs = ("offsets",)
 
     def sizes(self, roles: dict[str, Layout]) -> tuple[tuple[int, ...], int, int]:
         a, weights, offsets = roles["a"].shape, self.weight_shape(roles["weights"]), roles["offsets"]

@@ -36,6 +36,8 @@ class Gemm(Op):
     """
 
     leading_inputs: ClassVar[tuple[str, ...]] = ("a", "weights")
+    f32_inputs = ("bias",)
+    cost_class = "compute"
     zero_point: int = 0
     weight_zero_point: int | Sequence[int] = 0
     accumulate: str = "fma"

@@ -25,6 +25,7 @@ class Reorder(Op):
     name = "reorder"
     implementation = "movement.reorder"
     input_names = ("x", "mean")
+    f32_inputs = host_inputs = ("mean",)
     saturate: bool = True
 
     def __post_init__(self) -> None:

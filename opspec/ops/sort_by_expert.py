@@ -26,6 +26,7 @@ class SortByExpert(Op):
     name = "sort_by_expert"
     implementation = "moe.sort_by_expert"
     input_names = ("indices",)
+    output_names = ("offsets", "tokens", "rows")
     experts: int
 
     def __post_init__(self) -> None:

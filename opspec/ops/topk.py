@@ -27,6 +27,7 @@ class Topk(Op):
 
     name = "topk"
     implementation = "topk.topk"
+    output_names = ("values", "indices")
     k: int
     axis: int = -1
     largest: bool = True

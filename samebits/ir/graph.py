@@ -14,31 +14,15 @@ from layouts.arguments import integer, is_sequence
 from layouts.dtypes import dtype_name
 from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
-from opspec import Ops
 from opspec.backend import Padding
 from opspec.compressed import CompressedWeights
+from opspec.op import INTERFACES, Interface
 from samebits.ir.steps import Constant, Value
 from samebits.lowering.tracer import Tracer
 
 Dim = int | str | None  # a size, the name of a dynamic axis, or any size
 
-_OUTPUT_COUNTS = {"sort_by_expert": 3, "topk": 2}
-_TENSOR_ARGUMENTS = {
-    "a",
-    "b",
-    "bias",
-    "down",
-    "gate_up",
-    "indices",
-    "operands",
-    "residual",
-    "router",
-    "tensors",
-    "weights",
-    "x",
-}
-# Arguments that ops take as numbers. Where a tensor of the graph stands for one, it is worked out on the host.
-_NUMBER_ARGUMENTS = {"begin", "end", "grid", "image", "k", "scales", "shape", "sizes", "start", "stop", "strides"}
+_VIEWS = dict.fromkeys(("reshape", "view"), Interface(("x",)))
 
 
 class Input(NamedTuple):
@@ -134,12 +118,12 @@ class Graph:
         return symbols[0] if outputs == 1 else symbols
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
-        if kind.startswith("_") or (kind not in vars(Ops) and kind not in ("reshape", "view")):
+        if kind not in INTERFACES and kind not in _VIEWS:
             raise AttributeError(f"a graph has no op or attribute {kind!r}")
         return partial(self._add_op, kind)
 
     def _add_op(self, kind: str, /, *arguments: Any, name: str | None = None, **keywords: Any) -> Any:
-        function = getattr(Tracer, kind)
+        function, interface = getattr(Tracer, kind), _VIEWS.get(kind) or INTERFACES[kind]
         signature = inspect.signature(function)
         try:
             bound = signature.bind(None, *arguments, **keywords)
@@ -147,18 +131,21 @@ class Graph:
             raise ArgumentTypeError(f"{kind}: {error}") from None
         symbols: list[Symbol] = []
         first, *names = bound.arguments
-        held = {key: self._hold(bound.arguments[key], symbols, key in _TENSOR_ARGUMENTS) for key in names}
+        constants = set(interface.operands) - set(interface.host_inputs)
+        held = {key: self._hold(bound.arguments[key], symbols, key in constants) for key in names}
 
         def lower(ops: Tracer, *inputs: Value) -> Any:
             values = dict(zip(symbols, inputs, strict=True))
-            numbers = {key: _filled(held[key], values, ops.known) for key in names if key in _NUMBER_ARGUMENTS}
-            filled = {key: _filled(held[key], values) for key in names} | numbers
+            # Where a tensor of the graph stands for numbers, it is worked out on the host.
+            filled = {
+                key: _filled(held[key], values, None if key in interface.operands else ops.known) for key in names
+            }
             if "accumulate" in signature.parameters and inputs:
                 filled.setdefault("accumulate", ops.accumulate_for(*inputs[:2]))
             call = inspect.BoundArguments(signature, {first: ops} | filled)  # type: ignore[arg-type]
             return function(*call.args, **call.kwargs)
 
-        return self.node(lower, *symbols, outputs=_OUTPUT_COUNTS.get(kind, 1), name=name, kind=kind)
+        return self.node(lower, *symbols, outputs=interface.outputs, name=name, kind=kind)
 
     def _hold(self, argument: Any, symbols: list[Symbol], is_operand: bool) -> Any:
         """Collects the symbols in an argument. Arrays are copied, so that later changes to them do not count."""

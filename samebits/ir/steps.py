@@ -124,6 +124,10 @@ class Step:
         return isinstance(self.op, Op)
 
     @property
+    def is_compute_bound(self) -> bool:
+        return self.launches and self.op.cost_class == "compute"
+
+    @property
     def is_view(self) -> bool:
         return isinstance(self.op, (Part, Reshape))
 

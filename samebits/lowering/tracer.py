@@ -138,8 +138,8 @@ class Tracer(Ops):
         try:
             if out is not None:
                 raise ArgumentError("a graph owns its buffers; leave `out` out")
-            names = [op_type.input_names[min(i, len(op_type.input_names) - 1)] for i in range(len(operands))]
-            inputs = self._in_model_precision(list(map(self.value, operands, names)), names)
+            values = [self.value(operand, op_type.input_name(i)) for i, operand in enumerate(operands)]
+            inputs = self._in_model_precision(values, op_type)
             layouts = [value.layout for value in inputs]
             problem = describe(op_type(*parameters), layouts, format=format, dtype=dtype, padding=padding, post=post)
         except (ArgumentError, ArgumentTypeError) as error:
@@ -158,13 +158,15 @@ class Tracer(Ops):
     def _rounds_to_f16(self, inputs: Sequence[Value]) -> bool:
         return self.is_f16 and any(value.dtype == "f16" for value in inputs)
 
-    def _in_model_precision(self, inputs: list[Value], names: Sequence[str]) -> list[Value]:
+    def _in_model_precision(self, inputs: list[Value], op_type: type[Op]) -> list[Value]:
         """In an f16 model a constant stays f32, as sizes and scales must, until it meets f16 data."""
         if not self._rounds_to_f16(inputs):
             return inputs
         return [
-            self.cast(value, "f16") if value.dtype == "f32" and not name.startswith(("bias", "mean")) else value
-            for value, name in zip(inputs, names, strict=True)
+            self.cast(value, "f16")
+            if value.dtype == "f32" and op_type.input_name(i) not in op_type.f32_inputs
+            else value
+            for i, value in enumerate(inputs)
         ]
 
     def _view(self, op: Part | Reshape, x: Value, layout: Layout) -> Value:

@@ -12,7 +12,7 @@ from layouts import Layout
 from opspec.ops.conv import Conv
 from opspec.ops.mvn import Mvn
 from samebits.ir.steps import Part, Reshape, Step, Trace, Value, copy_step
-from samebits.runtime.targets import DOT_PRODUCTS, Speed, Target
+from samebits.runtime.targets import Speed, Target
 
 Layouts = dict[Value, Layout]
 
@@ -45,7 +45,7 @@ def choose_formats(trace: Trace, target: Target) -> None:
 
 def best_speed(step: Step, target: Target) -> Speed:
     """The speed of a step in the formats that suit it, before any have been chosen."""
-    if step.op.name in DOT_PRODUCTS:
+    if step.is_compute_bound:
         return target.speed(step.problem(_all_blocked(step, target) if isinstance(step.op, Conv) else None))
     speed = target.speed(step.problem())
     return speed if not speed.level else min(speed, target.speed(step.problem(_all_blocked(step, target))))
@@ -85,7 +85,7 @@ def _wishes(trace: Trace, target: Target) -> dict[Value, bool]:
         wish: bool | None = None
         if isinstance(step.op, Conv):
             wish = True
-        elif isinstance(step.op, Reshape) or step.op.name in DOT_PRODUCTS:
+        elif isinstance(step.op, Reshape) or step.is_compute_bound:
             wish = False
         elif step.outputs and step.output.rank in (4, 5):
             wish = step.output.layout.order.inner != () if step.output.is_pinned else wishes.get(step.output)
@@ -127,7 +127,7 @@ def _cheapest(
         return sum(value.layout.nbytes for value in (*inputs, *outputs))
 
     options = sorted(_options(step, wanted, target), key=reordered_bytes)
-    good_enough = best_speed(step, target).level if step.op.name in DOT_PRODUCTS else 0
+    good_enough = best_speed(step, target).level if step.is_compute_bound else 0
     reason = "its kernel reads blocks of features fastest"
     for layouts in options:
         speed = target.speed(step.problem(layouts))

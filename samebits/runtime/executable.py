@@ -13,7 +13,7 @@ from opspec.backend import Plan
 from samebits.ir.steps import Constant, Step, Tap, Trace, Value
 from samebits.runtime.pool import Need, Pool, Slot
 from samebits.runtime.progress import watched
-from samebits.runtime.targets import DOT_PRODUCTS, Target
+from samebits.runtime.targets import Target
 
 OnTap = Callable[[str, str, BaseTensor], None]
 
@@ -103,7 +103,7 @@ class Executable:
         if not self._is_specializing:
             self._is_specializing = True
             for step, plan in self.plans.items():
-                if step.op.name in DOT_PRODUCTS and self.launch_counts[step]:
+                if step.is_compute_bound and self.launch_counts[step]:
                     builder.submit(plan, partial(_arrive, self._arrived, step))  # type: ignore[arg-type]
 
     def swap_in(self) -> None:

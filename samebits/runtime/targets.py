@@ -17,8 +17,6 @@ from opspec import Ops
 from opspec.backend import Plan
 from opspec.op import Problem
 
-DOT_PRODUCTS = ("conv", "deconv", "grouped_gemm", "matmul")  # their variants differ in speed by large factors
-
 _FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
 _IMPOSSIBLE = 1000
 
@@ -138,7 +136,7 @@ class GpuTarget(Target):
         if general and not is_last:
             reasons.append(f"{choice.variant}: no fast kernel fits one of its stages, which runs on {general[0]}")
         is_general = bool(choice.launches) and len(names) > 1 and (is_last or bool(general))
-        is_graded = problem.op.name in DOT_PRODUCTS and choice.launches
+        is_graded = problem.op.cost_class == "compute" and choice.launches
         return Speed(names.index(choice.variant) if is_graded else int(is_general), "; ".join(reasons), is_general)
 
     def reserve(self, nbytes: int) -> Any:

@@ -123,7 +123,7 @@ class Accepts:
         names, own = drawn.op.input_names, drawn.inputs[number].dtype
         if number == 0 or len(names) == 1:
             return first
-        is_free = own in ("i32", "i64") or names[min(number, len(names) - 1)].startswith(("bias", "mean"))
+        is_free = own in ("i32", "i64") or drawn.op.input_name(number) in drawn.op.f32_inputs
         return own if is_free or (own in BYTES and first in BYTES) else first
 
     def _output(self, natural: Layout, drawn: Layout, dice: Dice) -> Layout:

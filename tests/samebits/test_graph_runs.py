@@ -22,8 +22,8 @@ from layouts import ArgumentError, ArgumentTypeError, Tensor
 from layouts.dumps import parse_dump_name, read_dump, write_dump
 from opspec import Affine, Relu
 from opspec.compressed import CompressedWeights
+from opspec.op import OP_TYPES
 from samebits.runtime.model import SHAPES_KEPT
-from samebits.runtime.targets import DOT_PRODUCTS
 from tests.graph_helpers import graph_of, normal, plans_on_and_off
 from validation.cases.dice import Dice
 from validation.checks.variants import families_of
@@ -261,7 +261,7 @@ def test_a_shape_that_keeps_coming_gets_its_own_kernel_with_the_same_bits():
         assert ("(specialized)" in str(model.plan(x))) == (not disable)
 
 
-@pytest.mark.parametrize("op", DOT_PRODUCTS)
+@pytest.mark.parametrize("op", [name for name, op in OP_TYPES.items() if op.cost_class == "compute"])
 def test_every_kernel_of_a_dot_product_can_be_specialized(op):
     traits, kernels = gpu.backend.device.traits, set()
     for number, family in enumerate(families_of(op, 0)):

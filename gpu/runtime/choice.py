@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gpu.arch import PORTABLE
 from gpu.runtime.launch import Declined, Launch, Packed, Program, Traits, Variant, require
 from layouts import ArgumentError
 from opspec.op import OP_TYPES, Problem
@@ -37,7 +38,7 @@ def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> 
     for variant in variants:
         try:
             if forced is None:
-                require(variant.ptx is None or traits.sm in variant.ptx, "needs NVIDIA instructions")
+                require(variant.needs in (None, *traits.arch.features), "needs NVIDIA instructions")
                 reason = variant.slow_when and variant.slow_when(problem, traits)
                 require(not reason, str(reason))
             return Choice(variant.name, launches_of(variant, problem, traits), declined)
@@ -48,8 +49,8 @@ def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> 
 
 
 def traits_for(variant: Variant, traits: Traits) -> Traits:
-    """Only a PTX variant on a device that it knows sees a compute capability, in `traits.sm` and in the macro PTX."""
-    return traits if variant.ptx is not None and traits.sm in variant.ptx else traits._replace(sm=0)
+    """A variant sees the architecture, in `traits.arch` and in the macro PTX, only if it needs one of its features."""
+    return traits if variant.needs in traits.arch.features else traits._replace(arch=PORTABLE)
 
 
 def why_unsupported(variant: Variant, traits: Traits) -> str | None:
@@ -59,7 +60,7 @@ def why_unsupported(variant: Variant, traits: Traits) -> str | None:
 def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequence[Launch]:
     if reason := why_unsupported(variant, traits):
         raise Declined(reason)
-    sm = traits_for(variant, traits).sm
+    ptx = traits_for(variant, traits).arch.ptx
     launches = variant.launches(problem, traits_for(variant, traits))
     for launch in launches:
         packed = [argument for argument in launch.arguments if isinstance(argument, Packed)]
@@ -68,8 +69,8 @@ def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequ
         for form in packed:
             room = max(_SMALL_PACKED_BYTES, 8 * problem.inputs[form.source].nbytes)
             require(form.nbytes <= room, "its packed copy of an operand would be large, and mostly padding")
-    if not sm:
+    if not ptx:
         return launches
     return [
-        replace(each, program=Program.of(each.program.file, dict(each.program.defines, PTX=sm))) for each in launches
+        replace(each, program=Program.of(each.program.file, dict(each.program.defines, PTX=ptx))) for each in launches
     ]

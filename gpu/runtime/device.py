@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu.arch import PORTABLE, nvidia
 from gpu.drivers.opencl.library import opencl
 from gpu.drivers.opencl.staging import Staging
 from gpu.errors import DeviceError
@@ -108,5 +109,8 @@ def _traits(info: Any) -> Traits:
         compute_units=info.max_compute_units,
         local_memory=info.local_mem_size,
         max_group=info.max_work_group_size,
-        sm=10 * info.compute_capability_major_nv + info.compute_capability_minor_nv if is_nvidia else 0,
+        arch=nvidia(10 * info.compute_capability_major_nv + info.compute_capability_minor_nv)
+        if is_nvidia
+        else PORTABLE,
+        argument_bytes=info.max_parameter_size,
     )

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
+from gpu.arch import PORTABLE
 from gpu.drivers.opencl.interop import byte_span, from_opencl_array, is_opencl_array, write_back
 from gpu.runtime.choice import Choice, choose
 from gpu.runtime.device import Device
@@ -56,7 +57,7 @@ class GpuBackend(Ops):
 
     def choose(self, problem: Problem[Any], variant: str | None = None) -> Choice:
         """The variant and the launches that a plan would have. It builds nothing."""
-        traits = self.device.traits._replace(sm=0) if self._portable else self.device.traits
+        traits = self.device.traits._replace(arch=PORTABLE) if self._portable else self.device.traits
         with ieee_arithmetic():
             return choose(problem, traits, variant or self._variants.get(problem.op.name))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gpu.arch import PORTABLE, Architecture, Feature
 from layouts.dtypes import Array
 from opspec.op import Problem
 
@@ -17,7 +18,13 @@ class Traits(NamedTuple):
     compute_units: int
     local_memory: int  # bytes, as reported
     max_group: int
-    sm: int  # NVIDIA's compute capability, 90 on an H100; 0 elsewhere, and for every variant that is not a PTX one
+    arch: Architecture = PORTABLE  # a variant sees the device's own only if it needs one of its features
+    argument_bytes: int = 1024  # of one launch; OpenCL promises this much
+
+    @property
+    def is_emulated(self) -> bool:
+        """For a variant with vendor instructions: whether their portable bodies will run in their place."""
+        return self.arch is PORTABLE
 
 
 class Declined(Exception):
@@ -31,7 +38,7 @@ def require(condition: Any, reason: str) -> None:
 
 @dataclass(frozen=True)
 class Program:
-    """A file in `gpu/ops` and the macros compiled into it. Sizes and strides never belong here."""
+    """A kernel file and the macros compiled into it. Sizes and strides never belong here."""
 
     file: str
     defines: tuple[tuple[str, str], ...]
@@ -100,8 +107,8 @@ class Variant:
     launches: Callable[[Problem[Any], Traits], Sequence[Launch]]  # raises Declined
     # Why automatic choice should pass over it for a problem that it could solve. Forcing it ignores this.
     slow_when: Callable[[Problem[Any], Traits], str | None] | None = None
-    # The compute capabilities whose PTX it uses. Elsewhere it runs only when forced, on the portable bodies.
-    ptx: range | None = None
+    # The vendor instructions that it uses. Without them it runs only when forced, on their portable bodies.
+    needs: Feature | None = None
     # Why a device cannot run it at all.
     unsupported: Callable[[Traits], str | None] | None = None
     # Where several ops share a list of variants, the one op that this variant is for.

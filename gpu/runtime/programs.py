@@ -1,22 +1,19 @@
-"""Assembles kernel sources and builds each program once. Drivers and pyopencl keep the binaries on disk."""
+"""Builds each program once. Drivers and pyopencl keep the binaries on disk."""
 
 import os
 import re
 import sys
 import threading
 import warnings
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from gpu.drivers.opencl.library import opencl
 from gpu.errors import DeviceError
 from gpu.runtime.launch import Program
+from gpu.runtime.source import source_of
 
 _BUILDING = threading.Lock()  # NVIDIA's driver can crash when several threads build at once
 
-KERNEL_FILES = {path.name: path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".cl", ".h")}
-_INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
 _SM_90A_MARK = b"//sm_90a "  # see vendor.h
 _PTX_TARGET = re.compile(rb"^\.target sm_90\b", re.MULTILINE)
 _PTX_GROUP_SIZE = re.compile(rb"^\.(reqntid|maxntid) .*\n(?!\.(reqntid|maxntid))", re.MULTILINE)
@@ -29,26 +26,6 @@ def verbosity() -> int:
     """SAMEBITS_VERBOSE: 1 prints a line for each launch, and 2 each program's source as well."""
     setting = os.environ.get("SAMEBITS_VERBOSE", "0").strip() or "0"
     return int(setting) if setting.isdecimal() else 1
-
-
-def source_of(program: Program) -> str:
-    """One self-contained text, so that caches which hash it notice a change to any header."""
-    included: set[str] = set()
-
-    def expand(name: str) -> str:
-        if name in included:
-            return ""
-        included.add(name)
-        return _INCLUDE.sub(lambda match: expand(match[1]), kernel_file(name))
-
-    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(
-        expand(program.file)
-    )
-
-
-@cache
-def kernel_file(name: str) -> str:
-    return KERNEL_FILES[name].read_text(encoding="utf-8")
 
 
 def for_sm_90a(ptx: bytes, resident: str | None) -> bytes:

@@ -18,7 +18,8 @@ import numpy as np
 from gpu.runtime.choice import Choice
 from gpu.runtime.launch import Launch, Program
 from gpu.runtime.plan import GpuPlan
-from gpu.runtime.programs import Programs, source_of, verbosity
+from gpu.runtime.programs import Programs, verbosity
+from gpu.runtime.source import source_of
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256

@@ -17,7 +17,7 @@ def show_devices(options: argparse.Namespace) -> None:
     rows = []
     for info in found:
         try:
-            status = "ok, with tensor cores" if open_device(info).traits.sm == 90 else "ok"
+            status = "ok, with tensor cores" if open_device(info).traits.arch.accumulate else "ok"
         except (gpu.DeviceError, opencl().Error) as error:
             status = f"refused: {error}"
         kind = "gpu" if info.type & opencl().device_type.GPU else "cpu"

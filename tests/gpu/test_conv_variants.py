@@ -3,6 +3,7 @@
 import pytest
 
 import gpu
+from gpu.arch import HOPPER
 from gpu.runtime.choice import choose
 from gpu.runtime.launch import Scratch, Traits
 from layouts import Layout
@@ -14,8 +15,8 @@ from validation.cases.dice import Dice
 from validation.checks.variants import families_of, judge
 from validation.runner.subject import REFERENCE
 
-H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=90)
-OTHER_GPU = Traits(is_gpu=True, compute_units=32, local_memory=32768, max_group=256, sm=0)
+H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, arch=HOPPER)
+OTHER_GPU = Traits(is_gpu=True, compute_units=32, local_memory=32768, max_group=256)
 
 # op, input features, shape of the weights, options
 LAYERS = {

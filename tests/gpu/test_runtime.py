@@ -13,6 +13,7 @@ import pytest
 import gpu
 import gpu.runtime.programs
 import refimpl
+from gpu.arch import nvidia
 from gpu.drivers.opencl.enqueue import enqueuer
 from gpu.drivers.opencl.staging import Staging
 from gpu.runtime.device import Device
@@ -256,7 +257,7 @@ for ops in (refimpl, gpu):
 
 def test_a_launch_without_an_event_runs_or_gives_the_drivers_reason():
     device = Device(new_queue())
-    device.traits = device.traits._replace(sm=1)  # takes NVIDIA's way to enqueue, and no PTX variant
+    device.traits = device.traits._replace(arch=nvidia(50))  # takes NVIDIA's way to enqueue, and no PTX variant
     assert np.array_equal(gpu.on(device).reorder(X, "byxf"), X)
     unset = device.programs.kernel(Program.of("selftest.cl", {}), "self_test")
     with pytest.raises(gpu.DeviceError, match="could not launch self_test: INVALID_KERNEL_ARGS"):

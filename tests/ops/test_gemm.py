@@ -7,6 +7,7 @@ import pytest
 
 import gpu
 import refimpl
+from gpu.arch import HOPPER, nvidia
 from gpu.runtime.choice import choose
 from gpu.runtime.launch import Packed, Traits
 from layouts import ArgumentError, ArgumentTypeError, Layout
@@ -20,7 +21,7 @@ from tests.plain_dots import dot
 from validation.cases.case import Case
 from validation.cases.values import Data
 
-H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=90)
+H100 = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, arch=HOPPER)
 CODE_TYPES = ("u4", "i4", "u8", "i8")
 
 
@@ -153,7 +154,7 @@ def test_prepared_codes_with_other_scales_are_packed_again():
 def test_the_choice_of_variant(rows, accumulate, sm, variant):
     shapes = {(rows, 2048): "bf16", (128, 1536, 1024): "u8", (128,): "i32", (128, 1536, 16): "bf16"}
     problem = describe(GroupedGemm(accumulate=accumulate, code_type="i4"), [Layout(*each) for each in shapes.items()])
-    assert choose(problem, H100._replace(sm=sm)).variant == variant
+    assert choose(problem, H100._replace(arch=nvidia(sm))).variant == variant
 
 
 A, W = normal((4, 8)), normal((2, 3, 8))

@@ -13,7 +13,7 @@ from tests.helpers import assert_valid, dirty, fuzz, raw_bytes
 from validation.cases.case import Case
 from validation.cases.values import Data
 
-LARGE_GPU = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=0)
+LARGE_GPU = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024)
 RAMP = np.array([0, 10, 20, 50], np.float32)
 
 

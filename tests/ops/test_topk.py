@@ -14,7 +14,7 @@ from validation.cases.case import Case
 from validation.cases.values import Data
 
 VARIANTS = [variant.name for variant in variants_of("topk")]
-LARGE_GPU = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024, sm=0)
+LARGE_GPU = Traits(is_gpu=True, compute_units=132, local_memory=49152, max_group=1024)
 INF, NAN = np.inf, np.nan
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gpu
 from gpu.runtime.choice import variants_of
-from gpu.runtime.programs import kernel_file
+from gpu.runtime.source import kernel_file
 from validation.proof.mutations import MUTATIONS
 
 

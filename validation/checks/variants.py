@@ -80,5 +80,5 @@ def judge(
 def _check(variant: Variant, cases: int, traits: Traits) -> Check:
     if reason := why_unsupported(variant, traits):
         return Check(variant.name, 0, f"the device cannot run it: {reason}")
-    lacks_ptx = variant.ptx is not None and not traits_for(variant, traits).sm
+    lacks_ptx = variant.needs is not None and traits_for(variant, traits).is_emulated
     return Check(variant.name, cases, "the device cannot run its PTX: portable bodies ran" if lacks_ptx else "")

@@ -18,7 +18,7 @@ from unittest import mock
 
 import gpu
 import refimpl
-from gpu.runtime import programs
+from gpu.runtime import source
 from gpu.runtime.plan import GpuPlan
 from validation.checks.trial import Trial
 from validation.proof import oclgrind
@@ -31,9 +31,9 @@ _OCLGRIND_CASES = 3
 
 def _faults(mutation: Mutation) -> Iterator[str | None]:
     """A kernel that does not build raises an error here, and so is never counted as caught."""
-    read, original = programs.kernel_file, programs.kernel_file(mutation.file)
+    read, original = source.kernel_file, source.kernel_file(mutation.file)
     mutated = mutation.applied(original)
-    planted = mock.patch.object(programs, "kernel_file", lambda name: mutated if name == mutation.file else read(name))
+    planted = mock.patch.object(source, "kernel_file", lambda name: mutated if name == mutation.file else read(name))
     if mutation.subject == "self-test":
         with planted:
             yield _refusal()

@@ -147,7 +147,7 @@ def main() -> int:
         parser.error(f"there is no op or variant {', '.join(sorted(unknown))}")
     wanted = options.names or variants
     by_op = [
-        [name for name, variant in named.items() if name in wanted or (op in wanted and variant.ptx is None)]
+        [name for name, variant in named.items() if name in wanted or (op in wanted and variant.needs is None)]
         for op, named in variants.items()
     ]
     jobs = max(options.jobs, 1)

@@ -29,7 +29,7 @@ def enqueuer(device: Device, kernel: Any, items: tuple[int, ...], group: tuple[i
             raise refused(error) from None
 
     # pyopencl asks for an event with every launch, which keeps an H100 idle for 1.4 us.
-    if label or not device.traits.sm or (function := _driver_function()) is None:
+    if label or not device.traits.arch.ptx or (function := _driver_function()) is None:
         return through_pyopencl
     handles = (ctypes.c_void_p(each.int_ptr) for each in (device.queue, kernel))
     sizes = ((ctypes.c_size_t * len(each))(*each) for each in (items, group))

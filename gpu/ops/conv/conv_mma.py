@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, axis_struct, divisor
 from gpu.ops.conv.conv_epilogue import epilogue_of
 from gpu.ops.conv.conv_mma_tiling import DEEPEST, MOST_STEPS, MOST_TILES, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
@@ -77,7 +78,10 @@ class _Planner:
         self.traits = traits
         require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
         require(g.x.count, "the input is empty")
-        require(traits.sm or g.groups == 1 or g.group_inputs > 1, "emulating a tile for each feature would be slow")
+        require(
+            not traits.is_emulated or g.groups == 1 or g.group_inputs > 1,
+            "emulating a tile for each feature would be slow",
+        )
         require(g.y.itemsize <= 4, "the output is 64 bits wide")
         require(g.phase_count <= _MOST_PHASES, "there are too many stride phases")
         require(g.phase_count * (g.y.written[1] + 32 * g.groups) <= _MOST_COLUMNS, "there are too many features")
@@ -124,13 +128,15 @@ class _Planner:
             "MOST_STEPS": MOST_STEPS,
             "DEEPEST": DEEPEST,
             "LOADS_CHUNKS": self.loads_chunks,
-            "GATHERED": 4 if g.group_inputs <= 4 and not self.loads_chunks and self.traits.sm else self.chunk,
+            "GATHERED": 4
+            if g.group_inputs <= 4 and not self.loads_chunks and not self.traits.is_emulated
+            else self.chunk,
             "IS_STAGGERED": self.tiling.is_staggered,
             "RUN": self.run,
             "MOST_TILES": MOST_TILES,
-            "HAS_TAILS": g.y.written != g.y.shape or not self.traits.sm,
+            "HAS_TAILS": g.y.written != g.y.shape or self.traits.is_emulated,
         }
-        if self.traits.sm:
+        if not self.traits.is_emulated:
             defines |= {"OUTPUT_IS_PACKED": self.output_is_packed, "RESIDUAL_IS_PACKED": self.residual_is_packed}
         set_table = self._set_table()
         tables = [self._tile_table(), self._slot_table(), self._row_table(), self._step_table(), set_table]
@@ -327,13 +333,13 @@ def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
 
 
 def _unsupported(traits: Traits) -> str | None:
-    return None if traits.sm or traits.local_memory >= _EMULATED_MEMORY else "needs 228 KB of local memory"
+    return "needs 228 KB of local memory" if traits.is_emulated and traits.local_memory < _EMULATED_MEMORY else None
 
 
 TENSOR_CORES = Variant(
     "tensor_cores",
     lambda problem, traits: [_Planner(problem, traits).launch()],
     slow_when=_slow_when,
-    ptx=range(90, 91),
+    needs=Feature.WGMMA,
     unsupported=_unsupported,
 )

@@ -150,7 +150,7 @@ def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
 
 
 def best_tiling(work: Work, traits: Traits) -> Tiling:
-    return _best_of(KERNELS if traits.sm else EMULATED_KERNELS, work, traits.compute_units)
+    return _best_of(EMULATED_KERNELS if traits.is_emulated else KERNELS, work, traits.compute_units)
 
 
 @lru_cache(maxsize=512)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, divisor
 from gpu.ops.gemm.gemm import GemmCall, Operand, dense_matrix, matrix_struct, packed_key
 from gpu.runtime.launch import Input, Launch, Output, Packed, Traits, Variant, groups_for, require
@@ -13,10 +14,9 @@ from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from opspec.ops.product import Matrix
 
-_CAPABILITIES = range(80, 130)
 _BLOCK = 32  # columns
 _STAGE_BYTES = 128  # of a row of activations
-_RING_ON_SM_90 = 226 * 1024  # bytes of local memory; an H100 has far more than it reports
+_DEEP_RING = 226 * 1024  # the bytes of local memory that the large tiles need
 
 
 class Tile(NamedTuple):
@@ -31,7 +31,8 @@ class Fragments:
     def __init__(self, call: GemmCall, traits: Traits) -> None:
         self.call, is_float = call, call.a.dtype in FLOATS
         require(call.arithmetic != "fma", "tensor cores do not round as an fma chain does")
-        require(not is_float or traits.sm in (0, 90), "only the tensor cores of sm_90 follow the hopper rule")
+        follows_the_rule = traits.is_emulated or traits.arch.accumulate == "hopper"
+        require(not is_float or follows_the_rule, "only the tensor cores of sm_90 follow the hopper rule")
         require(call.depth and call.batches, "there is nothing to multiply")
         has_zeros, self.expands = call.zeros.buffer is not None, is_float and call.scales is not None
         step = 16 if is_float else 32
@@ -40,7 +41,7 @@ class Fragments:
         self.zero_points = self.expands and has_zeros
         self.row_sums = not is_float and (has_zeros or call.code_type == "i4")
         # An emulation gains nothing from a second program that leaves these out.
-        self.column_sums = not is_float and (call.op.zero_point != 0 or not traits.sm)
+        self.column_sums = not is_float and (call.op.zero_point != 0 or traits.is_emulated)
         depth = _STAGE_BYTES // ITEMSIZE[call.a.dtype]
         self.stages, self.block_bytes = groups_for(call.depth, depth), _BLOCK * depth * call.weight_bits // 8
         self.codings = depth // math.gcd(depth, call.group_size) if self.expands else 0
@@ -90,7 +91,7 @@ class Fragments:
             ROW_SUMS=self.row_sums,
             COLUMN_SUMS=self.column_sums,
             MANY_GROUPS=call.has_many_groups,
-            KEEPS_LOOPS=not traits.sm,
+            KEEPS_LOOPS=traits.is_emulated,
             CODINGS=self.codings,
             HEIGHT=height,
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
@@ -107,10 +108,10 @@ class Fragments:
 def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     call = GemmCall(problem)
     # An expert with more rows than the tile has reads its weights twice, so leave room for the uneven ones.
-    wanted = call.rows_each * (1 if call.offsets is None else 2) if traits.sm else 0
+    wanted = 0 if traits.is_emulated else call.rows_each * (1 if call.offsets is None else 2)
     height = next((each for each in (8, 16, 32) if each >= wanted), 64)
     # With few tiles the time is that of one chain. Narrow tiles spread better, and mma.sync has the shorter wait.
-    is_sparse = traits.sm and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
+    is_sparse = not traits.is_emulated and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
     tile = Tile((height,), 4, 5) if _is_roomy(traits) and not is_sparse else Tile((min(height, 16),), 2, 7)
     return Fragments(call, traits).launches(tile, traits)
 
@@ -130,16 +131,16 @@ def _has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
 
 def _room(traits: Traits) -> int:
     """The local memory for the ring, which leaves some for its alignment and for the portable bodies."""
-    return _RING_ON_SM_90 if traits.sm == 90 else traits.local_memory - (1024 if traits.sm else 8192)
+    return (traits.arch.local_memory or traits.local_memory) - (8192 if traits.is_emulated else 1024)
 
 
 def _is_roomy(traits: Traits) -> bool:
-    return _room(traits) >= _RING_ON_SM_90
+    return _room(traits) >= _DEEP_RING
 
 
 def _lacks_room(traits: Traits) -> str | None:
     return "needs 48 KB of local memory" if traits.local_memory < 48 * 1024 else None
 
 
-DECODE = Variant("tensor_decode", _decode, _has_many_rows, _CAPABILITIES, _lacks_room)
-PREFILL = Variant("tensor_prefill", _prefill, None, _CAPABILITIES, _lacks_room)
+DECODE = Variant("tensor_decode", _decode, _has_many_rows, Feature.MMA, _lacks_room)
+PREFILL = Variant("tensor_prefill", _prefill, None, Feature.MMA, _lacks_room)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gpu.arch import Feature
 from gpu.include.addressing import UNUSED_AXIS
 from gpu.ops.movement.transform import Terms, Transform
 from gpu.runtime.launch import Input, Launch, Traits, Variant
@@ -30,14 +31,14 @@ def _may_stay_in_cache(problem: Problem[Reorder], traits: Traits) -> str | None:
 
 
 def _lacks_hints(traits: Traits) -> str | None:
-    return None if traits.sm else "without an H100's cache hints it is to_packs"
+    return "without an H100's cache hints it is to_packs" if traits.is_emulated else None
 
 
 VARIANTS = (
     Variant("table", _by(Transform.table), slow_when=lambda problem, _: _transform(problem).table_is_slow()),
     Variant("runs", _by(Transform.runs)),
     Variant("packs", _by(Transform.packs)),
-    Variant("hinted_to_packs", _by(Transform.to_packs), _may_stay_in_cache, range(90, 91), _lacks_hints),
+    Variant("hinted_to_packs", _by(Transform.to_packs), _may_stay_in_cache, Feature.CACHE_HINTS, _lacks_hints),
     Variant("to_packs", _by(Transform.to_packs)),
     Variant("from_packs", _by(Transform.from_packs)),
     Variant("general", _by(Transform.general)),

@@ -1,17 +1,24 @@
 """Run-time sizes and strides, packed as the structs of addressing.h."""
 
 import math
-import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpu.runtime.launch import Declined, require
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.formats import MAX_RANK
 from layouts.layout import Axis, merged_axes
 
 INDEX_LIMIT = 1 << 31  # a Divisor divides only numbers below this
 UNUSED_AXIS = Axis(0, 1, 0, 0)
+
+_DIVISOR = Struct("addressing.h", "Divisor")
+_AXIS = Struct("addressing.h", "Axis")
+_PLACEMENT = Struct("addressing.h", "Placement")
+_INDEX = Struct("addressing.h", "Index")
+_WALK = Struct("addressing.h", "Walk")
+_PLANES = Struct("addressing.h", "Planes")
 
 
 def index_of(wanted: int | None, axes: Iterable[int]) -> list[Axis]:
@@ -23,21 +30,27 @@ def divisor(value: int) -> bytes:
     """A Divisor: the multiplier and shift that stand in for a division."""
     require(value < INDEX_LIMIT, "an index needs more than 31 bits")
     shift = (value - 1).bit_length()
-    return struct.pack("<4I", value, (((1 << shift) - value) << 32) // value + 1, shift, 0)
+    return _DIVISOR(value=value, multiplier=(((1 << shift) - value) << 32) // value + 1, shift=shift)
 
 
 def axis_struct(axis: Axis) -> bytes:
-    return struct.pack("<3qII", axis.lower, axis.stride, axis.inner_stride, axis.block.bit_length() - 1, axis.block - 1)
+    return _AXIS(
+        lower=axis.lower,
+        stride=axis.stride,
+        inner_stride=axis.inner_stride,
+        block_shift=axis.block.bit_length() - 1,
+        block_mask=axis.block - 1,
+    )
 
 
 def placement_struct(axes: Sequence[Axis], base: int = 0) -> bytes:
     """A Placement: any layout, for the general kernels."""
     padded = (*axes, *[UNUSED_AXIS] * (MAX_RANK - len(axes)))
-    return struct.pack("<q", base) + b"".join(axis_struct(axis) for axis in padded)
+    return _PLACEMENT(base=base, axes=map(axis_struct, padded))
 
 
 def shape_struct(shape: Sequence[int]) -> bytes:
-    return struct.pack(f"<{MAX_RANK}q", *shape, *[1] * (MAX_RANK - len(shape)))
+    return _INDEX(at=(*shape, *[1] * (MAX_RANK - len(shape))))
 
 
 class Walk(NamedTuple):
@@ -67,7 +80,14 @@ class Walk(NamedTuple):
         (_, slab_stride), (lines, line_stride), (length, step) = [(1, 0)] * (3 - len(self.dims)) + list(self.dims)
         line_gap = line_stride - length * step if len(self.dims) > 1 else 0
         slab_gap = slab_stride - lines * line_stride if len(self.dims) > 2 else 0
-        return struct.pack("<4q", self.base, step, line_gap, slab_gap) + divisor(length) + divisor(lines)
+        return _WALK(
+            base=self.base,
+            step=step,
+            line_gap=line_gap,
+            slab_gap=slab_gap,
+            length=divisor(length),
+            lines=divisor(lines),
+        )
 
 
 class Planes(NamedTuple):
@@ -100,5 +120,9 @@ class Planes(NamedTuple):
         return most if self.feature.block == 1 else math.gcd(most, self.feature.block, self.feature.lower)
 
     def pack(self) -> bytes:
-        tail = struct.pack("<II", self.readable_features, 0)
-        return axis_struct(self.batch) + axis_struct(self.feature) + self.positions.pack() + tail
+        return _PLANES(
+            batch=axis_struct(self.batch),
+            feature=axis_struct(self.feature),
+            positions=self.positions.pack(),
+            readable_features=self.readable_features,
+        )

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import refimpl
-from layouts import ArgumentError, ArgumentTypeError
+from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.dtypes import NUMPY
 from opspec import Affine, Quantize, Relu, RoundTo, Silu
-from tests import plain_dots
+from opspec.op import OP_TYPES, describe
+from refimpl.ops.conv import definition
 from tests.helpers import dirty, raw_bytes
 from validation.cases.values import Data, generate
 
@@ -36,25 +37,6 @@ def settings(options, count):
     return each("strides", 1), pads, each("dilations", 1), options.get("groups", 1), each("output_padding", 0)
 
 
-def plain_loop(name, x, weights, options, shape, arithmetic, dtype):
-    strides, pads, dilations, groups, _ = settings(options, x.ndim - 2)
-    inputs, outputs = x.shape[1] // groups, shape[1] // groups
-
-    def steps(batch, feature, *position):
-        own = slice(feature // outputs * inputs, (feature // outputs + 1) * inputs)
-        kernel = weights[feature] if name == "conv" else weights[own, feature % outputs]
-        for block in range(0, inputs, 16):
-            for tap in np.ndindex(kernel.shape[1:]):
-                sides = zip(position, tap, strides, dilations, pads, strict=True)
-                at = [o * s + t * d - p[0] if name == "conv" else (o + p[0] - t * d) / s for o, t, s, d, p in sides]
-                if all(i % 1 == 0 for i in at):
-                    is_inside = all(0 <= i < size for i, size in zip(at, x.shape[2:], strict=True))
-                    values = x[batch, own, *map(int, at)] if is_inside else np.zeros(inputs)
-                    yield values[block : block + 16], kernel[block : block + 16, *tap]
-
-    return np.reshape([plain_dots.dot(steps(*index), arithmetic, dtype) for index in np.ndindex(shape)], shape)
-
-
 def torch_float64(name, x, weights, options):
     torch = pytest.importorskip("torch")
     count = x.ndim - 2
@@ -69,10 +51,12 @@ def torch_float64(name, x, weights, options):
 
 @pytest.mark.parametrize(("arithmetic", "dtype"), [("fma", "f32"), ("hopper", "f16"), ("hopper", "bf16")])
 @pytest.mark.parametrize(("name", "x_shape", "weight_shape", "options"), LAYERS)
-def test_the_reference_equals_the_plain_loop(name, x_shape, weight_shape, options, arithmetic, dtype):
+def test_the_cpu_kernel_equals_the_definition(name, x_shape, weight_shape, options, arithmetic, dtype):
     x, weights = operands(x_shape, weight_shape, dtype)
     result = getattr(refimpl, name)(x, weights, accumulate=arithmetic, dtype="f32", **options)
-    assert result.tobytes() == plain_loop(name, x, weights, options, result.shape, arithmetic, dtype).tobytes()
+    op = OP_TYPES[name](accumulate=arithmetic, **options)
+    problem = describe(op, [Layout(x_shape, dtype), Layout(weight_shape, dtype)], dtype="f32")
+    assert result.tobytes() == definition.evaluate(problem, [x, weights])[0].tobytes()
 
 
 @pytest.mark.parametrize(("name", "x_shape", "weight_shape", "options"), LAYERS)

@@ -16,8 +16,8 @@ from opspec import Affine, CompressedWeights, compress_weights
 from opspec.op import describe
 from opspec.ops.grouped_gemm import GroupedGemm
 from opspec.ops.matmul import Matmul
+from refimpl.ops.gemm import definition
 from tests.helpers import assert_valid, dirty, fuzz
-from tests.plain_dots import dot
 from validation.cases.case import Case
 from validation.cases.values import Data
 
@@ -68,10 +68,10 @@ def test_integer_sums_neither_saturate_nor_round(ops):
 @pytest.mark.parametrize(("dtype", "accumulate"), [("f32", "fma"), ("f16", "hopper"), ("bf16", "hopper")])
 def test_k_ascends_in_one_chain(dtype, accumulate):
     a, b = normal((2, 531), dtype), normal((3, 531), dtype, 1)
-    steps = [slice(k, k + 16) for k in range(0, 531, 16)]
-    expected = [[dot([(x[s], w[s]) for s in steps], accumulate, dtype) for w in b] for x in a]
+    op = Matmul(accumulate=accumulate, transpose_b=True)
+    (expected,) = definition.evaluate(describe(op, [Layout(x.shape, dtype) for x in (a, b)], dtype="f32"), [a, b])
     result = refimpl.matmul(a, b, transpose_b=True, accumulate=accumulate, dtype="f32")
-    assert result.tobytes() == np.float32(expected).tobytes()
+    assert result.tobytes() == expected.tobytes()
 
 
 def test_a_zero_sum_is_positive(ops):

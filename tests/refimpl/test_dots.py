@@ -7,10 +7,13 @@ import pytest
 
 import gpu
 import refimpl
+from layouts import Layout
 from layouts.dtypes import NUMPY
+from opspec.op import describe
+from opspec.ops.matmul import Matmul
 from refimpl.arithmetic.dots import ROWS, add_dots, arithmetic_of, to_words
 from refimpl.arithmetic.vectors import LANES
-from tests import plain_dots
+from refimpl.ops.gemm import definition
 from validation.cases.values import Data, generate
 
 RECORDED = Path(__file__).parents[1] / "data" / "hopper_mma.npz"
@@ -44,8 +47,9 @@ def tile_product(name, dtype, a, b):
 
 
 def plain_product(name, dtype, a, b):
-    steps = range(0, a.shape[1], 16)
-    return [[plain_dots.dot(((u[k : k + 16], v[k : k + 16]) for k in steps), name, dtype) for v in b] for u in a]
+    problem = describe(Matmul(accumulate=name, transpose_b=True), [Layout(x.shape, dtype) for x in (a, b)], dtype="f32")
+    with np.errstate(all="ignore"):
+        return definition.evaluate(problem, [a, b])[0]
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
@@ -59,7 +63,7 @@ def test_conv_reproduces_the_recorded_tensor_cores(ops, dtype):
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_the_plain_rule_reproduces_the_recorded_tensor_cores(dtype):
     for a, b, expected in zip(*recorded(dtype), strict=True):
-        np.testing.assert_array_equal(bits(plain_product("hopper", dtype, a[:2], b)), expected[:2])
+        np.testing.assert_array_equal(bits(plain_product("hopper", dtype, a, b)), expected)
 
 
 @pytest.mark.parametrize("kind", ["normal", "ties", "hostile", "bits", "tiny", "large"])

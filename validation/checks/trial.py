@@ -16,6 +16,7 @@ from layouts.dtypes import NUMPY, Array
 from layouts.placement import read_logical, write_logical
 from validation.cases.case import Case
 from validation.checks.compare import difference, shown
+from validation.checks.definition import departure
 from validation.checks.guards import NAN_POISON, OTHER_POISON, OUTPUT_POISON, Guarded
 from validation.checks.oracle import Estimate, final_bounds
 from validation.ops import cases_module
@@ -63,7 +64,7 @@ class Trial:
             for index in map(tuple, np.argwhere(bounds.violated_by(result)).tolist()):
                 allowed = f"{bounds.low[index]:.9g} to {bounds.high[index]:.9g}"
                 return f"at logical index {list(index)} the oracle allows {allowed}, got {shown(result, index)}"
-        return None
+        return departure(self.problem, self.values, self.results)
 
     def check_plan(self, plan: Runnable) -> str | None:
         """As with `out=`: padding must keep its poison."""

@@ -2,6 +2,8 @@
 
 - `families(dice)`: the kinds of case to draw. A family fixes what kernels compile in, so it costs few builds.
 - `oracle(problem, inputs)`: per output an exact array, or an `Estimate` of the value before the post-ops.
+- `DEFINITION`, if the CPU kernel is tuned: the module of `refimpl` with its plain loops, `evaluate(problem, inputs)`,
+  and their cost, `work(problem)`.
 - `huge(dice)`, optionally: cases past 2^31 elements.
 """
 

@@ -18,11 +18,14 @@ from layouts.dtypes import BYTES, DTYPES, FLOATS, NUMPY, Array, integer_range
 from opspec.op import Problem, describe
 from opspec.ops.conv import ACCUMULATE_MODES, FEATURE_BLOCK, Conv
 from opspec.ops.deconv import Deconv
+from refimpl.ops.conv import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
 from validation.checks.oracle import ULP, Estimate, factor_sizes, final_bounds
+
+DEFINITION = definition
 
 _MOST_PRODUCTS = 3_000_000
 _FLOAT_KINDS = ("normal", "normal", "ties", "hostile", "bits", "tiny", "large", "offset", "constant")

@@ -8,6 +8,7 @@ from validation.cases.dice import Dice
 from validation.cases.values import Data
 from validation.ops import conv
 
+DEFINITION = conv.DEFINITION
 oracle = conv.oracle
 
 

@@ -9,6 +9,7 @@ from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.grouped_gemm import GroupedGemm
+from refimpl.ops.gemm import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
@@ -24,6 +25,8 @@ from validation.ops._gemm import (
     named,
     weight_parts,
 )
+
+DEFINITION = definition
 
 
 def families(dice: Dice) -> list[Family]:

@@ -11,6 +11,7 @@ from layouts.dtypes import Array
 from opspec import Quantize
 from opspec.op import Problem, describe
 from opspec.ops.matmul import Matmul
+from refimpl.ops.gemm import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
@@ -26,6 +27,8 @@ from validation.ops._gemm import (
     named,
     weight_parts,
 )
+
+DEFINITION = definition
 
 
 def families(dice: Dice) -> list[Family]:

@@ -1,4 +1,7 @@
-"""Convolution and deconvolution: the tables that `conv_boxes` walks, and weights in the order of k."""
+"""The blocked CPU kernel of conv and deconv, whose bits `definition.py` defines.
+
+This half makes the tables that `conv_boxes` walks, and puts the weights in the order of k.
+"""
 
 import math
 from collections.abc import Sequence

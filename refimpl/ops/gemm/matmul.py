@@ -1,4 +1,7 @@
-"""Matrix products, block by block. A block's sums take one slab of k after another, so each stays one chain."""
+"""The blocked CPU kernel of matmul and grouped GEMM, whose bits `definition.py` defines.
+
+A block's sums take one slab of k after another, so each stays one chain.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

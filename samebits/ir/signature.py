@@ -72,10 +72,12 @@ def declared_layout(declared: Input, shape: Any) -> Layout:
     return Layout(shape, declared.held_dtype, declared.format, declared.padding)
 
 
-def check_layouts(graph: Graph, layouts: Mapping[str, Layout], largest: Mapping[str, Layout], is_f16: bool) -> None:
+def check_layouts(
+    graph: Graph, layouts: Mapping[str, Layout], largest: Mapping[str, Layout], precision: str | None
+) -> None:
     for name, layout in layouts.items():
         declared = accepted(graph)[name]
-        dtypes = ("f32", "f16") if is_f16 and declared.dtype == "f32" else (declared.held_dtype,)
+        dtypes = ("f32", precision) if declared.dtype == "f32" else (declared.held_dtype,)
         if layout.dtype not in dtypes:
             raise ArgumentTypeError(f"{_with_reader(graph, name)} is {layout.dtype}; convert it to {declared.dtype}")
         dims = layout.shape if declared.shape is None else declared.shape

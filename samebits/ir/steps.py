@@ -22,15 +22,18 @@ class Constant:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
+        self._rounded: dict[str, Constant] = {}
 
     @cached_property
     def digest(self) -> tuple[Layout, bytes]:
         return self.tensor.layout, hashlib.sha256(self.tensor.buffer.view(np.uint8).data).digest()
 
-    @cached_property
-    def as_f16(self) -> "Constant":
-        with np.errstate(over="ignore"):
-            return Constant(Tensor(self.tensor.layout.replace(dtype="f16"), self.tensor.buffer.astype(NUMPY["f16"])))
+    def rounded_to(self, dtype: str) -> "Constant":
+        if dtype not in self._rounded:
+            with np.errstate(over="ignore", invalid="ignore"):
+                buffer = self.tensor.buffer.astype(NUMPY[dtype])
+            self._rounded[dtype] = Constant(Tensor(self.tensor.layout.replace(dtype=dtype), buffer))
+        return self._rounded[dtype]
 
 
 class Quantized(NamedTuple):

@@ -52,7 +52,7 @@ def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
 def _deliverable(ops: Tracer, value: Value, output: Output) -> Value:
     """An output has its declared dtype, and is dense unless it was given a format or padding."""
     is_pinned = value.is_pinned
-    if ops.is_f16 and value.dtype in FLOATS and output.dtype in FLOATS:
+    if ops.precision and value.dtype in FLOATS and output.dtype in FLOATS:
         value = ops.cast(value, str(output.dtype))
     if not is_pinned and not value.layout.is_dense:
         value = ops.reorder(value, "plain")

@@ -26,12 +26,14 @@ class Tracer(Ops):
     name = "tracer"
     tensor_type = Value
 
-    def __init__(self, given: Mapping[str, BaseTensor | Layout], accumulate: str = "fma", is_f16: bool = False) -> None:
+    def __init__(
+        self, given: Mapping[str, BaseTensor | Layout], accumulate: str = "fma", precision: str | None = None
+    ) -> None:
         super().__init__()
         layouts = {name: each if isinstance(each, Layout) else each.layout for name, each in given.items()}
         self.trace = Trace(inputs={name: Value(layout) for name, layout in layouts.items()})
         self.consulted: set[str] = set()  # the inputs whose contents shaped the steps
-        self._given, self._accumulate, self.is_f16 = given, accumulate, is_f16
+        self._given, self._accumulate, self.precision = given, accumulate, precision
         self._known: dict[Value, Tensor] = {}
         self.begin("")
 
@@ -41,12 +43,16 @@ class Tracer(Ops):
 
     def accumulate_for(self, x: Value, *weights: Value) -> str:
         """The model's `accumulate` where it applies, which is to f16 and bf16."""
-        dtype = "f16" if x.dtype == "f32" and self._rounds_to_f16([x, *weights]) else x.dtype
+        dtype = self.precision if x.dtype == "f32" and self._rounds_to_f16([x, *weights]) else x.dtype
         return self._accumulate if dtype in ("f16", "bf16") else "fma"
 
     def result_dtype(self, dtype: str, *sources: Value) -> str:
         """In an f16 model, an f32 result becomes f16 unless it follows from constants and shapes alone."""
-        return "f16" if self.is_f16 and dtype == "f32" and not all(each.is_static for each in sources) else dtype
+        return (
+            self.precision
+            if self.precision and dtype == "f32" and not all(each.is_static for each in sources)
+            else dtype
+        )
 
     def value(self, operand: Any, argument: str = "x") -> Value:
         """A value as it is, and any other array or tensor as a constant."""
@@ -96,8 +102,8 @@ class Tracer(Ops):
 
     def cast(self, x: Any, dtype: str) -> Value:
         x = self.value(x)
-        if x.constant is not None and x.is_static and (x.dtype, dtype) == ("f32", "f16"):
-            return self.value(x.constant.as_f16)
+        if x.constant is not None and x.is_static and x.dtype == "f32" and dtype in ("f16", self.precision):
+            return self.value(x.constant.rounded_to(dtype))
         return x if x.dtype == dtype else self.reorder(x, dtype=dtype)
 
     def along(self, x: Value, axis: int, post: Post, dtype: str) -> Value:
@@ -156,14 +162,14 @@ class Tracer(Ops):
         self.trace.steps.append(step)
 
     def _rounds_to_f16(self, inputs: Sequence[Value]) -> bool:
-        return self.is_f16 and any(value.dtype == "f16" for value in inputs)
+        return any(value.dtype == self.precision for value in inputs)
 
     def _in_model_precision(self, inputs: list[Value], op_type: type[Op]) -> list[Value]:
         """In an f16 model a constant stays f32, as sizes and scales must, until it meets f16 data."""
         if not self._rounds_to_f16(inputs):
             return inputs
         return [
-            self.cast(value, "f16")
+            self.cast(value, str(self.precision))
             if value.dtype == "f32" and op_type.input_name(i) not in op_type.f32_inputs
             else value
             for i, value in enumerate(inputs)

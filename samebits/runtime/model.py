@@ -15,6 +15,7 @@ from opspec.ops.conv import ACCUMULATE_MODES
 from samebits.ir import signature
 from samebits.ir.graph import Graph
 from samebits.ir.steps import Joined
+from samebits.lowering.precision import PRECISIONS, refuse_overflow
 from samebits.lowering.resolve import resolve
 from samebits.lowering.tracer import Tracer, ValuesNeeded
 from samebits.passes import SWITCHES, run_passes
@@ -48,7 +49,7 @@ class Model:
         off = [one_of(name, SWITCHES, "disable") for name in signature.one_or_more(disable, str, "disable", "names")]
         self._enabled = frozenset(SWITCHES).difference(off) if flag(optimize, "optimize") else frozenset[str]()
         self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
-        self._is_f16 = precision is not None and one_of(precision, ("f16",), "precision") == "f16"
+        self._precision = None if precision is None else one_of(precision, PRECISIONS, "precision")
         self.graph, self.backend = graph.copy(), backends.backend(backend)
         self._target = target_of(self.backend)
         self.pool = Pool(self._target, reuses="pool" in self._enabled)
@@ -85,7 +86,12 @@ class Model:
             outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
             if executable.runs == self._specialize_at:
                 executable.specialize()
-        return outputs if stays_on_device else {name: self._on_host(name, each) for name, each in outputs.items()}
+        if stays_on_device:
+            return outputs
+        results = {name: self._on_host(name, each) for name, each in outputs.items()}
+        if self._precision == "f16" and not replace:
+            refuse_overflow(tensors.values(), results)
+        return results
 
     def plan(self, inputs: Any = None, *, measure: bool = False) -> Report:
         """What a run does for these inputs. A tuple stands for an input of that shape; by default, the largest one."""
@@ -147,9 +153,9 @@ class Model:
         return executable
 
     def _tracer(self, given: Given) -> Tracer:
-        tracer = Tracer(given, self._accumulate, self._is_f16)
+        tracer = Tracer(given, self._accumulate, self._precision)
         layouts = {name: value.layout for name, value in tracer.trace.inputs.items()}
-        signature.check_layouts(self.graph, layouts, self._largest, self._is_f16)
+        signature.check_layouts(self.graph, layouts, self._largest, self._precision)
         return tracer
 
     def _build(self, given: Given, enabled: Collection[str], taps: Taps | None = None) -> Executable:

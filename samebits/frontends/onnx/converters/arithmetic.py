@@ -25,7 +25,7 @@ _COMPARISONS = {"Equal": "==", "Greater": ">", "GreaterOrEqual": ">=", "Less": "
 def arithmetic(expression: str, ops: Tracer, *operands: Value) -> Any:
     """As in ONNX, the result has the operands' dtype, and integers wrap."""
     dtypes = {operand.dtype for operand in operands}
-    if len(dtypes) > 1 and not (ops.is_f16 and dtypes == {"f32", "f16"}):
+    if len(dtypes) > 1 and dtypes != {"f32", ops.precision}:
         raise ArgumentTypeError("its operands must have one dtype; insert a Cast")
     dtype = operands[0].dtype
     return ops.elementwise(expression if dtype in (*FLOATS, "i64") else f"wrap_{dtype}({expression})", *operands)
@@ -61,7 +61,7 @@ def per_feature(ops: Tracer, x: Value, operand: Value) -> Array | None:
     """An operand's values, if they can be the parameter of a post-op on x: known, finite, and one for each feature."""
     if x.is_static or not operand.is_static or x.dtype not in FLOATS or operand.rank > x.rank:
         return None
-    if operand.dtype != x.dtype and not (ops.is_f16 and operand.dtype == "f32"):
+    if operand.dtype != x.dtype and not (x.dtype == ops.precision and operand.dtype == "f32"):
         return None
     sizes = (1,) * (x.rank - operand.rank) + operand.shape
     if any(size != 1 and (axis != 1 or size != x.shape[1]) for axis, size in enumerate(sizes)):

@@ -22,7 +22,7 @@ def load(
     """A model from the path of an ONNX file, an `onnx.ModelProto` or a `Graph`.
 
     `optimize=False` turns all passes off, and `disable` some of them; neither changes a bit of any output.
-    `accumulate` applies to f16 and bf16 dot products. `precision="f16"` runs an f32 model in f16.
+    `accumulate` applies to f16 and bf16 dot products. `precision`, "f16" or "bf16", runs an f32 model in that type.
     `bounds` gives the largest size of each dynamic axis, so that memory is allocated once, here.
     """
     if not isinstance(source, Graph):

@@ -16,6 +16,7 @@ from opspec.ops.conv import ACCUMULATE_MODES
 from samebits import Dump, Model, load
 from samebits.cli.devices import show_devices
 from samebits.cli.input_files import is_volume, named_path, next_input, read_inputs
+from samebits.lowering.precision import PRECISIONS
 from samebits.passes import SWITCHES
 
 
@@ -59,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
     shared.add_argument("--backend", choices=("auto", "cpu", "gpu"), default="auto", help="cpu is the reference")
     shared.add_argument("--device", help="an OpenCL device: gpu, cpu or a part of its name")
-    shared.add_argument("--precision", choices=("f16",), help="run an f32 model in f16")
+    shared.add_argument("--precision", choices=PRECISIONS, help="run an f32 model in f16 or bf16")
     shared.add_argument("--accumulate", choices=ACCUMULATE_MODES, default="fma", help="for f16 and bf16 dot products")
     shared.add_argument("--no-optimize", action="store_true", help="turn every pass off")
     shared.add_argument("--disable", action="append", choices=SWITCHES, default=[], help="turn one pass off")

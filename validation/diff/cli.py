@@ -9,6 +9,7 @@ from rich.console import Console
 from layouts import ArgumentError
 from opspec.ops.conv import ACCUMULATE_MODES
 from samebits.cli.input_files import read_inputs
+from samebits.lowering.precision import PRECISIONS
 from validation.checks.tolerance import Tolerance
 from validation.diff.comparison import Comparison, Values, non_finite, read_values
 from validation.diff.drawing import require_picture_support, save_picture, text_maps
@@ -65,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--draw", action="store_true", help="map the first tensor that differs, as text")
     add("--picture", type=Path, metavar="FILE.png", help="save that map as a picture")
     add("--input", action="append", default=[], metavar="[NAME=]FILE", help="a model's input, if no dump holds it")
-    add("--precision", choices=["f16"], help="recompute an f32 model in f16")
+    add("--precision", choices=PRECISIONS, help="recompute an f32 model in f16 or bf16")
     add("--accumulate", choices=ACCUMULATE_MODES, help="the rounding of f16 and bf16 dot products (default: fma)")
     return parser
 
@@ -132,7 +133,7 @@ def _check_layers(options: argparse.Namespace, tolerance: Tolerance | None, verd
     recomputation = Recomputation(graph, dumps_in(options.second, verdict.say), tolerance)
     for path in recomputation.unmatched():
         verdict.add(Finding(path.name, "the model has no layer of that name"))
-    recomputation.run(inputs, options.accumulate or "fma", options.precision == "f16", verdict.add)
+    recomputation.run(inputs, options.accumulate or "fma", options.precision, verdict.add)
 
 
 def _draw(options: argparse.Namespace, verdict: _Verdict, comparison: Comparison | None) -> None:

@@ -54,11 +54,11 @@ class Recomputation:
         return [path for (layer, _), path in self._dumps.items() if layer not in known]
 
     def run(
-        self, inputs: Mapping[str, Array], accumulate: str, is_f16: bool, report: Callable[[Finding], None]
+        self, inputs: Mapping[str, Array], accumulate: str, precision: str | None, report: Callable[[Finding], None]
     ) -> None:
         given = {name: self._model_input(name, inputs.get(name)) for name in self._graph.inputs}
-        tracer, self._report = Tracer(given, accumulate, is_f16), report
-        signature.check_layouts(self._graph, {name: x.layout for name, x in tracer.trace.inputs.items()}, {}, is_f16)
+        tracer, self._report = Tracer(given, accumulate, precision), report
+        signature.check_layouts(self._graph, {name: x.layout for name, x in tracer.trace.inputs.items()}, {}, precision)
         for name, tensor in given.items():
             if isinstance(tensor, Tensor) and (bad := non_finite(np.asarray(tensor))):
                 report(Finding(f"input {name}", "as given", non_finite=bad))

@@ -12,6 +12,7 @@ from opspec.backend import Backend, Padding, Post
 from opspec.checks import one_of, require_dtype
 from opspec.compressed import CODE_RANGES
 from opspec.op import Op, Result
+from opspec.ops.epilogue import EpilogueForm, epilogue_operands
 
 ACCUMULATE_MODES = ("fma", "hopper")
 FEATURE_BLOCK = 16
@@ -125,17 +126,14 @@ class Conv(Op):
         features, windows = self.output_features(x, weights), self.windows(x, weights)
         shape = (x.shape[0], features, *self.output_sizes(windows))
         self._check_zero_points(x, weights, features)
-        bias, residual = self.bias_of(inputs), self.residual_of(inputs)
-        if bias is not None:
-            require_dtype(bias, FLOATS if x.dtype in FLOATS else ("i32", *FLOATS), "bias")
-            if bias.shape != (features,):
-                raise ArgumentError(f"bias has shape {list(bias.shape)}; give one value per feature: [{features}]")
-        if residual is not None:
-            require_dtype(residual, FLOATS + BYTES, "residual")
-            if residual.shape != shape:
-                raise ArgumentError(f"residual has shape {list(residual.shape)}; the result needs {list(shape)}")
-        adds_floats = residual is not None or (bias is not None and bias.dtype in FLOATS)
-        return (Result(shape, x.dtype if x.dtype in FLOATS else "f32" if adds_floats else "i32"),)
+        epilogue = self.epilogue(inputs)
+        dtype = epilogue.checked_dtype(x.dtype, shape)
+        if (bias := epilogue.bias) is not None and bias.shape != (features,):
+            raise ArgumentError(f"bias has shape {list(bias.shape)}; give one value per feature: [{features}]")
+        return (Result(shape, dtype),)
+
+    def epilogue(self, inputs: Sequence[Layout]) -> EpilogueForm:
+        return EpilogueForm(inputs[0].dtype in BYTES, self.bias_of(inputs), self.residual_of(inputs), self.residual_at)
 
     def bias_of(self, inputs: Sequence[Layout]) -> Layout | None:
         return inputs[2] if len(inputs) - (self.residual_at is not None) == 3 else None
@@ -236,22 +234,6 @@ def per_axis(value: Ints, count: int, argument: str) -> tuple[int, ...]:
     return numbers * (count // len(numbers))
 
 
-def operands_and_position(
-    name: str, given: tuple[Any, Any, Any], residual: Any, residual_at: int | None, post: Post
-) -> tuple[tuple[Any, ...], int | None]:
-    """The op's inputs and its `residual_at`, from a caller's x, weights and bias and the rest."""
-    operands = given[:2] if given[2] is None else given
-    if residual is None:
-        if residual_at is not None:
-            raise ArgumentError(f"{name}: residual_at is set without a residual; give one, or leave it out")
-        return operands, None
-    length = len(post) if isinstance(post, (list, tuple)) else int(post is not None)
-    position = length if residual_at is None else integer(residual_at, f"{name}: residual_at", 0)
-    if position > length:
-        raise ArgumentError(f"{name}: residual_at must be at most {length}, the number of post-ops, not {position}")
-    return (*operands, residual), position
-
-
 def conv(
     backend: Backend,
     x: Any,
@@ -277,6 +259,6 @@ def conv(
 
     `residual` is added after the first `residual_at` post-ops; by default after all of them.
     """
-    operands, position = operands_and_position("conv", (x, weights, bias), residual, residual_at, post)
+    last, position = epilogue_operands("conv", bias, residual, residual_at, post)
     parameters = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate, position)
-    return backend.call(Conv, parameters, operands, format, dtype, padding, post, out)
+    return backend.call(Conv, parameters, (x, weights, *last), format, dtype, padding, post, out)

@@ -23,7 +23,8 @@ class Geometry:
     def __init__(self, problem: Problem[Conv]) -> None:
         op = self.op = problem.op
         self.x, self.weights, self.y = *problem.inputs[:2], problem.output
-        self.bias, self.residual = op.bias_of(problem.inputs), op.residual_of(problem.inputs)
+        self.epilogue = op.epilogue(problem.inputs)
+        self.bias, self.residual = self.epilogue.bias, self.epilogue.residual
         self.is_transposed = isinstance(op, Deconv)
         self.is_integer = self.x.dtype in BYTES
         self.arithmetic = "integer" if self.is_integer else op.accumulate
@@ -31,9 +32,7 @@ class Geometry:
         self.group_inputs, self.group_outputs = self.x.shape[1] // op.groups, self.y.shape[1] // op.groups
         self.input_size, self.kernel, self.output_size = (spatial(t.shape) for t in (self.x, self.weights, self.y))
         self.windows = (*[Window(1, 1, 1, 1, 0, 0)] * (5 - self.x.rank), *op.windows(self.x, self.weights))
-        # Whether the i32 sum goes to the output without passing through f32.
-        adds_floats = self.residual is not None or (self.bias is not None and self.bias.dtype != "i32")
-        self.stays_integer = self.is_integer and not problem.post and not adds_floats and self.y.dtype[0] in "iu"
+        self.stays_integer = self.epilogue.stays_integer(problem)
 
     @cached_property
     def sweeps(self) -> tuple[list[Sweep], ...]:

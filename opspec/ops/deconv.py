@@ -8,7 +8,8 @@ from typing import Any
 from layouts import ArgumentError, Layout
 from layouts.arguments import PairsLike
 from opspec.backend import Backend, Padding, Post
-from opspec.ops.conv import Conv, Ints, Sweep, Window, operands_and_position, per_axis, steps
+from opspec.ops.conv import Conv, Ints, Sweep, Window, per_axis, steps
+from opspec.ops.epilogue import epilogue_operands
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,6 @@ def deconv(
     out: Any = None,
 ) -> Any:
     """The transpose of `conv`, with weights [Cin, Cout / groups, ...]. `output_padding` lengthens each axis's end."""
-    operands, position = operands_and_position("deconv", (x, weights, bias), residual, residual_at, post)
+    last, position = epilogue_operands("deconv", bias, residual, residual_at, post)
     shared = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate, position)
-    return backend.call(Deconv, (*shared, output_padding), operands, format, dtype, padding, post, out)
+    return backend.call(Deconv, (*shared, output_padding), (x, weights, *last), format, dtype, padding, post, out)

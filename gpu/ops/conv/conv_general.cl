@@ -1,5 +1,5 @@
 // One output per item, in any layouts and at any size.
-#include "conv_epilogue.h"
+#include "epilogue.h"
 #include "conv_volume.h"
 #include "hopper.h"
 

@@ -4,7 +4,7 @@ import math
 import struct
 
 from gpu.include.addressing import shape_struct
-from gpu.ops.conv.conv_epilogue import epilogue_of
+from gpu.include.epilogue import epilogue_of
 from gpu.ops.conv.conv_volume import volume_struct
 from gpu.runtime.launch import Constant, Input, Launch, Output, Program, Traits, looping_groups
 from opspec.op import Problem

@@ -1,6 +1,6 @@
 // The tables of conv_mma.cl. conv_mma.py packs them.
 #include "addressing.h"
-#include "conv_epilogue.h"
+#include "epilogue.h"
 #include "vendor.h"
 
 #define ITEMS (WARPGROUPS * WARPGROUP)

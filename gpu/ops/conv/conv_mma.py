@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, axis_struct, divisor
-from gpu.ops.conv.conv_epilogue import epilogue_of
+from gpu.include.epilogue import epilogue_of
 from gpu.ops.conv.conv_mma_tiling import DEEPEST, MOST_STEPS, MOST_TILES, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
 from layouts import Layout

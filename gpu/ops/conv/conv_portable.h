@@ -3,7 +3,7 @@
 // A work-group stays in one phase. It takes k in steps: DEPTH features of one block at one tap. Output features come
 // in tiles of WIDTH, and the tiles of a set read the same inputs. Integers are summed as floats, which is exact for
 // 256 products at a time.
-#include "conv_epilogue.h"
+#include "epilogue.h"
 #include "conv_volume.h"
 
 #define ITEMS 128

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu.include.addressing import INDEX_LIMIT, divisor
-from gpu.ops.conv.conv_epilogue import epilogue_of
+from gpu.include.epilogue import epilogue_of
 from gpu.ops.conv.conv_volume import volume_struct
 from gpu.runtime.launch import (
     Constant,

@@ -31,7 +31,7 @@ def evaluate(problem: Problem[Conv], inputs: Sequence[Array]) -> list[Array]:
 
     axes = zip(geometry.windows, geometry.output_size, strict=True)
     positions = tuple(_input_positions(window, size, geometry.is_transposed) for window, size in axes)
-    sums = np.empty((geometry.batch, groups, group_outputs, *geometry.output_size))
+    sums: Array = np.empty((geometry.batch, groups, group_outputs, *geometry.output_size))
     _convolve(Rule.of(geometry.x.dtype, op.accumulate), x, weights, positions, np.zeros(STEP, f32), sums)
 
     sums = sums.astype(np.int32 if geometry.is_integer else f32).reshape(problem.output.shape)
@@ -51,7 +51,7 @@ def _input_positions(window: Window, outputs: int, is_transposed: bool) -> Array
     if is_transposed:
         position, remainder = np.divmod(output + window.lower - tap * window.dilation, window.stride)
     else:
-        position, remainder = output * window.stride + tap * window.dilation - window.lower, 0
+        position, remainder = output * window.stride + tap * window.dilation - window.lower, np.zeros_like(tap)
     return np.where(remainder != 0, _UNUSED, np.where((position >= 0) & (position < window.size), position, _PADDED))
 
 

@@ -67,7 +67,8 @@ def _sums(problem: Problem[Gemm], a: Array, weights: Array, scales: Array | None
         return _dots(rule, *(values.reshape(*values.shape[:-2], -1) for values in (a, weights))).astype(f32)
     exact = np.stack([_dots(rule, a[..., group, :], weights[..., group, :]) for group in range(groups)], -1)
     scales, totals = np.broadcast_to(scales[..., None, :, :], exact.shape), np.empty(exact.shape[:-1], f32)
-    _add_scaled_groups(*(np.array(x, f32, order="C").reshape(-1, groups) for x in (exact, scales)), totals.reshape(-1))
+    exact, scales = (np.array(values, f32, order="C").reshape(-1, groups) for values in (exact, scales))
+    _add_scaled_groups(exact, scales, totals.reshape(-1))
     return totals
 
 

@@ -125,7 +125,7 @@ class Resample(Op):
             cube_coeff=cube_coeff,
             pads=pairs(self.pads, count, "pads"),
             exclude_outside=flag(self.exclude_outside, "exclude_outside"),
-            extrapolation_value=finite_f32(self.extrapolation_value, "extrapolation_value"),
+            extrapolation_value=_any_f32(self.extrapolation_value, "extrapolation_value"),
             keep_aspect_ratio_policy=one_of(self.keep_aspect_ratio_policy, POLICIES, "keep_aspect_ratio_policy"),
             floor_sizes=flag(self.floor_sizes, "floor_sizes"),
         )
@@ -138,6 +138,8 @@ class Resample(Op):
         shape, stretches = list(x.shape), self.stretches(x)
         if self.blends(x):
             require_dtype(x, FLOATS + BYTES, "x")
+        if x.dtype in INTEGERS and not math.isfinite(self.extrapolation_value):
+            raise ArgumentError(f"extrapolation_value is {self.extrapolation_value}, which {x.dtype} cannot hold")
         for stretch in stretches:
             shape[stretch.axis] = stretch.m
         return (Result(tuple(shape), x.dtype),)
@@ -218,6 +220,12 @@ def rounds_to_even(problem: Problem[Resample]) -> bool:
         if not isinstance(step, (Relu, Clamp)):
             return isinstance(step, RoundTo) and step.dtype in INTEGERS
     return problem.output.dtype in INTEGERS
+
+
+def _any_f32(value: Any, argument: str) -> float:
+    if isinstance(value, (float, np.floating)) and not math.isfinite(value):
+        return math.nan if math.isnan(value) else float(value)  # always the same NaN, so that equal ops are equal
+    return finite_f32(value, argument)
 
 
 def resample(

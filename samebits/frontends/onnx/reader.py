@@ -14,14 +14,11 @@ from onnx import AttributeProto, external_data_helper
 from onnx.helper import make_attribute
 
 import samebits.frontends.onnx.converters  # noqa: F401
-from layouts import ArgumentError, ArgumentTypeError, Tensor
+from layouts import ArgumentError, ArgumentTypeError
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.registry import CONVERTERS, Unsupported
-from samebits.frontends.onnx.tensors import DTYPES, array_of, why_not_dtype
+from samebits.frontends.onnx.tensors import DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
-from samebits.ir.steps import Constant
-
-_OLDEST_OPSET = 7  # before it, broadcasting was not NumPy's
 
 
 def read_onnx(source: Any) -> Graph:
@@ -84,7 +81,7 @@ class _Reader:
 
     def _add_constant(self, tensor: onnx.TensorProto) -> None:
         self._defined.add(tensor.name)
-        self.graph.constants[tensor.name] = Constant(Tensor.from_array(array_of(tensor)))
+        self.graph.constants[tensor.name] = constant_of(array_of(tensor))
 
     def _add_input(self, info: onnx.ValueInfoProto) -> None:
         self._defined.add(info.name)
@@ -109,8 +106,6 @@ class _Reader:
         converter, opset = CONVERTERS.get((domain, node.op_type)), self._opsets.get(domain, 1)
         if converter is None:
             raise Unsupported(f"the op {domain}{'.' * bool(domain)}{node.op_type} is not supported")
-        if not domain and opset < _OLDEST_OPSET and any(each.name == "broadcast" for each in node.attribute):
-            raise Unsupported(f"broadcasting of opset {opset} is not supported; export with {_OLDEST_OPSET} or later")
         if missing := [each for each in node.input if each not in self._defined]:
             raise Unsupported(f"its input {missing[0]!r} is not produced before it")
         inputs, outputs = _without_absent_tail(node.input), _without_absent_tail(node.output)

@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from layouts.dtypes import Array
+from layouts import Tensor
+from layouts.dtypes import Array, rounded_to_f32
 from samebits.frontends.onnx.registry import Unsupported
+from samebits.ir.steps import Constant
 
 DTYPES: dict[int, str] = {
     TensorProto.FLOAT: "f32",
@@ -28,7 +30,7 @@ def why_not_dtype(element_type: int | None) -> str | None:
 
 
 def array_of(tensor: onnx.TensorProto) -> Array:
-    """Exporters write some scalars as f64; those become f32, in which all arithmetic runs."""
+    """It may be f64, in which exporters write some scalars."""
     if tensor.data_type != TensorProto.DOUBLE and (reason := why_not_dtype(tensor.data_type)):
         raise Unsupported(reason)
     if tensor.data_location == TensorProto.EXTERNAL:
@@ -37,5 +39,16 @@ def array_of(tensor: onnx.TensorProto) -> Array:
         array = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise Unsupported(f"its data is damaged ({error})") from None
-    with np.errstate(over="ignore"):
-        return array.astype({"float64": np.float32, "bool": np.uint8}.get(array.dtype.name, array.dtype), copy=False)
+    return array.astype(np.uint8) if array.dtype == np.bool_ else array
+
+
+class Double(Constant):
+    """An f64 constant. Ops see it in f32, while `exact` keeps what the file says."""
+
+    def __init__(self, exact: Array, in_f32: Array | None = None) -> None:
+        super().__init__(Tensor.from_array(rounded_to_f32(exact) if in_f32 is None else in_f32))
+        self.exact = exact
+
+
+def constant_of(array: Array) -> Constant:
+    return Double(array) if array.dtype == np.float64 else Constant(Tensor.from_array(array))

@@ -8,7 +8,7 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.dtypes import INTEGERS, NUMPY, Array
 from samebits.frontends.onnx.registry import converter
-from samebits.frontends.onnx.tensors import DTYPES, why_not_dtype
+from samebits.frontends.onnx.tensors import DTYPES, Double, why_not_dtype
 from samebits.ir.steps import Value
 from samebits.lowering.tracer import Tracer
 
@@ -22,7 +22,9 @@ def constant(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
-) -> Array:
+) -> Any:
+    if value is not None and value.dtype == np.float64:
+        return Double(value)
     given = [(value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")]
     for numbers, dtype in given:
         if numbers is not None:

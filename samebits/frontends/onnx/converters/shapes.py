@@ -10,6 +10,7 @@ from layouts import ArgumentError
 from layouts.dtypes import FLOATS, Array
 from opspec.checks import distinct_axes
 from samebits.frontends.onnx.registry import Ints, converter
+from samebits.frontends.onnx.tensors import constant_of
 from samebits.ir.steps import Value
 from samebits.lowering.tracer import Tracer
 
@@ -31,7 +32,8 @@ def size(ops: Tracer, x: Value) -> Array:
 
 @converter("ConstantOfShape")
 def constant_of_shape(ops: Tracer, sizes: Value, *, value: Array | None = None) -> Any:
-    return ops.expand(np.zeros((), np.float32) if value is None else value.reshape(()), numbers(ops, sizes))
+    fill = np.zeros((), np.float32) if value is None else value.reshape(())
+    return ops.expand(ops.value(constant_of(fill)), numbers(ops, sizes))
 
 
 @converter("Range")

@@ -12,6 +12,7 @@ import numpy as np
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import PairsLike
 from layouts.dtypes import NUMPY, dtype_name
+from layouts.forks import hold_across_forks
 from layouts.formats import PLAIN
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
@@ -26,6 +27,8 @@ Post = Sequence[PostOp] | PostOp | None
 Padding = PairsLike | None
 
 PLANS_KEPT = 512
+_PLANS_LOCK = threading.RLock()
+hold_across_forks(_PLANS_LOCK)
 
 
 class Plan(ABC):
@@ -48,7 +51,6 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self._plans: dict[Any, Plan] = {}
-        self._plans_lock = threading.Lock()
 
     @abstractmethod
     def plan(self, problem: Problem[Any]) -> Plan:
@@ -144,7 +146,7 @@ class Backend(ABC):
                 op = op_type(*parameters)
                 plan = self.plan(describe(op, layouts, format=format, dtype=dtype, padding=padding, post=post, out=out))
             if key is not None:
-                with self._plans_lock:
+                with _PLANS_LOCK:
                     self._plans[key] = plan
                     if len(self._plans) > PLANS_KEPT:
                         del self._plans[next(iter(self._plans))]

@@ -1,12 +1,16 @@
 """The CPU backend."""
 
 import importlib
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 
 from layouts import Layout, Tensor
+from layouts.forks import hold_across_forks
 from layouts.ieee import ieee_arithmetic
 from layouts.layout import too_large
 from layouts.placement import zero_tails
@@ -18,13 +22,19 @@ from opspec.op import Problem
 # Writes the logical elements of the outputs. It is never called when they are all empty.
 Compute = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
 
+_IMPORTING = threading.RLock()
+for _lock in (ffi.lib._lock, global_compiler_lock, _IMPORTING):
+    hold_across_forks(_lock)
+
 
 class CpuPlan(Plan):
     def __init__(self, problem: Problem[Any]) -> None:
         self.problem, self.variant, self.declined = problem, "reference", {}
         self._compute: Compute | None = None
         if any(layout.count for layout in problem.outputs):
-            self._compute = importlib.import_module(f"refimpl.ops.{problem.op.implementation}").build(problem)
+            with _IMPORTING:
+                module = importlib.import_module(f"refimpl.ops.{problem.op.implementation}")
+            self._compute = module.build(problem)
 
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if self._compute is not None:

@@ -1,12 +1,19 @@
-"""A thread pool for `nogil` kernels. Numba's own pools abort under concurrent callers or after a fork."""
+"""A thread pool for `nogil` kernels.
 
+Numba's own pools abort under concurrent callers or after a fork, and Ctrl-C can leave a lock of `concurrent.futures`
+held. Each step on the queue and the locks used here is one call into C, which nothing cuts in two.
+"""
+
+import contextlib
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 
 from layouts import ArgumentError
 from layouts.arguments import integer
+from layouts.forks import at_fork
 from layouts.ieee import ieee_arithmetic
 
 _LEAST_COST = 1 << 17  # below about this many element steps, waking a thread takes longer than the work
@@ -40,33 +47,64 @@ def in_parallel(task: Callable[[int, int], None], count: int, cost_each: int) ->
     if threads == 1 or parts < 2:
         task(0, count)
         return
-    waiting = list(range(parts - 1, -1, -1))
+    waiting, errors = list(range(parts - 1, -1, -1)), list[BaseException]()
+    seats = [threading.RLock() for _ in range(min(threads, parts) - 1)]
 
     def work() -> None:
-        with ieee_arithmetic():
-            while True:
-                try:
-                    part = waiting.pop()
-                except IndexError:
-                    return
-                task(count * part // parts, count * (part + 1) // parts)
+        while True:
+            try:
+                part = waiting.pop()
+            except IndexError:
+                return
+            task(count * part // parts, count * (part + 1) // parts)
 
-    helpers = [_pool(threads - 1).submit(work) for _ in range(min(threads, parts) - 1)]
-    try:
-        work()
-    finally:
-        # Even after Ctrl-C, no helper may outlive the buffers that it writes.
+    def assist(seat: "threading.RLock") -> None:
+        if seat.acquire(blocking=False):
+            try:
+                with ieee_arithmetic():
+                    work()
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                seat.release()
+
+    def dismiss() -> None:
+        """Takes each helper's seat for good, once it is empty."""
         waiting.clear()
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        for seat in seats:
+            seat.acquire()
+
+    try:
+        for seat in seats:
+            _pool().submit(partial(assist, seat), threads - 1)
+        with ieee_arithmetic():
+            work()
+        dismiss()
+    except BaseException:
+        while True:  # however often Ctrl-C is pressed, no helper may go on writing
+            with contextlib.suppress(KeyboardInterrupt):
+                dismiss()
+                break
+        raise
+    if errors:
+        raise errors[0]
 
 
-@cache
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="samebits")
+class _Pool:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._workers = 0
+
+    def submit(self, job: Callable[[], None], most_workers: int) -> None:
+        if self._workers < most_workers:
+            threading.Thread(target=self._serve, name="samebits", daemon=True).start()
+            self._workers += 1
+        self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+_pool = cache(_Pool)
+at_fork(after_in_child=_pool.cache_clear)

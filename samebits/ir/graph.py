@@ -67,6 +67,7 @@ class Graph:
         self.optional_inputs: dict[str, Input] = {}  # where one is not fed, the constant of its name stands for it
         self.constants: dict[str, Constant] = {}
         self.nodes: list[Node] = []
+        self._node_names: set[str] = set()
         self.outputs: dict[str, Output] = {}
 
     def copy(self) -> "Graph":
@@ -107,7 +108,8 @@ class Graph:
         self, lower: Callable[..., Any], *inputs: Symbol, outputs: int = 1, name: str | None = None, kind: str = "node"
     ) -> Any:
         """A node of several ops: `lower(ops, *tensors)` calls them as on any backend, and sees concrete shapes."""
-        taken = {node.name for node in self.nodes}
+        taken = self._node_names
+        taken.update(node.name for node in self.nodes[len(taken) :])
         if name is None:
             name = next(free for number in itertools.count(len(taken)) if (free := f"{kind}_{number}") not in taken)
         if not isinstance(name, str) or not name or name in taken:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -64,7 +64,10 @@ class Value(BaseTensor):
     @property
     def root(self) -> "Value":
         """The value that owns the buffer."""
-        return self if self.base is None else self.base.root
+        value = self
+        while value.base is not None:
+            value = value.base
+        return value
 
     def raw(self) -> Array:
         if self.constant is None:
@@ -148,7 +151,21 @@ class Step:
 
     def absorb(self, other: "Step") -> None:
         """Records that this step now does the other's work."""
-        self.fused = [name for name in dict.fromkeys([*self.fused, other.name, *other.fused]) if name != self.name]
+        names = dict.fromkeys([other.name, *other.fused])
+        self.fused = self.fused + [name for name in names if name != self.name and name not in self.fused]
+
+
+def steps_behind(value: Value, producers: Mapping[Value, Step], is_done: Callable[[Value], bool]) -> Iterator[Step]:
+    """The steps that lead from values that are done to this one, each once and after those that it reads."""
+    waiting, seen = [(value, False)], set[Step]()
+    while waiting:
+        value, is_ready = waiting.pop()
+        step = producers.get(value)
+        if step is not None and is_ready:
+            yield step
+        elif step is not None and step not in seen and not is_done(value):
+            seen.add(step)
+            waiting += [(value, True), *((each, False) for each in step.inputs)]
 
 
 def copy_step(name: str, source: Value, target: Value, note: str) -> Step:
@@ -167,7 +184,7 @@ class Trace:
     outputs: dict[str, Value] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     ports: list[Port] = field(default_factory=list)  # each node's inputs and outputs
-    removed: list[tuple[Step, str]] = field(default_factory=list)  # steps that a pass made needless, and why
+    removed: list[tuple[str, str]] = field(default_factory=list)  # nodes whose steps a pass made needless, and why
 
     def producers(self) -> dict[Value, Step]:
         return {value: step for step in self.steps for value in step.outputs}
@@ -182,31 +199,26 @@ class Trace:
             found[value].append(None)
         return found
 
-    def redirect(self, old: Value, new: Value) -> None:
-        """Makes every reader of one value read another, of the same shape and dtype."""
+    def redirect(self, replaced: Mapping[Value, Value]) -> None:
+        """Makes every reader of some values read others, of the same shapes and dtypes."""
         for step in self.steps:
-            step.inputs = [new if value is old else value for value in step.inputs]
-        self.outputs = {name: new if value is old else value for name, value in self.outputs.items()}
-        self.ports = [port._replace(value=new) if port.value is old else port for port in self.ports]
+            step.inputs = [replaced.get(value, value) for value in step.inputs]
+        self.outputs = {name: replaced.get(value, value) for name, value in self.outputs.items()}
+        self.ports = [port._replace(value=replaced.get(port.value, port.value)) for port in self.ports]
 
     def prune(self) -> None:
         """Drops the steps that nothing depends on."""
-        tapped = [step.inputs[0] for step in self.steps if isinstance(step.op, Tap)]
-        needed = set(self.leading_to([*self.outputs.values(), *tapped]))
-        self.steps = [step for step in self.steps if step in needed or isinstance(step.op, Tap)]
-
-    def leading_to(self, values: Sequence[Value]) -> Iterator[Step]:
-        """The steps that these values depend on, last first."""
-        needed = set(values)
+        needed, kept = set(self.outputs.values()), []
         for step in reversed(self.steps):
-            if any(value in needed and value.constant is None for value in step.outputs):
+            if isinstance(step.op, Tap) or any(value in needed and value.constant is None for value in step.outputs):
                 needed.update(step.inputs)
-                yield step
+                kept.append(step)
+        self.steps = kept[::-1]
 
     def link_views(self) -> None:
         """Puts each view's output into its input's buffer, in the layout that the input now has."""
         for step in self.steps:
             if step.is_view:
-                step.output.base = step.inputs[0]
+                step.output.base = step.inputs[0].root
             if isinstance(step.op, Part):
                 step.output.layout = step.inputs[0].layout.view(step.op.axis, step.op.start, step.op.stop)

@@ -13,7 +13,7 @@ from layouts.tensor import BaseTensor
 from opspec import Dequantize, Ops
 from opspec.backend import Padding, Post
 from opspec.op import Op, describe
-from samebits.ir.steps import Constant, Part, Quantized, Reshape, Step, Trace, Value
+from samebits.ir.steps import Constant, Part, Quantized, Reshape, Step, Trace, Value, steps_behind
 
 
 class ValuesNeeded(ArgumentError):
@@ -34,6 +34,7 @@ class Tracer(Ops):
         self.trace = Trace(inputs={name: Value(layout) for name, layout in layouts.items()})
         self.consulted: set[str] = set()  # the inputs whose contents shaped the steps
         self._given, self._accumulate, self.precision = given, accumulate, precision
+        self.producers: dict[Value, Step] = {}
         self._known: dict[Value, Tensor] = {}
         self.begin("")
 
@@ -71,11 +72,9 @@ class Tracer(Ops):
         """A value's contents, worked out on the host. If they come from an input, each content gets its own plan."""
         value = self.value(operand)
         self._node_varies |= not value.is_static
-        if value.constant is None and value not in self._known:
-            for step in reversed(list(self.trace.leading_to([value]))):
-                if step.output not in self._known:
-                    results = evaluate(step, [self._contents(each) for each in step.inputs])
-                    self._known.update(zip(step.outputs, results, strict=True))
+        for step in steps_behind(value, self.producers, self._known.__contains__):
+            results = evaluate(step, [self._contents(each) for each in step.inputs])
+            self._known.update(zip(step.outputs, results, strict=True))
         return np.asarray(self._contents(value))
 
     def reshape(self, x: Any, shape: Sequence[int]) -> Value:
@@ -159,6 +158,7 @@ class Tracer(Ops):
     def record(self, step: Step) -> None:
         for output in step.outputs:
             output.is_static = not self._node_varies and all(value.is_static for value in step.inputs)
+            self.producers[output] = step
         self.trace.steps.append(step)
 
     def _rounds_to_f16(self, inputs: Sequence[Value]) -> bool:

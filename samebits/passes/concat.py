@@ -8,13 +8,14 @@ from samebits.runtime.targets import Target
 
 def concat_in_place(trace: Trace, target: Target) -> None:
     producers, readers = trace.producers(), trace.readers()
-    for step in reversed(list(trace.steps)):  # an outer concat places an inner one's output first
+    trace.link_views()
+    copies_before: dict[Step, list[Step]] = {}
+    for step in reversed(trace.steps):  # an outer concat places an inner one's output first
         if step.op.name != "concat":
             continue
         if step.post or step.inputs[0].dtype != step.output.dtype:
             step.notes.append("copies: it converts its inputs")
             continue
-        trace.link_views()
         joint, axis, stop = step.output, axis_index(step.op.axis, step.output.rank), 0
         copies, has_placed = [], False
         for value in _rejoined(step.inputs, axis, producers):
@@ -24,17 +25,19 @@ def concat_in_place(trace: Trace, target: Target) -> None:
                 continue
             if obstacle := _obstacle(value, part, step, producers, readers, target):
                 copies.append(copy_step(step.name, value, Value(part), f"copies an input into place: {obstacle}"))
-                copies[-1].output.base = joint
+                copies[-1].output.base = joint.root
             else:
-                value.layout, value.base, has_placed = part, joint, True
+                for each, layout in _with_parts(value, part, readers).items():
+                    each.layout = layout
+                value.base, has_placed = joint.root, True
         if has_placed:
-            position = trace.steps.index(step)
-            trace.steps[position:position] = copies
+            copies_before[step] = copies
             step.inputs += [copy.output for copy in copies]
             step.op = Joined()
             step.notes.append("in place")
         else:
             step.notes += dict.fromkeys(copy.notes[0].replace(" an input into place", "") for copy in copies)
+    trace.steps = [each for step in trace.steps for each in (*copies_before.get(step, ()), step)]
 
 
 def _rejoined(values: list[Value], axis: int, producers: dict[Value, Step]) -> list[Value]:
@@ -57,6 +60,17 @@ def _rejoined(values: list[Value], axis: int, producers: dict[Value, Step]) -> l
     return result
 
 
+def _with_parts(value: Value, layout: Layout, readers: dict[Value, list[Step | None]]) -> dict[Value, Layout]:
+    """The layouts of a value and of all its views, were it given this one."""
+    moved = {value: layout}
+    for each in (queue := [value]):
+        for reader in readers[each]:
+            if reader is not None and isinstance(reader.op, Part):
+                moved[reader.output] = moved[each].view(reader.op.axis, reader.op.start, reader.op.stop)
+                queue.append(reader.output)
+    return moved
+
+
 def _obstacle(
     value: Value,
     part: Layout,
@@ -71,16 +85,12 @@ def _obstacle(
         return "it is an input of the graph or a constant"
     if value.base is not None:
         return "it lies in another buffer already"
-    moved, affected = {value: part}, [producer]
-    for each in (queue := [value]):
-        for reader in readers[each]:
-            if reader is None or isinstance(reader.op, Reshape):
-                return "an output or a reshape needs it by itself"
-            if isinstance(reader.op, Part):
-                moved[reader.output] = moved[each].view(reader.op.axis, reader.op.start, reader.op.stop)
-                queue.append(reader.output)
-            elif reader is not concat:
-                affected.append(reader)
+    moved, affected = _with_parts(value, part, readers), [producer]
+    for reader in (reader for each in moved for reader in readers[each]):
+        if reader is None or isinstance(reader.op, Reshape):
+            return "an output or a reshape needs it by itself"
+        if reader is not concat:
+            affected.append(reader)
     for step in affected:
         if step.launches and (speed := target.speed(step.problem(moved))).level > target.speed(step.problem()).level:
             return f"{step.name} would run a slower kernel ({speed.reason})"

@@ -1,6 +1,8 @@
 """Chains of elementwise steps, gathers and rearrangements become one elementwise expression."""
 
-from collections.abc import Mapping
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
 
 from layouts import ArgumentError
 from opspec.ops.concat import Concat
@@ -16,16 +18,37 @@ _SHORT_ROW = 16  # a concat into rows this short would spend a launch on a few s
 
 
 def fuse_expressions(trace: Trace, target: Target) -> None:
-    for root in reversed(list(trace.steps)):
-        if not (root.launches and _has_formula(root)) or root not in trace.steps:
+    uses = _Uses(trace)
+    for root in reversed(trace.steps):
+        if root in uses.dropped or not (root.launches and _has_formula(root)):
             continue
-        readers = trace.readers()
-        group = _group_of(root, trace.steps[: trace.steps.index(root)], readers)
+        group, inputs = _group_of(root, uses), root.inputs
         while group := _trimmed(group):
             if _fuse(root, group):
-                trace.prune()
+                uses.update(root, inputs)
                 break
             group.pop()
+
+
+class _Uses:
+    """Who writes and who reads each value, kept up to date as steps take over others."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.steps, self.dropped = trace.steps, set[Step]()
+        self.written_at = {value: time for time, step in enumerate(trace.steps) for value in step.outputs}
+        self.readers = defaultdict(set, {value: set(steps) for value, steps in trace.readers().items()})
+
+    def update(self, changed: Step, former_inputs: list[Value]) -> None:
+        """Drops the steps that have lost their last reader."""
+        for value in changed.inputs:
+            self.readers[value].add(changed)
+        lost = [(changed, value) for value in former_inputs if value not in changed.inputs]
+        for reader, value in lost:
+            self.readers[value].discard(reader)
+            step = self.steps[self.written_at[value]] if value in self.written_at else None
+            if step and step not in self.dropped and not any(self.readers[each] for each in step.outputs):
+                self.dropped.add(step)
+                lost += [(step, each) for each in step.inputs]
 
 
 def _has_formula(step: Step) -> bool:
@@ -34,23 +57,33 @@ def _has_formula(step: Step) -> bool:
     return isinstance(step.op, (Elementwise, Gather, Selecting, Part, Reshape)) or step.conversion is not None
 
 
-def _group_of(root: Step, earlier: list[Step], readers: Mapping[Value, list[Step | None]]) -> list[Step]:
+def _group_of(root: Step, uses: _Uses) -> list[Step]:
     """The steps that the root can take over, nearest first. Only cheap ones are repeated for other readers."""
-    group, wanted = [], set(root.inputs)
+    group, wanted = list[Step](), set[Value]()
     vanishing: set[Step | None] = {root}
-    for step in reversed(earlier):
-        value = step.outputs[0] if step.outputs else None
-        if value not in wanted or value is None or not value.layout.count or value.is_pinned or not _has_formula(step):
+    latest_first: list[int] = []
+
+    def want(values: Iterable[Value]) -> None:
+        for value in values:
+            if value not in wanted and value in uses.written_at:
+                wanted.add(value)
+                heapq.heappush(latest_first, -uses.written_at[value])
+
+    want(root.inputs)
+    while latest_first and len(group) < _LARGEST_GROUP:
+        step = uses.steps[-heapq.heappop(latest_first)]
+        value = step.output
+        if not value.layout.count or value.is_pinned or not _has_formula(step):
             continue
         if any(each.name not in POST_FORMULAS for each in step.post):
             continue
-        is_private = vanishing.issuperset(readers[value])
+        is_private = uses.readers[value] <= vanishing
         is_index_arithmetic = value.dtype in ("i32", "i64") and not step.post
         if is_private or is_index_arithmetic or _only_moves(step):
             group.append(step)
-            wanted.update(step.inputs)
+            want(step.inputs)
             vanishing.update([step] * is_private)
-    return group[:_LARGEST_GROUP]
+    return group
 
 
 def _only_moves(step: Step) -> bool:

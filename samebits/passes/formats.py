@@ -53,8 +53,8 @@ def best_speed(step: Step, target: Target) -> Speed:
 
 def _fold_reorders(trace: Trace, target: Target) -> None:
     """The step before a bare reorder writes that format itself, and an MVN behind one reads through it."""
-    readers, producers = trace.readers(), trace.producers()
-    for step in list(trace.steps):
+    readers, producers, gone = trace.readers(), trace.producers(), set[Step]()
+    for step in trace.steps:
         if step.conversion != "copy":
             continue
         source, result = step.inputs[0], step.output
@@ -63,7 +63,7 @@ def _fold_reorders(trace: Trace, target: Target) -> None:
         if producer and is_alone and _is_no_slower(producer, {source: result.layout}, target):
             producer.outputs, producers[result] = [result], producer
             producer.absorb(step)
-            trace.steps.remove(step)
+            gone.add(step)
             continue
         mvns = [user for user in users if user and isinstance(user.op, Mvn)]
         if len(mvns) == len(users) and all(_is_no_slower(mvn, {result: source.layout}, target) for mvn in mvns):
@@ -71,7 +71,8 @@ def _fold_reorders(trace: Trace, target: Target) -> None:
                 mvn.inputs = [source]
                 mvn.absorb(step)
             readers[source] = [*(reader for reader in readers[source] if reader is not step), *mvns]
-            trace.steps.remove(step)
+            gone.add(step)
+    trace.steps = [step for step in trace.steps if step not in gone]
 
 
 def _is_no_slower(step: Step, changes: Layouts, target: Target) -> bool:

@@ -5,24 +5,26 @@ import numpy as np
 from layouts import Layout
 from layouts.dtypes import BYTES, integer_range
 from opspec import Dequantize, Quantize
-from samebits.ir.steps import Reshape, Step, Trace
+from samebits.ir.steps import Reshape, Step, Trace, Value
 from samebits.runtime.targets import Target
 
 
 def skip_idle_reorders(trace: Trace, target: Target) -> None:
-    readers = trace.readers()
-    for step in list(trace.steps):
+    readers, replaced = trace.readers(), dict[Value, Value]()
+    for step in trace.steps:
+        step.inputs = [replaced.get(value, value) for value in step.inputs]
         if not _keeps_values(step):
             continue
         source, result = step.inputs[0], step.output
         if source.layout == result.layout:
             source.is_pinned |= result.is_pinned
-            trace.redirect(result, source)
-            trace.removed.append((step, "skipped: it changes nothing"))
+            replaced[result] = source
+            trace.removed.append((step.name, "skipped: it changes nothing"))
         elif _same_memory(source.layout, result.layout) and (None not in readers[result] or result.layout.is_dense):
             step.op, step.post = Reshape(source.layout), ()
             source.is_pinned = True
             step.notes.append("skipped: both formats put every element in the same place")
+    trace.redirect(replaced)
 
 
 def _keeps_values(step: Step) -> bool:

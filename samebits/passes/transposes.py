@@ -9,6 +9,8 @@ from samebits.ir.steps import Part, Step, Trace, Value
 from samebits.passes.formats import best_speed
 from samebits.runtime.targets import Target
 
+_MOST_VIEWS = 8  # between a transpose and its reader
+
 
 def absorb_transposes(trace: Trace, target: Target) -> None:
     producers, before, trace.steps = trace.producers(), trace.steps, []
@@ -26,14 +28,14 @@ def absorb_transposes(trace: Trace, target: Target) -> None:
         trace.steps.append(step)
 
 
-def _untransposed(value: Value, producers: dict[Value, Step]) -> tuple[Step, Value, list[Step]] | None:
+def _untransposed(value: Value, producers: dict[Value, Step], depth: int = 0) -> tuple[Step, Value, list[Step]] | None:
     """For a transpose's output, or a part of it: the transpose, that part of its input, and the views that give it."""
     step = producers.get(value)
-    if step is None or value.constant is not None:
+    if step is None or value.constant is not None or depth > _MOST_VIEWS:
         return None
     if isinstance(step.op, Transpose) and not step.post and step.inputs[0].dtype == value.dtype:
         return step, step.inputs[0], []
-    if not isinstance(step.op, Part) or (found := _untransposed(step.inputs[0], producers)) is None:
+    if not isinstance(step.op, Part) or (found := _untransposed(step.inputs[0], producers, depth + 1)) is None:
         return None
     transpose, whole, views = found
     op = replace(step.op, axis=transpose.op.order(value.rank)[step.op.axis])

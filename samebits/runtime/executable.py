@@ -22,12 +22,12 @@ _MOST_TIMED_RUNS = 30
 
 
 class _Prepared:
-    def __init__(self, tensor: BaseTensor) -> None:
-        self.tensor = tensor
+    def __init__(self, source: Constant, tensor: BaseTensor) -> None:
+        self.source, self.tensor = source, tensor
 
 
 class Constants:
-    """One prepared copy of each constant, kept for as long as some shape's plan uses it."""
+    """Each constant once on the host and once prepared, kept for as long as some shape's plan uses it."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -36,12 +36,16 @@ class Constants:
     def prepared(self, constant: Constant) -> _Prepared:
         copy = self._copies.get(constant.digest)
         if copy is None:
-            copy = self._copies[constant.digest] = _Prepared(self._target.ops.prepare(constant.tensor))
+            copy = self._copies[constant.digest] = _Prepared(constant, self._target.ops.prepare(constant.tensor))
         return copy
 
 
 class Executable:
-    """Inputs and outputs belong to the caller. Every other buffer is the pool's."""
+    """Inputs and outputs belong to the caller. Every other buffer is the pool's.
+
+    Ctrl-C may cut any line short, and so does a fork for the child. So the recording and its buffers are marked as out
+    of date before they change, and as current only afterwards.
+    """
 
     def __init__(self, trace: Trace, target: Target, pool: Pool, constants: Constants) -> None:
         self.trace, self._target, self._pool = trace, target, pool
@@ -52,11 +56,13 @@ class Executable:
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}
         self._constants = {value: constants.prepared(constant) for value, constant in used.items() if constant}
+        self._keep_shared_constants_only()
         self._inputs = list(trace.inputs.items())
         self._outputs = [(name, value, value.root) for name, value in trace.outputs.items()]
-        self._external = [*trace.inputs.values(), *(root for _, _, root in self._outputs)]
+        self._external = dict.fromkeys([*trace.inputs.values(), *(root for _, _, root in self._outputs)])
         self._arrived: list[tuple[Step, Plan]] = []
         self._is_specializing = False
+        self._is_recorded = False
         self._record()
         self.needs = self._tensor_needs() + self._scratch_needs
         self.slots: dict[Hashable, Slot] = pool.assign(self.needs)
@@ -77,6 +83,7 @@ class Executable:
                 else:
                     self._replay.run(buffers, changed, numbers[step])
                     changed = []
+        self._bound_at = self._pool.allocations
         self.runs += 1
         return outputs
 
@@ -101,17 +108,28 @@ class Executable:
     def specialize(self) -> None:
         """Starts to build kernels for this very shape. Each run swaps in those that have arrived."""
         if not self._is_specializing:
-            self._is_specializing = True
             for step, plan in self.plans.items():
                 if step.is_compute_bound and self.launch_counts[step]:
                     builder.submit(plan, partial(_arrive, self._arrived, step))  # type: ignore[arg-type]
+            self._is_specializing = True
 
     def swap_in(self) -> None:
-        if self._arrived:
-            while self._arrived:
-                step, self.plans[step] = self._arrived.pop()
-                self.specialized.add(step)
+        while self._arrived:
+            self._is_recorded = False
+            step, self.plans[step] = self._arrived[0]
+            self.specialized.add(step)
+            del self._arrived[0]
+        if not self._is_recorded:
             self._record()
+
+    def _keep_shared_constants_only(self) -> None:
+        """Lowering and folding make arrays anew for each shape, and the trace would hold on to all of them."""
+        self.trace.ports = []
+        for step in self.trace.steps:
+            for value in (*step.inputs, *step.outputs):
+                value.quantized = None
+        for value, prepared in self._constants.items():
+            value.constant = prepared.source
 
     def _plan(self, step: Step) -> Plan:
         try:
@@ -123,14 +141,17 @@ class Executable:
         self._replay, self._bound_at = self._target.replay(), -1
         self._scratch_needs: list[Need] = []
         self.launch_counts: dict[Step, int] = {}
+        self.scratch_bytes: dict[Step, int] = {}
         for time_step, step in enumerate(self.work):
             if step.launches:
                 inputs, outputs = ([self._stand_in(value) for value in side] for side in (step.inputs, step.outputs))
                 scratch = partial(self._scratch, time_step, len(self._scratch_needs))
                 self.launch_counts[step] = self._replay.add(self.plans[step], inputs, outputs, scratch)
+        self._is_recorded = True
 
     def _scratch(self, time_step: int, earlier: int, nbytes: int) -> Hashable:
         step, number = self.work[time_step], len(self._scratch_needs) - earlier
+        self.scratch_bytes[step] = self.scratch_bytes.get(step, 0) + nbytes
         self._scratch_needs.append(
             Need((step, number), f"{step.name} (scratch {number})", nbytes, time_step, time_step)
         )
@@ -175,8 +196,7 @@ class Executable:
         for name, value, root in self._outputs:
             buffers[root] = self._target.ops.allocate(root.layout).buffer
             outputs[name] = self._target.tensor(value.layout, buffers[root])
-        self._bound_at = self._pool.allocations
-        return outputs, buffers, list(buffers) if is_stale else self._external
+        return outputs, buffers, list(buffers if is_stale else self._external)
 
 
 def _arrive(arrived: list[tuple[Step, Plan]], step: Step, plan: Plan) -> None:

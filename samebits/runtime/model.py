@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from gpu.runtime.specialize import builder
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
@@ -54,7 +55,7 @@ class Model:
         self._target = target_of(self.backend)
         self.pool = Pool(self._target, reuses="pool" in self._enabled)
         self._constants = Constants(self._target)
-        self._executables: dict[Any, Executable] = {}
+        self._executables: LRUCache[Any, Executable] = LRUCache(SHAPES_KEPT)
         self._consulted: tuple[str, ...] = ()  # the inputs whose contents are part of a plan's key
         self._specialize_at = self._target.runs_before_specializing() if "specialize" in self._enabled else None
         largest = signature.largest_layouts(self.graph, bounds)
@@ -84,7 +85,7 @@ class Model:
             taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
             executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
             outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
-            if executable.runs == self._specialize_at:
+            if self._specialize_at is not None and executable.runs >= self._specialize_at:
                 executable.specialize()
         if stays_on_device:
             return outputs
@@ -142,14 +143,13 @@ class Model:
         return (*given, *layouts, *(None if isinstance(each, Layout) else np.asarray(each).tobytes() for each in read))
 
     def _executable(self, given: Given) -> Executable:
-        key = self._key(given)
-        executable = self._executables.pop(key, None)
+        executable = self._executables.get(self._key(given))
         if executable is None:
             executable = self._build(given, self._enabled)
-            key = self._key(given)
-            if len(self._executables) >= SHAPES_KEPT:
-                del self._executables[next(iter(self._executables))]
-        self._executables[key] = executable  # last, as the most recently used
+            # An insertion that Ctrl-C cuts short would corrupt the cache, so the cache is set aside meanwhile.
+            kept, self._executables = self._executables, LRUCache(SHAPES_KEPT)
+            kept[self._key(given)] = executable
+            self._executables = kept
         return executable
 
     def _tracer(self, given: Given) -> Tracer:
@@ -167,7 +167,7 @@ class Model:
             taps.add_surviving(trace)
         if not tracer.consulted.issubset(self._consulted):
             self._consulted = tuple(tracer.consulted.union(self._consulted))
-            self._executables.clear()
+            self._executables = LRUCache(SHAPES_KEPT)
         return Executable(trace, self._target, self.pool, self._constants)
 
     def _prepare_for(self, largest: Mapping[str, Layout], has_bounds: bool) -> bool:

@@ -1,12 +1,16 @@
 """A model's memory: buffers that tensors and scratch take turns in, and that all of its shapes share."""
 
-import threading
+from bisect import bisect_left, insort
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from layouts.forks import ForkSafeOwner
 from samebits.runtime.tables import size_text, table_text
 from samebits.runtime.targets import Target
+
+_SLOTS_TRIED = 64  # on each side of a need's size, so that a very wide graph is planned in linear time
 
 
 class Need(NamedTuple):
@@ -24,10 +28,44 @@ class Slot:
     buffer: Any = None
 
 
-class Pool:
+class _Schedule:
+    """The tenants of each slot for one shape, by time, and the sizes that the slots need for them."""
+
+    def __init__(self, slots: Sequence[Slot], reuses: bool) -> None:
+        self.tenants: dict[Slot, list[Need]] = {slot: [] for slot in slots}
+        self._sizes, self._reuses = {slot: slot.nbytes for slot in slots}, reuses
+        self._by_size = sorted(slots, key=self._rank)
+
+    def is_free(self, slot: Slot, need: Need) -> bool:
+        held = self.tenants[slot]
+        later = bisect_left(held, need.first, key=attrgetter("last"))
+        return not held or (self._reuses and (later == len(held) or need.last < held[later].first))
+
+    def nearest_free(self, need: Need, homes: Sequence[Slot]) -> Slot | None:
+        """The smallest that fits, else the one that must grow least."""
+        fitting = bisect_left(self._by_size, need.nbytes, key=self._sizes.__getitem__)
+        larger = self._by_size[fitting : fitting + _SLOTS_TRIED]
+        smaller = self._by_size[max(fitting - _SLOTS_TRIED, 0) : fitting]
+        return next((slot for slot in (*larger, *smaller[::-1], *homes) if self.is_free(slot, need)), None)
+
+    def place(self, need: Need, slot: Slot) -> None:
+        if slot in self._sizes:
+            del self._by_size[bisect_left(self._by_size, self._rank(slot), key=self._rank)]
+        self._sizes[slot] = max(self._sizes.get(slot, 0), need.nbytes)
+        insort(self.tenants.setdefault(slot, []), need, key=attrgetter("last"))
+        if self._reuses:
+            insort(self._by_size, slot, key=self._rank)
+
+    def _rank(self, slot: Slot) -> tuple[int, int]:
+        return self._sizes[slot], -slot.number  # new slots first: those before them were found taken
+
+
+class Pool(ForkSafeOwner):
+    """Whoever plans or runs in these buffers holds its `lock`."""
+
     def __init__(self, target: Target, reuses: bool = True) -> None:
+        super().__init__()
         self._target, self._reuses = target, reuses
-        self.lock = threading.RLock()  # held by whoever plans or runs in these buffers
         self._slots: list[Slot] = []
         self._homes: dict[str, list[Slot]] = {}  # the slots that a name has had
         self._tenants: dict[Slot, list[Need]] = {}
@@ -39,30 +77,24 @@ class Pool:
 
     def assign(self, needs: Sequence[Need]) -> dict[Hashable, Slot]:
         """Gives each need a slot that nothing else holds while it lives. It allocates nothing yet."""
-        tenants: dict[Slot, list[Need]] = {slot: [] for slot in self._slots}
-        sizes = {slot: slot.nbytes for slot in self._slots}
-
-        def is_free(slot: Slot, need: Need) -> bool:
-            return all(self._reuses and (need.last < t.first or t.last < need.first) for t in tenants[slot])
-
+        schedule = _Schedule(self._slots, self._reuses)
         # Needs go back to the slots that they had, so that a smaller shape fits wherever a larger one did.
         homeless: list[Need] = []
         for need in sorted(needs, key=lambda need: -need.nbytes):
-            homes = [s for s in self._homes.get(need.name, ()) if s.nbytes >= need.nbytes and is_free(s, need)]
-            (tenants[homes[0]] if homes else homeless).append(need)
+            homes = self._homes.get(need.name, [])
+            slot = next((s for s in homes if s.nbytes >= need.nbytes and schedule.is_free(s, need)), None)
+            if slot is None:
+                homeless.append(need)
+            else:
+                schedule.place(need, slot)
         for need in homeless:
-            free = [slot for slot in tenants if is_free(slot, need)]
-            fitting = [slot for slot in free if sizes[slot] >= need.nbytes]
-            if not free:
-                free = [Slot(len(self._slots))]
-                self._slots += free
-                tenants[free[0]], sizes[free[0]] = [], 0
-            slot = min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
-            sizes[slot] = max(sizes[slot], need.nbytes)
-            tenants[slot].append(need)
-            self._homes[need.name] = list(dict.fromkeys([*self._homes.get(need.name, ()), slot]))
-        self._tenants = tenants
-        return {need.key: slot for slot, held in tenants.items() for need in held}
+            homes = self._homes.get(need.name, [])
+            if (slot := schedule.nearest_free(need, homes)) is None:
+                self._slots.append(slot := Slot(len(self._slots)))
+            schedule.place(need, slot)
+            self._homes[need.name] = list(dict.fromkeys([*homes, slot]))
+        self._tenants = schedule.tenants
+        return {need.key: slot for slot, held in schedule.tenants.items() for need in held}
 
     def provide(self, needs: Sequence[Need], slots: dict[Hashable, Slot]) -> None:
         """Grows the slots to hold their needs. An outgrown buffer is released before the new one is allocated."""

@@ -78,7 +78,7 @@ def report(
         number = executable.slots[need.key].number
         sizes[number] = max(sizes.get(number, 0), need.nbytes)
     rows = tuple(_row(step, executable, target, seconds.get(step)) for step in trace.steps)
-    removed = tuple(dict.fromkeys((step.name, reason) for step, reason in trace.removed))
+    removed = tuple(dict.fromkeys(trace.removed))
     switches = tuple(name for name in SWITCHES if name in enabled)
     return Report(rows, removed, switches, sum(sizes.values()), is_preallocated)
 
@@ -98,7 +98,7 @@ def _row(step: Step, executable: Executable, target: Target, seconds: float | No
         fused=tuple(step.fused),
         launches=executable.launch_counts.get(step, 0),
         memory=f"{size_text(root.layout.nbytes)}, {owner if slot is None else f'buffer {slot.number}'}",
-        scratch_bytes=sum(need.nbytes for need in executable.needs if isinstance(need.key, tuple) and step in need.key),
+        scratch_bytes=executable.scratch_bytes.get(step, 0),
         is_specialized=step in executable.specialized,
         notes=tuple(step.notes),
         warning=speed.reason if speed and speed.is_general else None,

@@ -11,6 +11,7 @@ from onnx.backend import base
 import gpu
 from layouts import ArgumentError
 from opspec.checks import one_of
+from samebits.frontends.onnx.reader import NEWEST_OPSET
 from samebits.loading import load
 from samebits.runtime.model import Model
 
@@ -21,17 +22,21 @@ _TOLERANCES = ("rtol", "atol")  # ONNX's test runner passes its own options on t
 
 
 class BackendRep(base.BackendRep):
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.model, self._inputs, self._outputs = model, inputs, outputs
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        """Inputs in order or by name. The outputs are in order, and can be indexed by name too."""
+        """The outputs are in order, and can be indexed by name too.
+
+        Inputs go by name or in order: either all of them, or all that have no initializer.
+        """
         if isinstance(inputs, (list, tuple)):
-            if len(inputs) != len(self.model.inputs):
+            names = self._inputs if len(inputs) == len(self._inputs) else list(self.model.inputs)
+            if len(inputs) != len(names):
                 raise ArgumentError(f"{len(inputs)} inputs were given, but the model takes {self.model.inputs}")
-            inputs = dict(zip(self.model.inputs, inputs, strict=True))
+            inputs = dict(zip(names, inputs, strict=True))
         outputs = self.model.run(inputs, **options)
-        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())  # type: ignore[misc]
+        return base.namedtupledict("Outputs", list(self._outputs))(*map(outputs.get, self._outputs))  # type: ignore[misc]
 
 
 class Backend(base.Backend):
@@ -39,7 +44,10 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
         """`options` are those of `samebits.load`."""
         options = {name: value for name, value in options.items() if name not in _TOLERANCES}
-        return BackendRep(load(model, _BACKENDS[one_of(device, _BACKENDS, "device")], **options))
+        loaded = load(model, _BACKENDS[one_of(device, _BACKENDS, "device")], **options)
+        if not isinstance(model, onnx.ModelProto):
+            return BackendRep(loaded, list(loaded.inputs), loaded.outputs)
+        return BackendRep(loaded, [each.name for each in model.graph.input], [each.name for each in model.graph.output])
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
@@ -70,7 +78,8 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opset = helper.make_opsetid(node.domain, options.pop("opset_version", onnx.defs.onnx_opset_version()))
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        opset = helper.make_opsetid(node.domain, options.pop("opset_version", newest))
         model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[opset]))
         return cls.prepare(model, device, **options).run(arrays)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from layouts import Layout
+from layouts.text import printable
 from samebits.ir.steps import Step
 from samebits.passes import SWITCHES
 from samebits.runtime.executable import Executable
@@ -45,7 +46,8 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{row.node} runs on a general kernel: {row.warning}" for row in self.rows if row.warning is not None]
+        slow = (row for row in self.rows if row.warning is not None)
+        return [printable(f"{row.node} runs on a general kernel: {row.warning}") for row in slow]
 
     def __str__(self) -> str:
         is_timed = any(row.seconds for row in self.rows)
@@ -63,7 +65,7 @@ class Report:
         lines.append(f"{self.launches} launches{total}; {memory}")
         off = [name for name in SWITCHES if name not in self.enabled]
         lines.append(f"on: {', '.join(self.enabled) or 'nothing'}; off: {', '.join(off) or 'nothing'}")
-        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join([*map(printable, lines), *(f"warning: {warning}" for warning in self.warnings)])
 
 
 def report(

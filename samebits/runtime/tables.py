@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from layouts.text import printable
+
 
 def table_text(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    cells = [list(map(str, row)) for row in (header, *rows)]
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

@@ -3,68 +3,107 @@
 import contextlib
 import copy
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, external_data_helper
-from onnx.helper import make_attribute
+from onnx import AttributeProto
+from onnx.helper import make_attribute, make_tensor_value_info
 
 import samebits.frontends.onnx.converters  # noqa: F401
 from layouts import ArgumentError, ArgumentTypeError
+from layouts.dtypes import Array
+from layouts.text import printable
+from samebits.frontends.limits import MAX_FILE_BYTES, MAX_NODES
+from samebits.frontends.onnx.external_data import ExternalData
 from samebits.frontends.onnx.local_functions import inlined
+from samebits.frontends.onnx.node_order import in_order, name_of
 from samebits.frontends.onnx.registry import CONVERTERS, Unsupported
 from samebits.frontends.onnx.tensors import DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
 
+NEWEST_OPSET = 29  # a later one may change what an op means
+
+_PLACES_LISTED = 50  # for each reason
+
 
 def read_onnx(source: Any) -> Graph:
     if isinstance(source, onnx.ModelProto):
-        return _Reader(source, "the model").graph
+        return _Reader(source, None).graph
     if not isinstance(source, (str, os.PathLike)):
         raise ArgumentTypeError(f"load takes a path, an onnx.ModelProto or a Graph, not {type(source).__name__}")
-    return _Reader(_read_file(Path(source)), str(source)).graph
+    return _Reader(_read_file(Path(source)), Path(source)).graph
 
 
 def _read_file(path: Path) -> onnx.ModelProto:
+    label = printable(str(path))
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        size = path.stat().st_size  # 0 for a pipe
+        if size > MAX_FILE_BYTES:
+            raise ArgumentError(f"{label} is past the limit of 2 GiB for an ONNX file; save it with external data")
+        with path.open("rb") as file:
+            content = file.read(size or MAX_FILE_BYTES)
+        if content.startswith(b"version https://git-lfs"):
+            raise ArgumentError(f"{label} is a Git LFS pointer, not the model itself; run `git lfs pull`")
+        return onnx.load_model_from_string(content)
     except OSError as error:
-        raise ArgumentError(f"{path} cannot be read: {error.strerror}") from None
+        raise ArgumentError(f"{label} cannot be read: {error.strerror}") from None
     except DecodeError:
-        raise ArgumentError(f"{path} is cut short, or is not an ONNX model; export or copy it again") from None
-    try:
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ArgumentError(f"{path}: its external data cannot be read ({error}); keep it beside the model") from None
-    return model
+        raise ArgumentError(f"{label} is cut short, or is not an ONNX model; export or copy it again") from None
+
+
+def _check_outline(model: onnx.ModelProto, label: str) -> None:
+    graph = model.graph
+    if not graph.output or not model.opset_import:
+        raise ArgumentError(f"{label} has no graph outputs or no opset: it is cut short, or is not an ONNX model")
+    counts = {
+        "nodes": len(graph.node),
+        "initializers": len(graph.initializer),
+        "inputs": len(graph.input),
+        "outputs": len(graph.output),
+        "local functions": len(model.functions),
+    }
+    for noun, count in counts.items():
+        if count > MAX_NODES:
+            raise ArgumentError(f"{label} has {count:,} {noun}, past the limit of {MAX_NODES:,}")
+    for entry in (entry for owner in (model, *model.functions) for entry in owner.opset_import):
+        if not _domain(entry.domain) and not 1 <= entry.version <= NEWEST_OPSET:
+            raise ArgumentError(f"{label} has opset {entry.version}; export it with opset {NEWEST_OPSET} or earlier")
+    for noun, parts in (("initializers", graph.initializer), ("inputs", graph.input)):
+        if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
+            raise ArgumentError(f"{label} has two {noun} named {repeated[0]!r}; give each a name of its own")
+    if garbled := [info.name for info in (*graph.input, *graph.output) if not isinstance(info.name, str)]:
+        raise ArgumentError(f"{label} is damaged: the name {garbled[0]!r} is not UTF-8; export or copy it again")
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, label: str) -> None:
-        if not model.graph.output or not model.opset_import:
-            raise ArgumentError(f"{label} has no graph outputs or no opset: it is cut short, or is not an ONNX model")
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        label = "the model" if path is None else printable(str(path))
+        _check_outline(model, label)
+        imports = [entry for owner in (*model.functions, model) for entry in owner.opset_import]
+        self._opsets = {_domain(entry.domain): entry.version for entry in imports}
         model = inlined(model, label) if model.functions else model
+        given = [each.name for each in (*model.graph.input, *model.graph.initializer)]
+        nodes = in_order(model.graph.node, given, label)
+        self._external = None if path is None else ExternalData(model, path)
         self.graph, self._faults = Graph(), defaultdict[str, list[str]](list)
-        self._opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self._defined, self._node_names = {""}, set[str]()
         for tensor in model.graph.initializer:
             self._attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
         for info in model.graph.input:
-            if info.name not in self._defined:
-                self._attempt(f"input {info.name!r}", self._add_input, info)
-        for node in _with_explicit_casts(model):
+            self._attempt(f"input {info.name!r}", self._add_input, info)
+        for node in _with_explicit_casts(model, nodes):
             name = self._name_of(node)
             self._attempt(f"node {name!r}", self._add_node, node, name)
             self._defined.update(node.output)
         for info in model.graph.output:
             self._attempt(f"output {info.name!r}", self._add_output, info)
         if self._faults:
-            listed = "".join(f"\n  {reason}: {', '.join(places)}" for reason, places in self._faults.items())
-            raise ArgumentError(f"{label} cannot be loaded:{listed}")
+            lines = (f"\n  {printable(reason)}: {_listed(places)}" for reason, places in self._faults.items())
+            raise ArgumentError(f"{label} cannot be loaded:{''.join(lines)}")
 
     def _attempt(self, place: str, add: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -73,26 +112,38 @@ class _Reader:
             self._faults[str(reason)].append(place)
 
     def _name_of(self, node: onnx.NodeProto) -> str:
-        name = wanted = str(node.name or next(filter(None, node.output), node.op_type))
+        name = wanted = name_of(node)
         while name in self._node_names:
             name = f"{wanted}_{len(self._node_names)}" if name == wanted else name + "_"
         self._node_names.add(name)
         return name
 
+    def _array(self, tensor: onnx.TensorProto) -> Array:
+        return array_of(tensor if self._external is None else self._external.loaded(tensor))
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.TENSOR:
+            return self._array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
     def _add_constant(self, tensor: onnx.TensorProto) -> None:
         self._defined.add(tensor.name)
-        self.graph.constants[tensor.name] = constant_of(array_of(tensor))
+        self.graph.constants[tensor.name] = constant_of(self._array(tensor))
 
     def _add_input(self, info: onnx.ValueInfoProto) -> None:
+        kind, has_initializer = info.type.tensor_type, info.name in self._defined
         self._defined.add(info.name)
-        kind = info.type.tensor_type
         if reason := why_not_dtype(kind.elem_type) if kind.elem_type else "only tensors are supported":
+            if has_initializer:  # it cannot be fed, and need not be
+                return
             raise Unsupported(reason)
         dims = tuple(
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param) or None
             for dim in kind.shape.dim
         )
-        self.graph.inputs[info.name] = Input(DTYPES[kind.elem_type], dims if kind.HasField("shape") else None)
+        inputs = self.graph.optional_inputs if has_initializer else self.graph.inputs
+        inputs[info.name] = Input(DTYPES[kind.elem_type], dims if kind.HasField("shape") else None)
 
     def _add_output(self, info: onnx.ValueInfoProto) -> None:
         if not info.name or info.name not in self._defined:
@@ -106,32 +157,54 @@ class _Reader:
         converter, opset = CONVERTERS.get((domain, node.op_type)), self._opsets.get(domain, 1)
         if converter is None:
             raise Unsupported(f"the op {domain}{'.' * bool(domain)}{node.op_type} is not supported")
+        if not domain and domain not in self._opsets:
+            raise Unsupported("the model names no opset for ONNX's own ops, so their meaning is unknown")
         if missing := [each for each in node.input if each not in self._defined]:
-            raise Unsupported(f"its input {missing[0]!r} is not produced before it")
+            raise Unsupported(f"nothing produces its input {missing[0]!r}")
         inputs, outputs = _without_absent_tail(node.input), _without_absent_tail(node.output)
         try:
-            attributes = {each.name: _attribute(each) for each in node.attribute}
+            attributes = {each.name: self._attribute(each) for each in node.attribute}
             lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs)})
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
 
 
-def _with_explicit_casts(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+def _listed(places: Sequence[str]) -> str:
+    more = len(places) - _PLACES_LISTED
+    return ", ".join(places[:_PLACES_LISTED]) + f" and {more:,} more" * (more > 0)
+
+
+def _with_explicit_casts(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """The nodes, with each CastLike to bool as a Cast: once it is loaded, a bool tensor looks like any u8."""
-    booleans: set[str] = set()
-    if any(node.op_type == "CastLike" for node in model.graph.node):
-        with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
-            graph = onnx.shape_inference.infer_shapes(model).graph
-            infos = (*graph.input, *graph.value_info, *graph.output)
-            booleans = {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
-    for node in model.graph.node:
+    booleans = _booleans(model, nodes) if any(node.op_type == "CastLike" for node in nodes) else set()
+    for node in nodes:
         if node.op_type == "CastLike" and booleans.intersection(node.output):
             node = copy.deepcopy(node)
             node.op_type = "Cast"
             node.attribute.append(make_attribute("to", onnx.TensorProto.BOOL))
             del node.input[1:]
         yield node
+
+
+def _booleans(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """By ONNX's type inference, on a graph whose constants are inputs: their data may be huge, or in another file."""
+    graph = onnx.GraphProto(input=model.graph.input, output=model.graph.output, value_info=model.graph.value_info)
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in nodes:
+        if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
+            tensors[node.output[0]] = node.attribute[0].t
+        else:
+            graph.node.append(node)
+    listed = {info.name for info in graph.input}
+    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+        graph.input.extend(
+            make_tensor_value_info(n, t.data_type, t.dims) for n, t in tensors.items() if n not in listed
+        )
+        outline = onnx.ModelProto(graph=graph, ir_version=model.ir_version, opset_import=model.opset_import)
+        graph = onnx.shape_inference.infer_shapes(outline).graph
+    infos = (*graph.input, *graph.value_info, *graph.output)
+    return {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
 
 
 def _without_absent_tail(names: Sequence[str]) -> tuple[str, ...]:
@@ -141,10 +214,3 @@ def _without_absent_tail(names: Sequence[str]) -> tuple[str, ...]:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.TENSOR:
-        return array_of(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,6 @@
+"""The largest model that is loaded. Each limit is far above any real model, and is checked before the work starts."""
+
+MAX_FILE_BYTES = (1 << 31) - 1  # protobuf's own limit; it also bounds what local functions expand to
+MAX_EXTERNAL_BYTES = 128 << 30
+MAX_NODES = 1_000_000
+MAX_NESTING = 64

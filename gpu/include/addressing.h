@@ -96,7 +96,7 @@ INLINE Pack load_run(int dtype, int n, Source data, long origin, Walk walk, int 
     Pack pack = zero_pack();
     if (first >= size) return pack;
     // A loop that shifts the pack keeps this rare path short, where an unrolled one would repeat the divisions.
-    _Pragma("unroll 1") for (int i = first + n - 1; i >= first; i--) {
+    ROLLED for (int i = first + n - 1; i >= first; i--) {
         const ulong bits = i >= 0 && i < size ? load_bits(dtype, data, origin + walk_offset(walk, i)) : 0;
         pack_push(dtype, n, &pack, bits);
     }
@@ -108,7 +108,7 @@ INLINE void store_run(int dtype, int n, Target data, long origin, Walk walk, int
         store_pack(dtype, n, data, origin + walk_offset(walk, first), n, pack);
         return;
     }
-    _Pragma("unroll 1") for (int i = first; i < min(first + n, size); i++) {
+    ROLLED for (int i = first; i < min(first + n, size); i++) {
         const ulong bits = pack_pop(dtype, n, &pack);
         if (i >= 0) store_bits(dtype, data, origin + walk_offset(walk, i), bits);
     }

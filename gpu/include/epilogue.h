@@ -50,7 +50,8 @@ typedef struct {
     uint dtype, count;  // a count of 0 without a bias
 } BiasAt;
 
-#define EPILOGUE_PARAMETERS Source bias, Source residual, PostTable post, BiasAt bias_at
+#define EPILOGUE_PARAMETERS Source bias, Source residual, PostTable post, SPECIALIZABLE(BiasAt, bias_at)
+#define SPECIALIZE_EPILOGUE SPECIALIZE(BiasAt, bias_at)
 
 // `feature` may run on to the next multiple of 256.
 INLINE Finish finish_load(Source bias, BiasAt at, PostTable post, long feature) {

@@ -3,8 +3,32 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define GROUP 256
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
+
+// A GPU keeps an array in registers only if its loops are unrolled. A CPU's compiler just takes seconds longer over
+// them, so a program may define IS_GPU as 0.
+#if defined(IS_GPU) && !IS_GPU
+#define UNROLL_ON_GPU _Pragma("unroll 1")
+#else
+#define UNROLL_ON_GPU _Pragma("unroll")
+#endif
+
+// A struct argument that gpu/runtime/specialize.py may compile in. The kernel declares `SPECIALIZABLE(Type, name)`, and
+// its body opens with `SPECIALIZE(Type, name);`. The host finds the value by its type, of which a kernel has only one.
+#ifdef SPECIALIZED
+#define SPECIALIZABLE(Type, name) Type name##_unused
+#define SPECIALIZE(Type, name)             \
+    const union {                          \
+        uint words[sizeof(Type) / 4];      \
+        Type value;                        \
+    } name##_bits = {{WORDS_OF_##Type}};   \
+    Type name = name##_bits.value
+#else
+#define SPECIALIZABLE(Type, name) Type name
+#define SPECIALIZE(Type, name)
+#endif
 
 #define F32 0
 #define F16 1
@@ -83,6 +107,10 @@ INLINE ulong from_float(int dtype, float x) {
     if (dtype == F32) return x == x ? bits : NAN_32;
     if (dtype == BF16) return x == x ? (bits + 0x7FFFu + (bits >> 16 & 1)) >> 16 : NAN_16;
     if (dtype == F16) {
+#ifdef __AMDGCN__
+        // Otherwise a product and this conversion become v_fma_mixlo_f16 a, b, 0, whose addition turns -0 into +0.
+        __asm__("" : "+v"(x));
+#endif
         HalfBits stored;
         vstore_half_rte(x, 0, (private half *)&stored.bits);
         return x == x ? stored.bits : NAN_16;

@@ -48,10 +48,6 @@ class Program:
         values = {name: str(int(value) if isinstance(value, bool) else value) for name, value in defines.items()}
         return cls(file, tuple(sorted(values.items())))
 
-    def edited(self, source: str) -> str:
-        """The text to compile, given the assembled one."""
-        return source
-
 
 class Input(NamedTuple):
     number: int

@@ -12,7 +12,7 @@ from layouts.dtypes import Array
 from layouts.ieee import ieee_arithmetic
 
 _SAMPLES = 8 * GROUP
-_CHECKS = ("copy", "subnormals", "contraction", "fma", "divide", "sqrt")
+_CHECKS = ("copy", "subnormals", "contraction", "fma", "divide", "sqrt", "f16 zero")
 _FAULTS = {
     "copy": "a kernel ran but wrote nothing; PoCL needs `ld` and gcc's libraries (apt install gcc)",
     "subnormals": "it flushes f32 subnormals to zero, so it cannot give exact results",
@@ -20,6 +20,7 @@ _FAULTS = {
     "fma": "its fma is not fused",
     "divide": "its division is not correctly rounded, even with the stand-in",
     "sqrt": "its square root is not correctly rounded, even with the stand-in",
+    "f16 zero": "its compiler loses the sign of a product of -0 that is stored as f16",
 }
 
 
@@ -55,5 +56,5 @@ def _samples() -> tuple[Array, Array]:
     a, b = np.random.RandomState(0).uniform(0.5, 8, (2, _SAMPLES)).astype(np.float32)
     tiny, product = a * np.float32(2.0**-135), a * b
     residue = (a.astype(np.float64) * b - product).astype(np.float32)
-    expected = [a, tiny * b, np.zeros_like(a), residue, a / b, np.sqrt(a)]
+    expected = [a, tiny * b, np.zeros_like(a), residue, a / b, np.sqrt(a), np.full_like(a, -0.0)]
     return np.stack([a, b, tiny, -product], axis=1), np.stack(expected, axis=1)

@@ -22,9 +22,7 @@ def source_of(program: Program) -> str:
         included.add(name)
         return _INCLUDE.sub(lambda match: expand(match[1]), kernel_file(name))
 
-    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + program.edited(
-        expand(program.file)
-    )
+    return "".join(f"#define {name} {value}\n" for name, value in program.defines) + expand(program.file)
 
 
 @cache

@@ -1,81 +1,63 @@
 """Shape-specialized kernels: a launch's sizes and strides are compiled in, on a background thread.
 
-No kernel needs a second source. Each argument that is passed by value is shadowed by a constant of the same bytes, and
-the compiler folds it through the index arithmetic. The arithmetic on data stays as it is, and so do the bits.
+No kernel needs a second source. It marks its struct arguments with the macro SPECIALIZABLE of numeric.h, which makes
+each a constant of the same bytes, and the compiler folds that through the index arithmetic. The arithmetic on data
+stays as it is, and so do the bits.
 """
 
 import atexit
 import os
-import re
-import sys
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from gpu.runtime.choice import Choice
-from gpu.runtime.launch import Launch, Program
+from gpu.runtime.launch import Launch, Program, require
 from gpu.runtime.plan import GpuPlan
-from gpu.runtime.programs import Programs, verbosity
+from gpu.runtime.programs import Programs
 from gpu.runtime.source import source_of
+from gpu.runtime.structs import StructValue
 
 PROGRAMS_KEPT = 256
 _JOBS_KEPT = 256
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
-_LIST_MACRO = re.compile(r"^#define (\w+) (.*,.*)$", re.M)
-_PARAMETER = re.compile(r"\s*([\w\s]+?)\s+(\w+)\s*")
 
-
-@dataclass(frozen=True)
-class SpecializedProgram(Program):
-    kernel: str
-    values: tuple[bytes | None, ...]  # one for each argument; None for a buffer
-
-    def edited(self, source: str) -> str:
-        head = re.compile(rf"(\bvoid\s+{self.kernel}\s*\()([^{{}};]*?)\)\s*\{{")
-        macros = dict(_LIST_MACRO.findall(_COMMENT.sub("", source).replace("\\\n", " ")))
-        return head.sub(lambda match: self._with_constants(match, macros), source)
-
-    def _with_constants(self, head: re.Match[str], macros: dict[str, str]) -> str:
-        parameters, constants = _expanded(_COMMENT.sub("", head[2]), macros).split(","), []
-        if len(parameters) != len(self.values) or "#" in head[2]:  # there is no telling which is which
-            return head[0]
-        for position, value in enumerate(self.values):
-            if value is not None and (declared := _PARAMETER.fullmatch(parameters[position])):
-                kind, name = declared.groups()
-                words = np.frombuffer(value + bytes(-len(value) % 4), "<u4")
-                parameters[position] = f"{kind} {name}_unused"
-                constants.append(
-                    f"const union {{ uint words[{words.size}]; {kind} value; }} {name}_bits = "
-                    f"{{{{{', '.join(f'{word}u' for word in words)}}}}};\n{kind} {name} = {name}_bits.value;\n"
-                )
-        return f"{head[1]}{','.join(parameters)}) {{\n{''.join(constants)}"
-
-
-def _expanded(parameters: str, macros: dict[str, str]) -> str:
-    """Kernels share runs of parameters through macros."""
-    return re.sub(r"\w+", lambda word: _expanded(macros[word[0]], macros) if word[0] in macros else word[0], parameters)
+class _Request(NamedTuple):
+    plan: GpuPlan
+    deliver: Callable[[GpuPlan], None]
+    fail: Callable[[str], None]
 
 
 def specialized(launch: Launch) -> Launch:
-    """The launch itself if its kernel has nothing to compile in."""
-    values = tuple(
-        argument.tobytes() if isinstance(argument, np.generic) else argument if isinstance(argument, bytes) else None
-        for argument in launch.arguments
-    )
-    program = SpecializedProgram(launch.program.file, launch.program.defines, launch.kernel, values)
-    return launch if source_of(program) == source_of(launch.program) else replace(launch, program=program)
+    """Raises Declined if its kernel has nothing to compile in."""
+    source, defines = source_of(launch.program), dict(launch.program.defines, SPECIALIZED="1")
+    marked = [a for a in launch.arguments if isinstance(a, StructValue) and f"SPECIALIZABLE({a.type_name}," in source]
+    require(marked, f"{launch.kernel} has no SPECIALIZABLE argument")
+    for value in marked:
+        name = f"WORDS_OF_{value.type_name}"
+        require(name not in defines, f"{launch.kernel} has two arguments of type {value.type_name}")
+        defines[name] = ", ".join(f"{word}u" for word in np.frombuffer(value, "<u4"))
+    return replace(launch, program=Program.of(launch.program.file, defines))
+
+
+class _KeptPrograms(LRUCache[tuple[Programs, Program], None]):
+    def popitem(self) -> tuple[tuple[Programs, Program], None]:
+        (owner, program), _ = item = super().popitem()
+        owner.forget(program)
+        return item
 
 
 class Builder:
     """One thread that builds while there is work. At exit it finishes the build in hand and drops the rest."""
 
     def __init__(self) -> None:
-        self._jobs: deque[tuple[GpuPlan, Callable[[GpuPlan], None]]] = deque(maxlen=_JOBS_KEPT)
-        self._kept: OrderedDict[tuple[Programs, Program], None] = OrderedDict()
+        self._jobs: deque[_Request] = deque()
+        self._kept = _KeptPrograms(PROGRAMS_KEPT)
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._process = os.getpid()
@@ -85,10 +67,12 @@ class Builder:
         """The specialized programs that are kept."""
         return len(self._kept)
 
-    def submit(self, plan: GpuPlan, deliver: Callable[[GpuPlan], None]) -> None:
-        """`deliver` is called on the builder's thread. A plan that cannot be specialized is never delivered."""
+    def submit(self, plan: GpuPlan, deliver: Callable[[GpuPlan], None], fail: Callable[[str], None] = print) -> None:
+        """Later, on any thread, `deliver` gets the specialized plan, or `fail` the reason why there is none."""
         with self._lock:
-            self._jobs.append((plan, deliver))
+            self._jobs.append(_Request(plan, deliver, fail))
+            if len(self._jobs) > _JOBS_KEPT:
+                self._jobs.popleft().fail(f"more than {_JOBS_KEPT} plans were waiting to be built")
             if self._thread is None:
                 self._process = os.getpid()
                 self._thread = threading.Thread(target=self._work, name="samebits-specialize", daemon=True)
@@ -105,35 +89,28 @@ class Builder:
 
     def _work(self) -> None:
         while (job := self._next_job()) is not None:
-            plan, deliver = job
-            launches = [specialized(launch) for launch in plan.launches]
-            own = [launch for launch in launches if isinstance(launch.program, SpecializedProgram)]
-            if not own:
-                continue
             try:
-                deliver(GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined))))
+                job.deliver(self._build(job.plan))
             except Exception as error:  # the shape-agnostic kernel stays in use, and the queue must go on
-                if verbosity():
-                    print(f"samebits: not specializing {plan.problem}: {error}", file=sys.stderr)
-            finally:
-                self._keep(plan.device.programs, own)
+                job.fail(str(error) or type(error).__name__)
 
-    def _next_job(self) -> tuple[GpuPlan, Callable[[GpuPlan], None]] | None:
+    def _build(self, plan: GpuPlan) -> GpuPlan:
+        launches = [specialized(launch) for launch in plan.launches]
+        try:
+            return GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined)))
+        finally:
+            for launch in launches:
+                self._kept[plan.device.programs, launch.program] = None
+            while len(self._kept) > PROGRAMS_KEPT:
+                self._kept.popitem()
+
+    def _next_job(self) -> _Request | None:
         with self._lock:
             try:
                 return self._jobs.popleft()
             except IndexError:
                 self._thread = None
                 return None
-
-    def _keep(self, programs: Programs, launches: list[Launch]) -> None:
-        with self._lock:
-            for launch in launches:
-                self._kept[programs, launch.program] = None
-                self._kept.move_to_end((programs, launch.program))
-            while len(self._kept) > PROGRAMS_KEPT:
-                (owner, program), _ = self._kept.popitem(last=False)
-                owner.forget(program)
 
 
 builder = Builder()

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu.runtime.launch import Program
-from gpu.runtime.programs import source_of
+from gpu.runtime.source import source_of
 from layouts.dtypes import Array
 
 _CODES = {

@@ -145,9 +145,9 @@ def test_our_own_division_stands_in_for_an_inexact_one(monkeypatch):
     operands = np.frombuffer(np.random.default_rng(0).bytes(16 << 20), np.float32).reshape(-1, 4).copy()
     special = np.float32([0, -0.0, 1, 2, 3, -1, np.inf, np.nan, 1e-45, 4e-45, 2**-126, 3.4e38])
     operands[: special.size**2, :2] = np.stack(np.meshgrid(special, special), -1).reshape(-1, 2)
-    kernel, results = device.programs.kernel(Program.of("selftest.cl", {}), "self_test"), device.allocate(24 << 20)
+    kernel, results = device.programs.kernel(Program.of("selftest.cl", {}), "self_test"), device.allocate(28 << 20)
     kernel(device.queue, (len(operands),), (256,), device.upload(operands), results)
-    ours = device.download(results, 24 << 20).view(np.float32).reshape(-1, 6)[:, 4:]
+    ours = device.download(results, 28 << 20).view(np.float32).reshape(-1, 7)[:, 4:6]
     with np.errstate(all="ignore"):
         exact = np.stack([operands[:, 0] / operands[:, 1], np.sqrt(operands[:, 0])], axis=1)
     assert np.array_equal(np.isnan(ours), np.isnan(exact))

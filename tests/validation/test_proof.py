@@ -7,7 +7,7 @@ from pathlib import Path
 import gpu
 from gpu.runtime.choice import variants_of
 from gpu.runtime.source import kernel_file
-from validation.proof.mutations import MUTATIONS
+from validation.proof.mutations import MUTATIONS, Mutation
 
 
 def test_every_kernel_file_has_a_mutation():
@@ -20,6 +20,11 @@ def test_every_mutation_changes_its_file_and_names_a_variant():
         assert mutation.applied(kernel_file(mutation.file)) != kernel_file(mutation.file)
         op, _, variant = mutation.subject.partition("/")
         assert op == "self-test" or variant in [each.name for each in variants_of(op)], mutation
+
+
+def test_a_mutation_finds_its_text_however_it_is_formatted():
+    mutation = Mutation("any.h", 2, "self-test", "a bug", "f(a, b + 1)", "0")
+    assert mutation.applied("f(a,b+1); x = f(\n  a, \\\n  b + 1\n);") == "f(a,b+1); x = 0;"
 
 
 FENCED_PRODUCTS = """

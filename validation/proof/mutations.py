@@ -21,10 +21,13 @@ class Mutation(NamedTuple):
         return self.before.startswith("barrier(")
 
     def applied(self, source: str) -> str:
-        pieces, cut = source.split(self.before), self.occurrence
-        if len(pieces) <= cut:
+        """White space does not count, so that a formatter may move it."""
+        pattern = r"(?:\s|\\\n)*".join(map(re.escape, re.findall(r"\w+|\S", self.before)))
+        matches = list(re.finditer(pattern, source))
+        if len(matches) < self.occurrence:
             raise LookupError(f"{self.file} no longer holds {self.before!r}; update validation/proof/mutations.txt")
-        return self.before.join(pieces[:cut]) + self.after + self.before.join(pieces[cut:])
+        start, end = matches[self.occurrence - 1].span()
+        return source[:start] + self.after + source[end:]
 
 
 MUTATIONS = [

@@ -8,10 +8,10 @@
 
 #if HOPPER
 
-INLINE void add_step(const Job *job, float *sums, const Inputs *inputs, global const float4 *panel) {
+INLINE void add_step(const ConvArgs *args, float *sums, const Inputs *inputs, global const float4 *panel) {
     HopperFactor a[ROWS][INPUTS], b[DEPTH];
     UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-        UNROLL for (int k = 0; k < INPUTS; k++) a[i][k] = hopper_factor(SRC, input_value(job, inputs + i, k));
+        UNROLL for (int k = 0; k < INPUTS; k++) a[i][k] = hopper_factor(SRC, input_value(args, inputs + i, k));
     }
     UNROLL_ON_GPU for (int j = 0; j < WIDTH; j++) {
         UNROLL for (int k = 0; k < DEPTH; k++) b[k] = hopper_factor(SRC, ((global const float *)panel)[k * WIDTH + j]);
@@ -22,13 +22,13 @@ INLINE void add_step(const Job *job, float *sums, const Inputs *inputs, global c
 
 #else
 
-INLINE void add_step(const Job *job, float *sums, const Inputs *inputs, global const float4 *panel) {
+INLINE void add_step(const ConvArgs *args, float *sums, const Inputs *inputs, global const float4 *panel) {
     UNROLL_ON_GPU for (int k = 0; k < DEPTH; k++) {
         float b[WIDTH];
         UNROLL for (int j = 0; j < WIDTH; j += 4) unpack4(b + j, panel[(k * WIDTH + j) / 4]);
         UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
             UNROLL for (int j = 0; j < WIDTH; j++)
-                sums[i * WIDTH + j] = fma(input_value(job, inputs + i, DEPTHWISE ? j : k), b[j], sums[i * WIDTH + j]);
+                sums[i * WIDTH + j] = fma(input_value(args, inputs + i, DEPTHWISE ? j : k), b[j], sums[i * WIDTH + j]);
         }
     }
 }
@@ -36,39 +36,41 @@ INLINE void add_step(const Job *job, float *sums, const Inputs *inputs, global c
 #endif
 
 kernel GROUP_OF(ITEMS) void conv_direct(CONV_PARAMETERS) {
-    const uint near_shift = DEPTHWISE ? job.near_shift : 0, spacing = ITEMS >> near_shift;
+    SPECIALIZE_EPILOGUE;
+    SPECIALIZE(ConvArgs, args);
+    const uint near_shift = DEPTHWISE ? args.near_shift : 0, spacing = ITEMS >> near_shift;
     uint first = get_group_id(0);
-    const uint tile = near_tile(&job, &first, near_shift), set = quotient(tile, job.set_tiles);
-    const Phase phase = phases[take_digit(&first, job.phases)];
+    const uint tile = near_tile(&args, &first, near_shift), set = quotient(tile, args.set_tiles);
+    const Phase phase = phases[take_digit(&first, args.phases)];
     first = first * ROWS * spacing + (get_local_id(0) >> near_shift);
-    if (tile >= job.tiles) return;
+    if (tile >= args.tiles) return;
 
     Reader readers[ROWS];
-    UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) readers[i] = reader_of(&job, place_of(&job, phase, first + i * spacing));
+    UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) readers[i] = reader_of(&args, place_of(&args, phase, first + i * spacing));
     float sums[ROWS * WIDTH];
     Sum totals[ROWS * WIDTH];
     UNROLL_ON_GPU for (int i = 0; i < ROWS * WIDTH; i++) sums[i] = 0.0f, totals[i] = 0;
 
-    const uint blocks = place_of(&job, phase, first).batch < job.batches ? job.blocks : 0;
+    const uint blocks = place_of(&args, phase, first).batch < args.batches ? args.blocks : 0;
     for (uint block = 0, step = 0; block < blocks; block++) {
-        global const long *offsets = feature_offsets + (DEPTHWISE ? tile : set * job.blocks + block) * INPUTS;
-        global const float4 *block_panels = panels + (tile * job.blocks + block) * job.kernel_taps * (DEPTH * WIDTH / 4);
+        global const long *offsets = feature_offsets + (DEPTHWISE ? tile : set * args.blocks + block) * INPUTS;
+        global const float4 *block_panels = panels + (tile * args.blocks + block) * args.kernel_taps * (DEPTH * WIDTH / 4);
         for (uint tap_number = 0; tap_number < phase.taps; tap_number++) {
             const Tap tap = taps[phase.first_tap + tap_number];
             Inputs inputs[ROWS];
-            UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) inputs[i] = load_inputs(&job, x, offsets, readers[i], tap);
+            UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) inputs[i] = load_inputs(&args, x, offsets, readers[i], tap);
             UNROLL_ON_GPU for (int i = 0; i < (DEPTHWISE ? 0 : ROWS); i++)
-                clear_missing(inputs + i, job.group_inputs - block * DEPTH);
-            add_step(&job, sums, inputs, block_panels + tap.number * (DEPTH * WIDTH / 4));
+                clear_missing(inputs + i, args.group_inputs - block * DEPTH);
+            add_step(&args, sums, inputs, block_panels + tap.number * (DEPTH * WIDTH / 4));
             if (INTEGER_SUM && LONG_SUMS && ++step % EXACT_STEPS == 0) settle(ROWS * WIDTH, totals, sums);
         }
     }
 
     UNROLL_ON_GPU for (int j = 0; j < WIDTH; j += RUN) {
-        const Run run = run_of(&job, set, (tile - set * job.set_tiles.value) * WIDTH + j, bias, bias_at, post);
+        const Run run = run_of(&args, set, (tile - set * args.set_tiles.value) * WIDTH + j, bias, bias_at, post);
         UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-            const Spot spot = spot_of(&job, place_of(&job, phase, first + i * spacing));
-            finish_run(&job, y, residual, spot, &run, totals + i * WIDTH + j, sums + i * WIDTH + j);
+            const Spot spot = spot_of(&args, place_of(&args, phase, first + i * spacing));
+            finish_run(&args, y, residual, spot, &run, totals + i * WIDTH + j, sums + i * WIDTH + j);
         }
     }
 }

@@ -1,7 +1,8 @@
 // The tables of conv_mma.cl. conv_mma.py packs them.
 #include "addressing.h"
+#include "async_copy.h"
 #include "epilogue.h"
-#include "vendor.h"
+#include "mma_sm90.h"
 
 #define ITEMS (WARPGROUPS * WARPGROUP)
 #define SUMS (COLUMNS / 2)
@@ -9,45 +10,41 @@
 #define STEP_BYTES (32 * COLUMNS)  // the weights of a step: one tap of one slice
 #define STEPS_AT_ONCE (PTX ? 3 : 1)
 
-#if PTX
-#define OVER_SUMS UNROLL  // they must stay in registers
-#else
-#define OVER_SUMS _Pragma("unroll 1")
-// An emulation asks the Job, and so needs fewer builds.
-#define OUTPUT_IS_PACKED (job->packed_sides & 1)
-#define RESIDUAL_IS_PACKED (job->packed_sides & 2)
+#if !PTX
+// An emulation asks its arguments, and so needs fewer builds.
+#define OUTPUT_IS_PACKED (args->packed_sides & 1)
+#define RESIDUAL_IS_PACKED (args->packed_sides & 2)
 #endif
-#define ROLLED _Pragma("unroll 1")
 
-// A Spot is (z, y, x) within a tile, in fields of 7, 9 and 13 bits. The spare bit above each lets one subtraction
+// (z, y, x) within a tile, packed in fields of 7, 9 and 13 bits. The guard bit above each lets one subtraction
 // compare all three.
-typedef uint Spot;
-#define SPARE_BITS 0x80802000u
+typedef uint Coords;
+#define GUARD_BITS 0x80802000u
 
-INLINE bool is_at_least(Spot spot, Spot least) { return ((spot + SPARE_BITS - least) & SPARE_BITS) == SPARE_BITS; }
-INLINE bool is_below(Spot spot, Spot end) { return ((spot + SPARE_BITS - end) & SPARE_BITS) == 0; }
+INLINE bool is_at_least(Coords coords, Coords least) { return ((coords + GUARD_BITS - least) & GUARD_BITS) == GUARD_BITS; }
+INLINE bool is_below(Coords coords, Coords end) { return ((coords + GUARD_BITS - end) & GUARD_BITS) == 0; }
 
 // Offsets in x count chunks of 16 bytes with LOADS_CHUNKS, and elements otherwise.
 typedef struct __attribute__((aligned(16))) {
     long offset;
-    Spot least, end;  // of the part that lies inside x
+    Coords least, end;  // of the part that lies inside x
 } Halo;
 
 typedef struct __attribute__((aligned(16))) {
     long y_offset, residual_offset;
     Halo halo;
-    Spot end;  // of the rows that exist
+    Coords end;  // of the rows that exist
     uint is_real, unused[2];  // not in the tail lanes of the batch
 } Tile;
 
 // A place of the halo.
 typedef struct __attribute__((aligned(8))) {
-    Spot spot;
+    Coords coords;
     int offset;
 } Slot;
 
 typedef struct __attribute__((aligned(16))) {
-    Spot spot;
+    Coords coords;
     int y_offset, residual_offset;
     uint slot;
 } Row;
@@ -58,7 +55,7 @@ typedef struct __attribute__((aligned(16))) {
 
 // Of its `written` columns the first `real` are features, and the rest tail lanes.
 typedef struct __attribute__((aligned(16))) {
-    Spot shortfall;  // its stride phase may end one row early
+    Coords shortfall;  // its stride phase may end one row early
     uint feature, real, written;
     long y_offsets[RUN], residual_offsets[RUN];
 } Run;
@@ -70,7 +67,7 @@ typedef struct {
     uint zero_points, keeps_weights;  // whether all of the set's weights stay in local memory
     uint weights_at, stage_weight_bytes, slots_at, packed_sides;
     Row rows[8];  // an item's upper and lower row of each block, counted from its first
-} Job;
+} MmaConvArgs;
 
 // What differs between the columns' epilogues, laid out for wide loads.
 typedef struct __attribute__((aligned(16))) {
@@ -83,6 +80,6 @@ typedef struct __attribute__((aligned(16))) {
     Tile tiles[MOST_TILES];
     Run runs[4 * RUNS];
     Finishes finishes;
-    Arrival arrivals[DEEPEST];
+    Mbarrier mbarriers[MOST_STAGES];
     ushort step_slots[MOST_STEPS + STEPS_AT_ONCE];  // where in a stage's halos each step finds row 0
 } Tables;

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,18 @@ import numpy as np
 from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, axis_struct, divisor
 from gpu.include.epilogue import epilogue_of
-from gpu.ops.conv.conv_mma_tiling import DEEPEST, MOST_STEPS, MOST_TILES, SPOT_LIMITS, Reach, Tiling, Work, best_tiling
+from gpu.ops.conv.conv_mma_tiling import (
+    COORD_LIMITS,
+    MOST_STAGES,
+    MOST_STEPS,
+    MOST_TILES,
+    Reach,
+    Tiling,
+    Work,
+    best_tiling,
+)
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
+from gpu.runtime.structs import Struct, table_bytes
 from layouts import Layout
 from layouts.dtypes import Array, integer_range
 from layouts.layout import Axis
@@ -27,11 +36,14 @@ _LONGEST_TABLE = 1 << 22
 _LONGEST_AXIS = 1 << 29
 _EMULATED_MEMORY = 228 * 1024
 _ONE_ROW = Sweep(outputs=1, taps=1)
-_TILE = np.dtype(
-    [(name, "<i8") for name in ("y_offset", "residual_offset", "x_offset")]
-    + [(name, "<u4") for name in ("x_least", "x_end", "end", "is_real")]
-    + [("unused", "<u8")]
-)
+
+_ARGS = Struct("conv_mma.h", "MmaConvArgs")
+_TILE = Struct("conv_mma.h", "Tile")
+_SLOT = Struct("conv_mma.h", "Slot")
+_ROW = Struct("conv_mma.h", "Row")
+_COLUMN_SET = Struct("conv_mma.h", "ColumnSet")
+_PACKING_ARGS = Struct("conv_mma_weights.cl", "PackingArgs")
+_COLUMN = Struct("conv_mma_weights.cl", "Column")
 
 Taps = tuple[tuple[int, ...], ...]  # the input offsets along z, y and x
 
@@ -126,13 +138,14 @@ class _Planner:
             "RESIDENT": kernel.resident,
             "STAGE_MEMORY": self.tiling.stage_memory,
             "MOST_STEPS": MOST_STEPS,
-            "DEEPEST": DEEPEST,
+            "MOST_STAGES": MOST_STAGES,
             "LOADS_CHUNKS": self.loads_chunks,
             "GATHERED": 4
             if g.group_inputs <= 4 and not self.loads_chunks and not self.traits.is_emulated
             else self.chunk,
             "IS_STAGGERED": self.tiling.is_staggered,
             "RUN": self.run,
+            "IS_GPU": not self.traits.is_emulated,  # an emulation gains nothing from unrolling
             "MOST_TILES": MOST_TILES,
             "HAS_TAILS": g.y.written != g.y.shape or self.traits.is_emulated,
         }
@@ -140,9 +153,9 @@ class _Planner:
             defines |= {"OUTPUT_IS_PACKED": self.output_is_packed, "RESIDUAL_IS_PACKED": self.residual_is_packed}
         set_table = self._set_table()
         tables = [self._tile_table(), self._slot_table(), self._row_table(), self._step_table(), set_table]
-        constants = map(Constant, (*tables, self._run_table()))
+        constants = [Constant(table_bytes(table)) for table in (*tables, self._run_table())]
         workers = self.tiling.workers(self.traits.compute_units)
-        arguments = [Input(0), self._weights(set_table), Output(0), *constants, self._job(workers)]
+        arguments = [Input(0), self._weights(set_table), Output(0), *constants, self._args(workers)]
         groups = workers * len(self.column_sets)
         program = Program.of("conv_mma.cl", defines | epilogue.defines)
         return Launch(program, "conv_mma", groups, [*arguments, *epilogue.arguments], _WARPGROUP * kernel.warpgroups)
@@ -190,15 +203,16 @@ class _Planner:
 
     def _slot_table(self) -> Array:
         places = _grid([np.array(halo.inputs) - min(halo.inputs) for halo in self.tiling.halos])
-        table = np.stack([_spots(places), places @ [line.strides[0] for line in self.lines] // self.x_unit], 1)
-        return _narrow(table)
+        offsets = places @ [line.strides[0] for line in self.lines] // self.x_unit
+        return _narrow_table(_SLOT, coords=_coords(places), offset=offsets)
 
     def _row_table(self) -> Array:
         tiling = self.tiling
         corners = _grid([np.arange(count) for count in tiling.blocks]) * tiling.block
         rows = (corners[:, None] + _grid([np.arange(size) for size in tiling.block])).reshape(-1, 3)
-        offsets = [rows @ self._row_steps(tensor) for tensor in (1, 2)]
-        return _narrow(np.stack([_spots(rows), *offsets, rows @ tiling.slot_steps], 1))
+        in_y, in_residual = (rows @ self._row_steps(tensor) for tensor in (1, 2))
+        slots = rows @ tiling.slot_steps
+        return _narrow_table(_ROW, coords=_coords(rows), y_offset=in_y, residual_offset=in_residual, slot=slots)
 
     def _row_steps(self, tensor: int) -> list[int]:
         return [line.sweeps[0].output_step * line.strides[tensor] for line in self.lines]
@@ -210,14 +224,14 @@ class _Planner:
         corners = rows * [reach.stride for reach in reaches] + [min(halo.inputs) for halo in tiling.halos]
         batches = np.arange(g.y.written[0])[:, None]
         origins = [t.axes[0].offset(batches) + sum(axis.offset(0) for axis in t.axes[2:]) for t in self.tensors]
-        table = np.zeros((len(batches), len(rows)), _TILE)
+        table = _TILE.table((len(batches), len(rows)))
         table["y_offset"], table["residual_offset"] = (origins[t] + rows @ self._row_steps(t) for t in (1, 2))
-        table["x_offset"] = (origins[0] + corners @ [line.strides[0] for line in self.lines]) // self.x_unit
+        table["halo"]["offset"] = (origins[0] + corners @ [line.strides[0] for line in self.lines]) // self.x_unit
         table["is_real"] = batches < g.batch
-        table["x_least"] = _spots(-corners)
-        table["x_end"] = table["is_real"] * _spots([line.size for line in self.lines] - corners)
-        table["end"] = _spots([reach.rows for reach in reaches] - rows)
-        return table.reshape(-1).view(np.uint8)
+        table["halo"]["least"] = _coords(-corners)
+        table["halo"]["end"] = table["is_real"] * _coords([line.size for line in self.lines] - corners)
+        table["end"] = _coords([reach.rows for reach in reaches] - rows)
+        return table
 
     def _step_table(self) -> Array:
         tiling, table = self.tiling, list[Array]()
@@ -233,34 +247,55 @@ class _Planner:
         for group, taps, _ in self.column_sets:
             rows.append((group * self.g.group_inputs, first_steps[taps], self._tap_count(taps), steps))
             steps += self.slices * self._tap_count(taps)
-        return _narrow(np.array(rows))
+        first_input, first_step, tap_count, weights = np.array(rows).T
+        return _narrow_table(
+            _COLUMN_SET, first_input=first_input, first_step=first_step, taps=tap_count, weights=weights
+        )
 
     def _run_table(self) -> Array:
-        table = np.zeros(len(self.runs), [("numbers", "<u4", 4), ("offsets", "<i8", (2, self.run))])
+        table = Struct("conv_mma.h", "Run", RUN=self.run).table(len(self.runs))
         phases = np.array([[(sweep.first_output, sweep.outputs) for sweep in run.phase] for run in self.runs])
-        table["numbers"][:, 0] = _spots([reach.rows for reach in self.tiling.work.reaches] - phases[..., 1])
-        table["numbers"][:, 1:] = [(run.feature, run.real, run.written) for run in self.runs]
-        features = table["numbers"][:, 1:2].astype(np.int64) + np.arange(self.run)
-        for t in (1, 2):
+        table["shortfall"] = _coords([reach.rows for reach in self.tiling.work.reaches] - phases[..., 1])
+        table["feature"], table["real"], table["written"] = np.array(
+            [(r.feature, r.real, r.written) for r in self.runs]
+        ).T
+        features = table["feature"][:, None].astype(np.int64) + np.arange(self.run)
+        for t, field in ((1, "y_offsets"), (2, "residual_offsets")):
             starts = phases[..., 0] @ [line.strides[t] for line in self.lines]
-            table["offsets"][:, t - 1] = starts[:, None] + self.tensors[t].axes[1].offset(features)
-        return table.view(np.uint8)
+            table[field] = starts[:, None] + self.tensors[t].axes[1].offset(features)
+        return table
 
-    def _job(self, workers: int) -> bytes:
+    def _args(self, workers: int) -> bytes:
         g, tiling, feature, unit = self.g, self.tiling, self.g.x.axes[1], self.x_unit
         require(feature.offset(g.x.shape[1] - 1) // unit < 2 * INDEX_LIMIT, "an offset needs more than 32 bits")
         if self.loads_chunks:
             feature = Axis(feature.lower // unit, max(feature.block // unit, 1), max(feature.stride // unit, 1), 1)
         group_step = 16 * (tiling.slot_steps[1] if tiling.block[1] > 1 else 8)
-        numbers = (
-            *(tiling.tiles, workers, g.group_inputs, self.slices, tiling.stage_slices, tiling.depth),
-            *(tiling.slots, tiling.half_step, group_step, tiling.stage_bytes),
-            *(g.op.zero_point % 256 * 0x01010101, tiling.keeps_weights),
-            *(tiling.depth * tiling.stage_bytes, tiling.stage_weight_bytes, tiling.slots_at),
-            self.output_is_packed + 2 * self.residual_is_packed,
+        rows = _ROW.table(8)
+        rows[: 2 * tiling.kernel.blocks] = (
+            self._row_table().reshape(-1, 8, 8)[: tiling.kernel.blocks, :2, 0].reshape(-1)
         )
-        rows = self._row_table().reshape(-1, 8, 8, 4)[: tiling.kernel.blocks, :2, 0].tobytes().ljust(8 * 16, b"\0")
-        return axis_struct(feature) + divisor(len(self.column_sets)) + struct.pack("<16I", *numbers) + rows
+        return _ARGS(
+            feature=axis_struct(feature),
+            column_sets=divisor(len(self.column_sets)),
+            tiles=tiling.tiles,
+            workers=workers,
+            inputs=g.group_inputs,
+            slices=self.slices,
+            stage_slices=tiling.stage_slices,
+            depth=tiling.depth,
+            slots=tiling.slots,
+            half_step=tiling.half_step,
+            group_step=group_step,
+            stage_bytes=tiling.stage_bytes,
+            zero_points=g.op.zero_point % 256 * 0x01010101,
+            keeps_weights=tiling.keeps_weights,
+            weights_at=tiling.depth * tiling.stage_bytes,
+            stage_weight_bytes=tiling.stage_weight_bytes,
+            slots_at=tiling.slots_at,
+            packed_sides=self.output_is_packed + 2 * self.residual_is_packed,
+            rows=[row.tobytes() for row in rows],
+        )
 
     def _weights(self, set_table: Array) -> Packed:
         g, width = self.g, self.tiling.kernel.columns
@@ -274,24 +309,32 @@ class _Planner:
         first, real, first_tap = np.array([(r.feature, r.real, first_taps[r.phase]) for r in self.runs]).T[..., None]
         is_real = np.arange(self.run) < real
         features = np.where(is_real, first + np.arange(self.run), 0)
-        columns = np.empty(features.shape, "<i8,<i4,<i4")
-        columns["f0"] = outputs.offset(features % g.group_outputs if g.is_transposed else features)
-        columns["f1"], columns["f2"] = np.where(is_real, first_tap, -1), g.weight_zero_points[features]
-        tables = (columns.reshape(-1).view(np.uint8), set_table, np.array(tap_offsets, np.int64))
-        numbers = (columns.size, width, g.group_inputs, self.slices, self.pieces, g.is_transposed)
-        job = axis_struct(inputs) + struct.pack(
-            "<9Ii", *numbers, self.weight_dtype == "u8", self.run, 0, g.op.zero_point
+        columns = _COLUMN.table(features.shape)
+        columns["offset"] = outputs.offset(features % g.group_outputs if g.is_transposed else features)
+        columns["first_tap"], columns["zero_point"] = np.where(is_real, first_tap, -1), g.weight_zero_points[features]
+        tables = (table_bytes(columns), table_bytes(set_table), np.array(tap_offsets, np.int64))
+        args = _PACKING_ARGS(
+            input=axis_struct(inputs),
+            all_columns=columns.size,
+            columns=width,
+            inputs=g.group_inputs,
+            slices=self.slices,
+            pieces=self.pieces,
+            counts_all_inputs=g.is_transposed,
+            is_unsigned=self.weight_dtype == "u8",
+            run=self.run,
+            zero_point=g.op.zero_point,
         )
-        items = 2 * columns.size * self.slices * max(int(set_table[:, 2].max()), 1)
+        items = 2 * columns.size * self.slices * max(int(set_table["taps"].max()), 1)
         require(items < INDEX_LIMIT, "an index needs more than 31 bits")
         program = Program.of("conv_mma_weights.cl", {"SRC": "F16" if g.x.itemsize == 2 else g.weights.dtype.upper()})
         constants = [Constant(table) for table in tables]
-        launches = [Launch(program, "conv_mma_weights", groups_for(items), [Input(1), Output(0), *constants, job])]
+        launches = [Launch(program, "conv_mma_weights", groups_for(items), [Input(1), Output(0), *constants, args])]
         if g.op.zero_point:
-            arguments = [Output(0), constants[1], job]
+            arguments = [Output(0), constants[1], args]
             launches.append(Launch(program, "conv_mma_corrections", groups_for(columns.size), arguments))
-        key = ("conv_mma", g.weights.dtype, job, *(table.tobytes() for table in tables))
-        nbytes = 4 * columns.size + 32 * width * self.slices * int(set_table[:, 2].sum())
+        key = ("conv_mma", g.weights.dtype, args, *(table.tobytes() for table in tables))
+        nbytes = 4 * columns.size + 32 * width * self.slices * int(set_table["taps"].sum())
         return Packed(1, key, nbytes, launches)
 
 
@@ -304,13 +347,17 @@ def _grid(axes: Sequence[Any]) -> Array:
     return np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3).astype(np.int64)
 
 
-def _spots(places: Array) -> Array:
-    return np.clip(places, 0, SPOT_LIMITS) @ [1 << 24, 1 << 14, 1]
+def _coords(places: Array) -> Array:
+    return np.clip(places, 0, COORD_LIMITS) @ [1 << 24, 1 << 14, 1]
 
 
-def _narrow(table: Array) -> Array:
-    require(table.max() < INDEX_LIMIT, "an offset needs more than 31 bits")
-    return np.ascontiguousarray(table, np.int32)
+def _narrow_table(entry: Struct, **columns: Array) -> Array:
+    """A table whose fields are 32 bits wide."""
+    table = entry.table(len(next(iter(columns.values()))))
+    for field, column in columns.items():
+        require(column.max() < INDEX_LIMIT, "an offset needs more than 31 bits")
+        table[field] = column
+    return table
 
 
 def _has_packs(layout: Layout, length: int, groups: int) -> bool:
@@ -326,7 +373,7 @@ def _has_packs(layout: Layout, length: int, groups: int) -> bool:
 
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
     g = Geometry(problem)
-    if g.batch * _TILE.itemsize > max(1 << 20, (g.x.nbytes + g.y.nbytes) // 20):
+    if g.batch * _TILE.dtype.itemsize > max(1 << 20, (g.x.nbytes + g.y.nbytes) // 20):
         return "no tile spans two batch entries, and these are many and tiny"
     least = 32 if g.is_integer else 16  # "hopper" has only emulation to fall back on
     return "each group has too few features" if g.groups > 1 and g.group_inputs * g.group_outputs < least else None

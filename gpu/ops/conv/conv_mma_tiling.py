@@ -10,8 +10,8 @@ from gpu.runtime.launch import Traits, groups_for, require
 
 MOST_STEPS = 360  # of a stage
 MOST_TILES = 64  # of a work-group
-DEEPEST = 4  # stages in the ring
-SPOT_LIMITS = (127, 511, 8191)
+MOST_STAGES = 4  # stages in the ring
+COORD_LIMITS = (127, 511, 8191)
 _BLOCK_ROWS = 64
 _LOCAL_MEMORY = 228 * 1024  # of a multiprocessor
 _OWN_MEMORY = 2048  # what the driver and the kernel's small tables take of each work-group's share
@@ -100,7 +100,7 @@ class Tiling:
         self.stages = groups_for(work.slices, max(min(room // 2, MOST_STEPS // taps), 1))  # of a tile
         self.stage_slices = groups_for(work.slices, self.stages)
         self.stage_bytes, self.stage_weight_bytes = self.stage_slices * halo_bytes, self.stage_slices * weight_bytes
-        self.depth = min(room // self.stage_slices, DEEPEST)
+        self.depth = min(room // self.stage_slices, MOST_STAGES)
         self.is_staggered = kernel.resident == 1 and kernel.warpgroups > 1 and self.depth > 1
 
     def workers(self, processors: int) -> int:
@@ -111,7 +111,7 @@ class Tiling:
     @property
     def fits(self) -> bool:
         spans = (max(halo.inputs) - min(halo.inputs) for halo in self.halos)
-        return self.depth > 0 and all(span + 1 < limit for span, limit in zip(spans, SPOT_LIMITS, strict=True))
+        return self.depth > 0 and all(span + 1 < limit for span, limit in zip(spans, COORD_LIMITS, strict=True))
 
     @cached_property
     def slot_steps(self) -> tuple[int, int, int]:

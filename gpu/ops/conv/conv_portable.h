@@ -11,21 +11,14 @@
 #define PIECE (INPUTS * SIZE_OF(SRC) < 16 ? INPUTS : 16 / SIZE_OF(SRC))  // the features in one load
 #define INPUT_WORDS ((INPUTS * SIZE_OF(SRC) + 3) / 4)
 
-// GPUs keep an array in registers only if its loops are unrolled. A CPU's compiler just takes longer over them.
-#if IS_GPU
-#define UNROLL_ON_GPU UNROLL
-#else
-#define UNROLL_ON_GPU _Pragma("unroll 1")
-#endif
-
-// A GPU's program is built for the ways of access that matter to its speed. A CPU's asks the Job, and so needs
+// A GPU's program is built for the ways of access that matter to its speed. A CPU's asks its arguments, and so needs
 // fewer builds.
 #if !IS_GPU
-#define READS_PIECES (job->reads_pieces)
+#define READS_PIECES (args->reads_pieces)
 #define IS_REGULAR 0
 #endif
-#define WRITES_PACKS (IS_REGULAR || job->writes_packs)
-#define HAS_TAILS (!IS_REGULAR && job->has_tails)
+#define WRITES_PACKS (IS_REGULAR || args->writes_packs)
+#define HAS_TAILS (!IS_REGULAR && args->has_tails)
 
 typedef struct {
     Volume x, y, residual;
@@ -37,7 +30,7 @@ typedef struct {
     uint zero_word;  // the zero point in each element of a word
     float zero_float;  // what `input_value` subtracts
     uint near_shift, reads_pieces, writes_packs, residual_has_packs, has_tails;
-} Job;
+} ConvArgs;
 
 typedef struct {
     int first_output[3];
@@ -53,11 +46,11 @@ typedef struct {
 #define CONV_PARAMETERS                                                                                  \
     Source x, global const float4 *restrict panels, global const long *restrict feature_offsets,         \
     global const Phase *restrict phases, global const Tap *restrict taps, Target y, EPILOGUE_PARAMETERS, \
-    Job job
+    SPECIALIZABLE(ConvArgs, args)
 
 // Takes an item's tile off its work-group's number.
-INLINE uint near_tile(const Job *job, uint *group, uint near_shift) {
-    return (take_digit(group, job->tile_groups) << near_shift) + (get_local_id(0) & ((1 << near_shift) - 1));
+INLINE uint near_tile(const ConvArgs *args, uint *group, uint near_shift) {
+    return (take_digit(group, args->tile_groups) << near_shift) + (get_local_id(0) & ((1 << near_shift) - 1));
 }
 
 // An output position.
@@ -67,13 +60,13 @@ typedef struct {
     bool exists;
 } Place;
 
-INLINE Place place_of(const Job *job, Phase phase, uint position) {
+INLINE Place place_of(const ConvArgs *args, Phase phase, uint position) {
     Place place;
-    place.exists = position < job->positions;
+    place.exists = position < args->positions;
     UNROLL for (int a = 2; a >= 0; a--) {
-        place.in_phase[a] = take_digit(&position, job->grid[a]);
-        place.at[a] = phase.first_output[a] + place.in_phase[a] * job->output_step[a];
-        place.exists &= place.at[a] < job->output_size[a];
+        place.in_phase[a] = take_digit(&position, args->grid[a]);
+        place.at[a] = phase.first_output[a] + place.in_phase[a] * args->output_step[a];
+        place.exists &= place.at[a] < args->output_size[a];
     }
     place.batch = position;
     return place;
@@ -85,11 +78,11 @@ typedef struct {
     int at[3];
 } Reader;
 
-INLINE Reader reader_of(const Job *job, Place place) {
+INLINE Reader reader_of(const ConvArgs *args, Place place) {
     Reader reader;
-    UNROLL for (int a = 0; a < 3; a++) reader.at[a] = place.in_phase[a] * job->stride[a];
-    reader.offset = position_offset(&job->x, place.batch, reader.at[0], reader.at[1], reader.at[2]);
-    if (!place.exists || place.batch >= job->batches) reader.at[0] = -(1 << 30);
+    UNROLL for (int a = 0; a < 3; a++) reader.at[a] = place.in_phase[a] * args->stride[a];
+    reader.offset = position_offset(&args->x, place.batch, reader.at[0], reader.at[1], reader.at[2]);
+    if (!place.exists || place.batch >= args->batches) reader.at[0] = -(1 << 30);
     return reader;
 }
 
@@ -98,14 +91,14 @@ typedef struct {
     uint words[INPUT_WORDS];
 } Inputs;
 
-INLINE bool is_inside_along(const Job *job, Reader reader, Tap tap, int axis) {
-    return (uint)(reader.at[axis] + tap.shift[axis]) < (uint)job->input_size[axis];
+INLINE bool is_inside_along(const ConvArgs *args, Reader reader, Tap tap, int axis) {
+    return (uint)(reader.at[axis] + tap.shift[axis]) < (uint)args->input_size[axis];
 }
 
 // `offsets` holds each feature's from `at`, and repeats a real one in the place of one that is missing.
-INLINE Inputs load_position(const Job *job, Source x, global const long *offsets, long at, bool inside) {
+INLINE Inputs load_position(const ConvArgs *args, Source x, global const long *offsets, long at, bool inside) {
     Inputs inputs;
-    UNROLL for (int w = 0; w < INPUT_WORDS; w++) inputs.words[w] = INTEGER_SUM && !inside ? job->zero_word : 0;
+    UNROLL for (int w = 0; w < INPUT_WORDS; w++) inputs.words[w] = INTEGER_SUM && !inside ? args->zero_word : 0;
     if (READS_PIECES) {
         UNROLL for (int first = 0; first < INPUTS; first += PIECE) {
             const long offset = offsets[first];
@@ -125,10 +118,10 @@ INLINE Inputs load_position(const Job *job, Source x, global const long *offsets
     return inputs;
 }
 
-INLINE Inputs load_inputs(const Job *job, Source x, global const long *offsets, Reader reader, Tap tap) {
+INLINE Inputs load_inputs(const ConvArgs *args, Source x, global const long *offsets, Reader reader, Tap tap) {
     bool inside = true;
-    UNROLL for (int a = 0; a < 3; a++) inside &= is_inside_along(job, reader, tap, a);
-    return load_position(job, x, offsets, reader.offset + tap.offset, inside);
+    UNROLL for (int a = 0; a < 3; a++) inside &= is_inside_along(args, reader, tap, a);
+    return load_position(args, x, offsets, reader.offset + tap.offset, inside);
 }
 
 // A weight of zero cancels any integer, but not a float that is infinite or NaN.
@@ -140,9 +133,9 @@ INLINE void clear_missing(Inputs *inputs, int count) {
     }
 }
 
-INLINE float input_value(const Job *job, const Inputs *inputs, int i) {
+INLINE float input_value(const ConvArgs *args, const Inputs *inputs, int i) {
     const uint bits = low_bits(SRC, inputs->words[i * SIZE_OF(SRC) / 4] >> (i * SIZE_OF(SRC) % 4 * 8));
-    if (INTEGER_SUM) return as_float((as_uint(ROUNDER) | (SRC == I8 ? 0x80u : 0u)) ^ bits) - job->zero_float;
+    if (INTEGER_SUM) return as_float((as_uint(ROUNDER) | (SRC == I8 ? 0x80u : 0u)) ^ bits) - args->zero_float;
     return to_float(SRC, bits);
 }
 
@@ -167,17 +160,17 @@ typedef struct {
     Finish finishes[RUN];
 } Run;
 
-INLINE Run run_of(const Job *job, uint set, uint within, Source bias, BiasAt bias_at, PostTable post) {
+INLINE Run run_of(const ConvArgs *args, uint set, uint within, Source bias, BiasAt bias_at, PostTable post) {
     Run run;
-    run.first = set * job->set_outputs + within;
-    run.real = clamp((int)(job->set_outputs - within), 0, RUN);
-    const bool is_last = run.real && run.first + run.real == job->features;
-    run.written = is_last ? min(job->written_features - run.first, (uint)RUN) : run.real;
-    run.has_more_tails = is_last && run.first + RUN < job->written_features;
+    run.first = set * args->set_outputs + within;
+    run.real = clamp((int)(args->set_outputs - within), 0, RUN);
+    const bool is_last = run.real && run.first + run.real == args->features;
+    run.written = is_last ? min(args->written_features - run.first, (uint)RUN) : run.real;
+    run.has_more_tails = is_last && run.first + RUN < args->written_features;
     UNROLL for (int i = 0; i < RUN; i++) {
-        run.in_y[i] = axis_offset(job->y.feature, run.first + i);
-        run.in_residual[i] = axis_offset(job->residual.feature, run.first + i);
-        run.finishes[i] = finish_load(bias, bias_at, post, min(run.first + i, job->features - 1));
+        run.in_y[i] = axis_offset(args->y.feature, run.first + i);
+        run.in_residual[i] = axis_offset(args->residual.feature, run.first + i);
+        run.finishes[i] = finish_load(bias, bias_at, post, min(run.first + i, args->features - 1));
     }
     return run;
 }
@@ -188,18 +181,18 @@ typedef struct {
     bool exists, is_tail;
 } Spot;
 
-INLINE Spot spot_of(const Job *job, Place place) {
+INLINE Spot spot_of(const ConvArgs *args, Place place) {
     const Spot spot = {
-        position_offset(&job->y, place.batch, place.at[0], place.at[1], place.at[2]),
-        position_offset(&job->residual, place.batch, place.at[0], place.at[1], place.at[2]),
+        position_offset(&args->y, place.batch, place.at[0], place.at[1], place.at[2]),
+        position_offset(&args->residual, place.batch, place.at[0], place.at[1], place.at[2]),
         place.exists,
-        place.batch >= job->batches,
+        place.batch >= args->batches,
     };
     return spot;
 }
 
-INLINE Pack load_residual(const Job *job, Source residual, Spot spot, const Run *run, int count) {
-    if (job->residual_has_packs && count)
+INLINE Pack load_residual(const ConvArgs *args, Source residual, Spot spot, const Run *run, int count) {
+    if (args->residual_has_packs && count)
         return load_aligned(RESIDUAL, RUN, residual, spot.in_residual + run->in_residual[0]);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
@@ -210,11 +203,11 @@ INLINE Pack load_residual(const Job *job, Source residual, Spot spot, const Run 
 
 // `totals` count only for integers.
 INLINE void finish_run(
-    const Job *job, Target y, Source residual, Spot spot, const Run *run, const Sum *totals, const float *sums
+    const ConvArgs *args, Target y, Source residual, Spot spot, const Run *run, const Sum *totals, const float *sums
 ) {
     if (!spot.exists || !run->written) return;
     const int real = spot.is_tail ? 0 : run->real;
-    const Pack addends = HAS_RESIDUAL ? load_residual(job, residual, spot, run, real) : zero_pack();
+    const Pack addends = HAS_RESIDUAL ? load_residual(args, residual, spot, run, real) : zero_pack();
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
         const Sum sum = INTEGER_SUM ? totals[i] + (int)sums[i] : (Sum)sums[i];
@@ -230,8 +223,8 @@ INLINE void finish_run(
     }
     if (!HAS_TAILS || !run->has_more_tails) return;
     const uint step = WRITES_PACKS ? RUN : 1;
-    _Pragma("unroll 1") for (uint tail = run->first + RUN; tail < job->written_features; tail += step) {
-        const long at = spot.in_y + axis_offset(job->y.feature, tail);
+    ROLLED for (uint tail = run->first + RUN; tail < args->written_features; tail += step) {
+        const long at = spot.in_y + axis_offset(args->y.feature, tail);
         if (WRITES_PACKS) store_aligned(DST, RUN, y, at, zero_pack());
         else store_bits(DST, y, at, 0);
     }

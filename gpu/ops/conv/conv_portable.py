@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from gpu.runtime.launch import (
     power_of_two_above,
     require,
 )
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem
@@ -34,6 +34,10 @@ EXACT_PRODUCTS = 256  # of two 9-bit integers, in an f32 sum
 _MOST_PHASES = 4096
 _COORDINATE_LIMIT = 1 << 29
 _ROUNDER = 12582912  # as in numeric.h
+
+_ARGS = Struct("conv_portable.h", "ConvArgs")
+_PHASE = Struct("conv_portable.h", "Phase")
+_TAP = Struct("conv_portable.h", "Tap")
 
 
 class Tile(NamedTuple):
@@ -93,8 +97,8 @@ def launches(problem: Problem[Conv], traits: Traits, tile: Tile, **defines: Any)
     if tile.kernel == "direct":
         products = tiling.blocks * tile.depth * math.prod(geometry.kernel)
         defines["LONG_SUMS"] = geometry.is_integer and products > EXACT_PRODUCTS
-    job, groups = tiling.job(access)
-    arguments = [Input(0), panels, Constant(offsets), *_phase_tables(geometry), Output(0), *epilogue.arguments, job]
+    args, groups = tiling.args(access)
+    arguments = [Input(0), panels, Constant(offsets), *_phase_tables(geometry), Output(0), *epilogue.arguments, args]
     program = Program.of(f"conv_{tile.kernel}.cl", defines | epilogue.defines)
     return [Launch(program, f"conv_{tile.kernel}", groups, arguments, ITEMS)]
 
@@ -142,8 +146,8 @@ class _Tiling:
             return False
         return _has_packs(layout, layout.axes[1].offset(np.arange(features)), np.ones(features, bool), run)
 
-    def job(self, access: _Access) -> tuple[bytes, int]:
-        """The Job, and the number of work-groups."""
+    def args(self, access: _Access) -> tuple[bytes, int]:
+        """The ConvArgs, and the number of work-groups."""
         geometry, x, y = self.geometry, self.geometry.x, self.geometry.y
         first_phase = next(geometry.phases())
         spans = (1, 1, self.tile.rows if self.tile.kernel == "sliding" else 1)  # the outputs of one place in the grid
@@ -156,19 +160,33 @@ class _Tiling:
         groups = tile_groups * geometry.phase_count * groups_for(positions, self.tile.rows // spans[2] * ITEMS // near)
         require(max(positions, groups * ITEMS // 2) < INDEX_LIMIT - (1 << 16), "an index needs more than 31 bits")
         zero_point = geometry.op.zero_point
-        numbers: list[Any] = [
-            *geometry.input_size,
-            *geometry.output_size,
-            *(sweep.stride * span for sweep, span in zip(first_phase, spans, strict=True)),
-            *(sweep.output_step * span for sweep, span in zip(first_phase, spans, strict=True)),
-            *(geometry.batch, positions, y.shape[1], y.written[1]),
-            *(self.set_outputs, self.tiles, geometry.group_inputs, self.blocks, math.prod(geometry.kernel)),
-            *(zero_point % 256 * 0x01010101, _ROUNDER + zero_point + (128 if x.dtype == "i8" else 0)),
-            *(near.bit_length() - 1, *access),
-        ]
-        volumes = map(volume_struct, (x, y, geometry.residual or y))
-        divisors = map(divisor, (*grid, tile_groups, geometry.phase_count, self.set_tiles))
-        return b"".join([*volumes, *divisors, struct.pack("<22If5I", *numbers)]), groups
+        args = _ARGS(
+            x=volume_struct(x),
+            y=volume_struct(y),
+            residual=volume_struct(geometry.residual or y),
+            grid=list(map(divisor, grid)),
+            tile_groups=divisor(tile_groups),
+            phases=divisor(geometry.phase_count),
+            set_tiles=divisor(self.set_tiles),
+            input_size=geometry.input_size,
+            output_size=geometry.output_size,
+            stride=[sweep.stride * span for sweep, span in zip(first_phase, spans, strict=True)],
+            output_step=[sweep.output_step * span for sweep, span in zip(first_phase, spans, strict=True)],
+            batches=geometry.batch,
+            positions=positions,
+            features=y.shape[1],
+            written_features=y.written[1],
+            set_outputs=self.set_outputs,
+            tiles=self.tiles,
+            group_inputs=geometry.group_inputs,
+            blocks=self.blocks,
+            kernel_taps=math.prod(geometry.kernel),
+            zero_word=zero_point % 256 * 0x01010101,
+            zero_float=_ROUNDER + zero_point + (128 if x.dtype == "i8" else 0),
+            near_shift=near.bit_length() - 1,
+            **access._asdict(),
+        )
+        return args, groups
 
 
 def _has_packs(layout: Layout, offsets: Array, exists: Array, length: int) -> bool:
@@ -186,11 +204,13 @@ def _phase_tables(geometry: Geometry) -> tuple[Constant, Constant]:
     strides = [axis.stride for axis in five_axes(geometry.x)[2:]]
     phases, taps = [], list[bytes]()
     for phase in geometry.phases():
-        phases.append((*(sweep.first_output for sweep in phase), len(taps), math.prod(sweep.taps for sweep in phase)))
+        firsts, count = [sweep.first_output for sweep in phase], math.prod(sweep.taps for sweep in phase)
+        phases.append(_PHASE(first_output=firsts, first_tap=len(taps), taps=count))
         sides = ([(s.origin + u * s.dilation, s.first_tap + u * s.tap_step) for u in range(s.taps)] for s in phase)
         for along_axes in itertools.product(*sides):
             shifts, (z, y, x) = zip(*along_axes, strict=True)
             offset = sum(shift * stride for shift, stride in zip(shifts, strides, strict=True))
             require(abs(offset) < 1 << 62, "an offset needs more than 62 bits")
-            taps.append(struct.pack("<q3iI", offset, *shifts, (z * geometry.kernel[1] + y) * geometry.kernel[2] + x))
-    return Constant(np.array(phases, np.int32)), Constant(np.frombuffer(b"".join(taps) or bytes(24), np.uint8))
+            taps.append(_TAP(offset=offset, shift=shifts, number=(z * geometry.kernel[1] + y) * geometry.kernel[2] + x))
+    tables = b"".join(phases), b"".join(taps) or bytes(_TAP.dtype.itemsize)  # a buffer is never empty
+    return Constant(np.frombuffer(tables[0], np.uint8)), Constant(np.frombuffer(tables[1], np.uint8))

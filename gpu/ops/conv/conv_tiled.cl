@@ -8,18 +8,20 @@
 #define PANEL_LOADS ((PANEL + ITEMS - 1) / ITEMS)
 
 kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
+    SPECIALIZE_EPILOGUE;
+    SPECIALIZE(ConvArgs, args);
     local float4 shared_inputs[DEPTH][ITEMS / 4], shared_weights[PANEL];
     const uint item = get_local_id(0);
     uint first = get_group_id(0);
-    const uint tile = take_digit(&first, job.tile_groups), set = quotient(tile, job.set_tiles);
-    const Phase phase = phases[take_digit(&first, job.phases)];
+    const uint tile = take_digit(&first, args.tile_groups), set = quotient(tile, args.set_tiles);
+    const Phase phase = phases[take_digit(&first, args.phases)];
     first *= ITEMS;
     // Neighbouring items share their inputs, and next neighbours their weights: such reads are broadcasts.
     const uint row = item / 2 % ROW_ITEMS, column = item % 2 + item / (2 * ROW_ITEMS) * 2;
     // An item's positions lie ROW_ITEMS apart, so that stores coalesce, but side by side in local memory.
     const uint fetched = (item / (4 * ROW_ITEMS) * 4 + item % 4) * ROW_ITEMS + item / 4 % ROW_ITEMS;
-    const Reader reader = reader_of(&job, place_of(&job, phase, first + fetched));
-    const uint steps = place_of(&job, phase, first).batch < job.batches ? job.blocks * phase.taps : 0;
+    const Reader reader = reader_of(&args, place_of(&args, phase, first + fetched));
+    const uint steps = place_of(&args, phase, first).batch < args.batches ? args.blocks * phase.taps : 0;
 
     float sums[ROWS * RUN];
     Sum totals[ROWS * RUN];
@@ -32,8 +34,8 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
         float4 weights[PANEL_LOADS];
         if (step < steps) {
             const Tap tap = taps[phase.first_tap + tap_number];
-            inputs = load_inputs(&job, x, feature_offsets + (set * job.blocks + block) * INPUTS, reader, tap);
-            global const float4 *panel = panels + ((tile * job.blocks + block) * job.kernel_taps + tap.number) * PANEL;
+            inputs = load_inputs(&args, x, feature_offsets + (set * args.blocks + block) * INPUTS, reader, tap);
+            global const float4 *panel = panels + ((tile * args.blocks + block) * args.kernel_taps + tap.number) * PANEL;
             UNROLL for (int i = 0; i < PANEL_LOADS; i++) weights[i] = panel[(item + i * ITEMS) % PANEL];
         }
         if (step) {
@@ -50,8 +52,8 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (step < steps) {
-            clear_missing(&inputs, job.group_inputs - block * DEPTH);
-            UNROLL for (int k = 0; k < DEPTH; k++) ((local float *)shared_inputs[k])[item] = input_value(&job, &inputs, k);
+            clear_missing(&inputs, args.group_inputs - block * DEPTH);
+            UNROLL for (int k = 0; k < DEPTH; k++) ((local float *)shared_inputs[k])[item] = input_value(&args, &inputs, k);
             UNROLL for (int i = 0; i < PANEL_LOADS; i++) {
                 if (item + i * ITEMS < PANEL) shared_weights[item + i * ITEMS] = weights[i];
             }
@@ -60,9 +62,9 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
         if (++tap_number == phase.taps) tap_number = 0, block++;
     }
 
-    const Run run = run_of(&job, set, (tile - set * job.set_tiles.value) * WIDTH + column * RUN, bias, bias_at, post);
+    const Run run = run_of(&args, set, (tile - set * args.set_tiles.value) * WIDTH + column * RUN, bias, bias_at, post);
     UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-        const Spot spot = spot_of(&job, place_of(&job, phase, first + i * ROW_ITEMS + row));
-        finish_run(&job, y, residual, spot, &run, totals + i * RUN, sums + i * RUN);
+        const Spot spot = spot_of(&args, place_of(&args, phase, first + i * ROW_ITEMS + row));
+        finish_run(&args, y, residual, spot, &run, totals + i * RUN, sums + i * RUN);
     }
 }

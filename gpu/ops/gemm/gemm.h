@@ -4,11 +4,9 @@
 // Offsets, scales, zero points and the bias are null where the problem has none.
 #include "addressing.h"
 
-// Unrolling keeps arrays in a GPU's registers. A CPU driver gains little from it, and takes seconds longer to build.
-#if KEEPS_LOOPS
+// Where IS_GPU is 0, every loop of these kernels stays rolled, and so do those of the headers that follow.
 #undef UNROLL
-#define UNROLL _Pragma("unroll 1")
-#endif
+#define UNROLL UNROLL_ON_GPU
 
 #define FMA 0
 #define HOPPER 1

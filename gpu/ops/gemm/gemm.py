@@ -1,7 +1,6 @@
 """What the launchers of matmul and grouped GEMM share: macros, arguments, and the structs of gemm_tiles.h."""
 
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from gpu.include.addressing import INDEX_LIMIT, divisor, placement_struct, shape
 from gpu.include.post import post_code
 from gpu.ops.movement.transform import BITS_OF_SIZE
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, groups_for, require
+from gpu.runtime.structs import Struct
 from layouts.dtypes import FLOATS, ITEMSIZE
 from layouts.formats import MAX_RANK
 from layouts.layout import Axis
@@ -20,6 +20,11 @@ from opspec.ops.product import REPEATED, Matrix, Product
 
 _LARGEST = INDEX_LIMIT - (1 << 16)
 _PIECE = 8  # the elements that gemm_pieces.h loads at once
+
+_OFFSETS = Struct("gemm.h", "Offsets")
+_MATRIX = Struct("gemm_tiles.h", "Matrix")
+_ARGS = Struct("gemm_tiles.h", "GemmArgs")
+MATRIX_FIELDS = ("a", "weights", "scales", "zeros", "bias", "y")  # in the order of `GemmCall.matrices`
 
 
 class Operand(NamedTuple):
@@ -86,9 +91,9 @@ class GemmCall(Product):
         """A problem without a bias shares its program with one that has the usual kind."""
         return self.a.dtype if self.a.dtype in FLOATS else "i32" if self.arithmetic == "integer" else "f32"
 
-    def arguments(self, a: Operand, weights: Operand, job: bytes) -> list[Any]:
+    def arguments(self, a: Operand, weights: Operand, args: bytes) -> list[Any]:
         optional = [Operand.of(self.offsets), Operand.of(self.scales), self.zeros, Operand.of(self.bias)]
-        return [each.buffer for each in (a, weights, *optional)] + [Output(0), self.post.table, job]
+        return [each.buffer for each in (a, weights, *optional)] + [Output(0), self.post.table, args]
 
     def matrices(self, a: Operand, weights: Operand) -> list[Matrix]:
         return [each.matrix for each in (a, weights, Operand.of(self.scales), self.zeros, Operand.of(self.bias))] + [
@@ -97,13 +102,15 @@ class GemmCall(Product):
 
     def offsets_struct(self) -> bytes:
         if self.offsets is None:
-            return struct.pack("<2q2I", 0, 0, 0, 0)
+            return _OFFSETS(base=0, step=0, count=0, are_wide=False)
         require(self.batches < INDEX_LIMIT, "an index needs more than 31 bits")
-        layout = self.offsets.base, self.offsets.columns.stride, self.batches, self.offsets.dtype == "i64"
-        return struct.pack("<2q2I", *layout)
+        offsets = self.offsets
+        return _OFFSETS(
+            base=offsets.base, step=offsets.columns.stride, count=self.batches, are_wide=offsets.dtype == "i64"
+        )
 
-    def tiled_job(self, a: Operand, weights: Operand, height: int, width: int) -> tuple[int, bytes]:
-        """The number of work-groups and the Job, for tiles of this size."""
+    def tiled_args(self, a: Operand, weights: Operand, height: int, width: int) -> tuple[int, bytes]:
+        """The number of work-groups and the GemmArgs, for tiles of this size."""
         require(self.depth and self.batches, "there is nothing to multiply")
         require(not self.post_follows_rows, "post-ops vary along the rows")
         matrices = self.matrices(a, weights)
@@ -114,13 +121,22 @@ class GemmCall(Product):
             row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
         groups = row_tiles * column_tiles * (1 if self.offsets else self.batches)
         require(groups < _LARGEST, "an index needs more than 31 bits")
-        return groups, self.job(matrices, self.batch, row_tiles, column_tiles)
+        return groups, self.args(matrices, self.batch, row_tiles, column_tiles)
 
-    def job(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+    def args(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
         require(max(self.rows, self.columns, 2 * self.depth, *batch) < _LARGEST, "an index needs more than 31 bits")
-        divisors = b"".join(map(divisor, (*batch, self.group_size, row_tiles, column_tiles)))
-        sizes = struct.pack("<3Ii", self.rows, self.columns, self.depth, self.op.zero_point)
-        return b"".join(map(matrix_struct, matrices)) + self.offsets_struct() + divisors + sizes
+        return _ARGS(
+            **dict(zip(MATRIX_FIELDS, map(matrix_struct, matrices), strict=True)),
+            offsets=self.offsets_struct(),
+            batch=list(map(divisor, batch)),
+            group_size=divisor(self.group_size),
+            row_tiles=divisor(row_tiles),
+            column_tiles=divisor(column_tiles),
+            rows=self.rows,
+            columns=self.columns,
+            depth=self.depth,
+            zero_point=self.op.zero_point,
+        )
 
     def own_batch(self, *matrices: Matrix) -> list[int]:
         """The batch shape, with 1 where these all repeat."""
@@ -166,7 +182,8 @@ def packed_key(*form: Any) -> tuple[str]:
 
 
 def matrix_struct(matrix: Matrix) -> bytes:
-    return struct.pack("<7q", matrix.base, *(axis.stride for axis in matrix.axes))
+    *batch, row, column = (axis.stride for axis in matrix.axes)
+    return _MATRIX(base=matrix.base, batch=batch, row=row, column=column)
 
 
 def dense_matrix(dtype: str, shape: Sequence[int]) -> Matrix:

@@ -2,19 +2,19 @@
 #include "gemm_fragments.h"
 
 // Takes the block and the matrix off a flat index.
-INLINE Tile block_of(const Job *job, uint index) {
+INLINE Tile block_of(const GemmArgs *args, uint index) {
     Tile tile;
-    tile.column = take_digit(&index, job->column_tiles) * BLOCK;
-    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&index, job->batch[axis]);
+    tile.column = take_digit(&index, args->column_tiles) * BLOCK;
+    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&index, args->batch[axis]);
     return tile;
 }
 
 // A work-group makes one stage of one block.
-kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job job, Divisor stages) {
+kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, GemmArgs args, Divisor stages) {
     uint index = get_group_id(0);
     const uint stage = take_digit(&index, stages), per_word = 32 / ELEMENT_BITS;
-    const Tile tile = block_of(&job, index);
-    const long origin = matrix_offset(&job.weights, &tile, 0, 0);
+    const Tile tile = block_of(&args, index);
+    const long origin = matrix_offset(&args.weights, &tile, 0, 0);
     for (uint place = get_local_id(0); place < BLOCK_BYTES / 4; place += GROUP) {
         const uint lane = place / 4 % 32, first = (place / 128 * 4 + place % 4) * SHRINK;
         uint word = 0;
@@ -23,8 +23,8 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job 
             const uint column = tile.column + lane / 4 * 4 + operand / 4 % 2 * 2 + operand % 2;
             const uint word_in_row = operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4;
             const uint k = stage * STAGE_DEPTH + word_in_row * per_word + i % per_word;
-            if (column >= job.columns || k >= job.depth) continue;
-            const long at = column * job.weights.row + (CODE_BITS == 4 ? k / 2 : k) * job.weights.column;
+            if (column >= args.columns || k >= args.depth) continue;
+            const long at = column * args.weights.row + (CODE_BITS == 4 ? k / 2 : k) * args.weights.column;
             const uint bits = load_bits(W_TYPE, weights, origin + at);
             const uint element = SHRINK > 1 ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
             word |= element << (i % per_word * ELEMENT_BITS + i / per_word * CODE_BITS);
@@ -35,16 +35,16 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Job 
 
 #if EXPANDS
 kernel GROUP_OF(GROUP) void gemm_codings(
-    Source scales, Source zeros, Target to, Job job, Divisor groups, long start, long count
+    Source scales, Source zeros, Target to, GemmArgs args, Divisor groups, long start, long count
 ) {
     if (get_global_id(0) >= count) return;
     uint index = get_global_id(0) / BLOCK;
     const uint group = take_digit(&index, groups);
-    const Tile tile = block_of(&job, index);
+    const Tile tile = block_of(&args, index);
     const uint column = tile.column + get_global_id(0) % BLOCK;
     uint coding = 0;
-    if (column < job.columns) {
-        const Coding given = load_coding(&job, coding_row(&job, &tile, column), group, scales, zeros);
+    if (column < args.columns) {
+        const Coding given = load_coding(&args, coding_row(&args, &tile, column), group, scales, zeros);
         coding = given.scale | subtrahend(unsigned_code(given.zero)) << 16;
     }
     store_bits(ZERO_POINTS ? I32 : F16, to + start, get_global_id(0), coding);

@@ -1,7 +1,7 @@
 // Weights in the order in which tensor cores take them from registers.
 //
 // A warp owns a block of 32 columns, as two strips of 16. A stage is the four steps that use 128 bytes of each row of
-// activations. For each step and strip a lane needs the four operand words of warp_mma, where row g + 8h of strip s is
+// activations. For each step and strip a lane needs the four operand words of mma_sync, where row g + 8h of strip s is
 // column 4g + 2s + h of the block: that leaves each lane four neighbouring outputs. A stored word holds the codes of
 // SHRINK operand words, side by side within each element, and then as unsigned codes.
 // The buffer is [matrix][block][stage][vector][lane] vectors of

@@ -8,7 +8,7 @@ typedef struct {
     Offsets offsets;
     long count, depth, group_size;
     int zero_point, post_follows_rows;
-} Job;
+} GeneralGemmArgs;
 
 // Of the first element in a row, without what the column axis adds.
 INLINE long row_offset(const Placement *matrix, Index index, long row) {
@@ -17,25 +17,26 @@ INLINE long row_offset(const Placement *matrix, Index index, long row) {
 }
 
 #define ELEMENT(dtype, name, column) \
-    load_bits(dtype, name, name##_row + axis_offset(job.name.axes[MAX_RANK - 1], column))
+    load_bits(dtype, name, name##_row + axis_offset(args.name.axes[MAX_RANK - 1], column))
 
-kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, Job job) {
-    for (long flat = get_global_id(0); flat < job.count; flat += get_global_size(0)) {
-        Index index = unflatten(flat, &job.written);
-        const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1], at = offset_of(&job.y, &index);
-        bool is_zero = !is_inside(&index, &job.shape);
+kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, SPECIALIZABLE(GeneralGemmArgs, args)) {
+    SPECIALIZE(GeneralGemmArgs, args);
+    for (long flat = get_global_id(0); flat < args.count; flat += get_global_size(0)) {
+        Index index = unflatten(flat, &args.written);
+        const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1], at = offset_of(&args.y, &index);
+        bool is_zero = !is_inside(&index, &args.shape);
         if (offsets) {
             uint expert = 0;
-            while (expert < job.offsets.count && offset_at(offsets, job.offsets, expert) <= row) expert++;
-            index.at[MAX_RANK - 3] = expert, is_zero = expert == job.offsets.count;
+            while (expert < args.offsets.count && offset_at(offsets, args.offsets, expert) <= row) expert++;
+            index.at[MAX_RANK - 3] = expert, is_zero = expert == args.offsets.count;
         }
         if (is_zero) {
             store_bits(DST, y, at, 0);
             continue;
         }
-        const long a_row = row_offset(&job.a, index, row), weights_row = row_offset(&job.weights, index, column);
-        const long scales_row = row_offset(&job.scales, index, column);
-        const long zeros_row = row_offset(&job.zeros, index, column);
+        const long a_row = row_offset(&args.a, index, row), weights_row = row_offset(&args.weights, index, column);
+        const long scales_row = row_offset(&args.scales, index, column);
+        const long zeros_row = row_offset(&args.zeros, index, column);
 
         float total = 0.0f, scale = 1.0f;
         int sum = 0, zero = 0;
@@ -43,11 +44,11 @@ kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, Job job) {
 #if ARITHMETIC == HOPPER
         HopperFactor xs[16], ws[16];
 #endif
-        for (long k = 0; k < job.depth; k++) {
+        for (long k = 0; k < args.depth; k++) {
             if (CODE_BITS && left == 0) {
                 if (scales) scale = to_float(SCALE_TYPE, ELEMENT(SCALE_TYPE, scales, group));
                 zero = unsigned_code(zeros ? ELEMENT(U8, zeros, group) : 0);
-                group++, left = job.group_size;
+                group++, left = args.group_size;
             }
             left--;
             const ulong x = ELEMENT(A_TYPE, a, k), w = ELEMENT(W_TYPE, weights, CODE_BITS == 4 ? k / 2 : k);
@@ -57,17 +58,17 @@ kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, Job job) {
             total = fma(to_float(A_TYPE, x), weight, total);
 #elif ARITHMETIC == HOPPER
             xs[k % 16] = hopper_factor(A_TYPE, to_float(A_TYPE, x)), ws[k % 16] = hopper_factor(A_TYPE, weight);
-            if (k % 16 == 15 || k + 1 == job.depth) {
+            if (k % 16 == 15 || k + 1 == args.depth) {
                 for (int i = k % 16 + 1; i < 16; i++) xs[i] = ws[i] = hopper_factor(A_TYPE, 0.0f);
                 total = hopper_add(A_TYPE, 16, xs, ws, total);
             }
 #else
-            sum += ((int)to_integer(A_TYPE, x) - job.zero_point) * step;
+            sum += ((int)to_integer(A_TYPE, x) - args.zero_point) * step;
             if (ARITHMETIC == SCALED && left == 0) total = fma((float)sum, scale, total), sum = 0;
 #endif
         }
-        const uint addend = bias ? load_bits(BIAS_TYPE, bias, offset_of(&job.bias, &index)) : 0;
-        const Post steps = post_load(post, job.post_follows_rows ? row : column);
+        const uint addend = bias ? load_bits(BIAS_TYPE, bias, offset_of(&args.bias, &index)) : 0;
+        const Post steps = post_load(post, args.post_follows_rows ? row : column);
         store_bits(DST, y, at, finish(ARITHMETIC == INTEGER ? as_uint(sum) : as_uint(total), addend, steps));
     }
 }

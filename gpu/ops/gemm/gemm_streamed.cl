@@ -23,7 +23,7 @@ INLINE void multiply_step(Sum *sums, const float *w, local const float *x, uint 
 #if ARITHMETIC == HOPPER
     HopperFactor xs[STEP], ws[STEP];
     UNROLL for (int i = 0; i < STEP; i++) ws[i] = hopper_factor(A_TYPE, w[i]);
-    _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
+    ROLLED for (int row = 0; row < rows; row++) {
         UNROLL for (int i = 0; i < STEP; i++) xs[i] = hopper_factor(A_TYPE, x[row * CHUNK + i]);
         sums[row].running = hopper_add(A_TYPE, STEP, xs, ws, sums[row].running);
     }
@@ -41,22 +41,23 @@ INLINE void multiply_step(Sum *sums, const float *w, local const float *x, uint 
 #endif
 }
 
-kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, Job job) {
+kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, args)) {
+    SPECIALIZE(GemmArgs, args);
     local uint4 stored[ITEMS * PITCH];
     local float4 activations[HEIGHT * CHUNK / 4];
-    const Tile tile = find_tile(&job, offsets, HEIGHT, ITEMS, ITEMS, (local uint *)stored);
-    if (tile.is_spare) zero_tile(&job, &tile, ITEMS, y);
-    const uint depth = tile.is_spare ? 0 : job.depth, item = get_local_id(0), column = tile.column + item;
-    const long a_at = matrix_offset(&job.a, &tile, tile.row, 0);
+    const Tile tile = find_tile(&args, offsets, HEIGHT, ITEMS, ITEMS, (local uint *)stored);
+    if (tile.is_spare) zero_tile(&args, &tile, ITEMS, y);
+    const uint depth = tile.is_spare ? 0 : args.depth, item = get_local_id(0), column = tile.column + item;
+    const long a_at = matrix_offset(&args.a, &tile, tile.row, 0);
     // Neighbouring items load the vectors of one column. Each time round they move on by ITEMS / VECTORS columns.
     const uint loaded = item / VECTORS, vector = item % VECTORS;
-    const int columns_left = job.columns - tile.column - loaded;
-    Source from = weights + matrix_offset(&job.weights, &tile, tile.column + loaded, 0) * SIZE_OF(W_TYPE) + 16 * vector;
+    const int columns_left = args.columns - tile.column - loaded;
+    Source from = weights + matrix_offset(&args.weights, &tile, tile.column + loaded, 0) * SIZE_OF(W_TYPE) + 16 * vector;
 
     Sum sums[HEIGHT];
     UNROLL for (int row = 0; row < HEIGHT; row++) sums[row] = zero_sum();
-    const CodingRow codings = coding_row(&job, &tile, column);
-    Coding coding = load_coding(&job, codings, 0, scales, zeros), next_coding = coding;
+    const CodingRow codings = coding_row(&args, &tile, column);
+    Coding coding = load_coding(&args, codings, 0, scales, zeros), next_coding = coding;
     uint group = 0, group_end = 0;
 
     int first = -CHUNK;
@@ -65,7 +66,7 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, Job job) {
         uint4 vectors[VECTORS];
         UNROLL for (int i = 0; i < VECTORS; i++) {
             const bool is_inside = i * (ITEMS / VECTORS) < columns_left && next + vector * (CHUNK / VECTORS) < depth;
-            const long at = i * (ITEMS / VECTORS) * job.weights.row * SIZE_OF(W_TYPE);
+            const long at = i * (ITEMS / VECTORS) * args.weights.row * SIZE_OF(W_TYPE);
             vectors[i] = is_inside ? *(global const uint4 *)(from + at) : (uint4)0;
         }
         from += 16 * VECTORS;
@@ -73,14 +74,14 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, Job job) {
         UNROLL for (int i = 0; i < A_PIECES; i++) {
             const uint at = (i * ITEMS + item) * PIECE, row = at / CHUNK, k = next + at % CHUNK;
             pieces[i] = zero_pack();
-            if (row < tile.rows && k < depth) pieces[i] = load_aligned(A_TYPE, PIECE, a, a_at + row * job.a.row + k);
+            if (row < tile.rows && k < depth) pieces[i] = load_aligned(A_TYPE, PIECE, a, a_at + row * args.a.row + k);
         }
 
         const uint end = first < 0 ? 0 : min(depth - first, (uint)CHUNK);
-        _Pragma("unroll 1") for (uint k = 0; k < end; k += STEP) {
+        ROLLED for (uint k = 0; k < end; k += STEP) {
             if (CODE_BITS && first + k == group_end) {
-                group_end += job.group_size.value, group += group_end < depth;
-                coding = next_coding, next_coding = load_coding(&job, codings, group, scales, zeros);
+                group_end += args.group_size.value, group += group_end < depth;
+                coding = next_coding, next_coding = load_coding(&args, codings, group, scales, zeros);
             }
             float w[STEP];
             read_weights(w, (local uchar *)(stored + item * PITCH) + k * W_BITS / 8, coding, end - k);
@@ -95,19 +96,19 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, Job job) {
         UNROLL for (int i = 0; i < A_PIECES; i++) {
             const uint at = (i * ITEMS + item) * PIECE;
             float x[PIECE];
-            expand_activations(x, pieces[i], job.zero_point, depth - (next + at % CHUNK));
+            expand_activations(x, pieces[i], args.zero_point, depth - (next + at % CHUNK));
             if (at < HEIGHT * CHUNK) activations[at / 4] = vload4(0, x), activations[at / 4 + 1] = vload4(1, x);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     } while ((first += CHUNK) < (int)depth);
 
     if (tile.is_spare) return;
-    Columns own = columns_at(1, &job, &tile, column, bias, post);
-    _Pragma("unroll 1") for (uint row = 0; row < tile.rows; row++) {
+    Columns own = columns_at(1, &args, &tile, column, bias, post);
+    ROLLED for (uint row = 0; row < tile.rows; row++) {
         // Picking keeps the sums in registers. Shifting them down instead is miscompiled by NVIDIA's driver 580.
         uint bits = 0;
         UNROLL for (int i = 0; i < HEIGHT; i++)
             bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, coding.scale)) : bits;
-        store_columns(1, &own, &job, row, &bits, bias, y);
+        store_columns(1, &own, &args, row, &bits, bias, y);
     }
 }

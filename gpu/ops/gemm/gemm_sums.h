@@ -7,7 +7,8 @@
 
 #define MMA_A WEIGHT_OPERAND
 #define MMA_B A_TYPE
-#include "vendor.h"
+#include "async_copy.h"
+#include "mma_sm90.h"
 
 #define STRIPS (2 + ROW_SUMS)
 #define ONES 0x01010101u
@@ -25,27 +26,27 @@ INLINE void pin_sums(int height, Sums *sums) {
     UNROLL for (int strip = 0; strip < STRIPS; strip++) pin_registers(height / 2, sums->strips[strip]);
 }
 
-INLINE void start_group(Sums *sums, const Job *job) {
+INLINE void start_group(Sums *sums, const GemmArgs *args) {
     UNROLL for (int i = 0; i < STRIPS * HEIGHT / 2; i++) sums->strips[i % STRIPS][i / STRIPS] = 0;
     UNROLL for (int i = 0; i < 4; i++) {
         sums->columns[i] = 0;
-        if (IS_EXACT && sums->group_end < job->depth)
-            sums->codings[i] = load_coding(job, sums->coding_rows[i], sums->group, sums->scales, sums->zeros);
+        if (IS_EXACT && sums->group_end < args->depth)
+            sums->codings[i] = load_coding(args, sums->coding_rows[i], sums->group, sums->scales, sums->zeros);
     }
-    sums->group++, sums->group_end += job->group_size.value;
+    sums->group++, sums->group_end += args->group_size.value;
 }
 
-INLINE void start_sums(Sums *sums, const Job *job, const Tile *tile, uint column, Source scales, Source zeros) {
-    UNROLL for (int i = 0; i < 4; i++) sums->coding_rows[i] = coding_row(job, tile, column + i);
+INLINE void start_sums(Sums *sums, const GemmArgs *args, const Tile *tile, uint column, Source scales, Source zeros) {
+    UNROLL for (int i = 0; i < 4; i++) sums->coding_rows[i] = coding_row(args, tile, column + i);
     UNROLL for (int i = 0; i < (MANY_GROUPS ? HEIGHT : 0); i++) sums->totals[i] = 0.0f;
     sums->scales = scales, sums->zeros = zeros, sums->group = sums->group_end = 0;
-    start_group(sums, job);
+    start_group(sums, args);
 }
 
 // `held` is one step of both strips.
 INLINE void add_to_columns(Sums *sums, const uint *held) {
     UNROLL for (int i = 0; i < (COLUMN_SUMS ? 8 : 0); i++)
-        sums->columns[i / 4 * 2 + i % 2] = dot_bytes(MMA_A, held[i], U8, ONES, sums->columns[i / 4 * 2 + i % 2]);
+        sums->columns[i / 4 * 2 + i % 2] = dp4a(MMA_A, held[i], U8, ONES, sums->columns[i / 4 * 2 + i % 2]);
 }
 
 // Four lanes share each column. The whole work-group must call this.
@@ -57,34 +58,34 @@ INLINE void gather_columns(Sums *sums, Exchange exchange) {
 }
 
 // Of the current group, once its columns are gathered.
-INLINE uint group_sum(const Sums *sums, const Job *job, int j, int i) {
+INLINE uint group_sum(const Sums *sums, const GemmArgs *args, int j, int i) {
     uint sum = sums->strips[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
-    if (COLUMN_SUMS) sum -= job->zero_point * sums->whole_columns[i];
+    if (COLUMN_SUMS) sum -= args->zero_point * sums->whole_columns[i];
     if (ROW_SUMS) {
         const uint zero = SHRINK > 1 ? unsigned_code(sums->codings[i].zero) : to_integer(W_TYPE, sums->codings[i].zero);
-        sum -= zero * (sums->strips[STRIPS - 1][j / 2 * 4 + j % 2] - job->zero_point * job->group_size.value);
+        sum -= zero * (sums->strips[STRIPS - 1][j / 2 * 4 + j % 2] - args->zero_point * args->group_size.value);
     }
     return sum;
 }
 
-INLINE float scaled_sum(const Sums *sums, const Job *job, int j, int i, float total) {
-    return fma((float)as_int(group_sum(sums, job, j, i)), to_float(SCALE_TYPE, sums->codings[i].scale), total);
+INLINE float scaled_sum(const Sums *sums, const GemmArgs *args, int j, int i, float total) {
+    return fma((float)as_int(group_sum(sums, args, j, i)), to_float(SCALE_TYPE, sums->codings[i].scale), total);
 }
 
 // Ends the group if `k`, where a step has ended, is its end. The whole work-group must call this.
-INLINE void end_step(int height, Sums *sums, const Job *job, uint k, Exchange exchange) {
-    const bool ends_group = k == sums->group_end && k <= job->depth;
+INLINE void end_step(int height, Sums *sums, const GemmArgs *args, uint k, Exchange exchange) {
+    const bool ends_group = k == sums->group_end && k <= args->depth;
     if (ends_group || !PTX) gather_columns(sums, exchange);  // PoCL is slow to compile a barrier under a condition
     if (!ends_group) return;
-    await_steps(0);
+    wgmma_wait(0);
     pin_sums(height, sums);
     UNROLL for (int i = 0; i < (MANY_GROUPS ? HEIGHT : 0); i++)
-        sums->totals[i] = scaled_sum(sums, job, i / 4, i % 4, sums->totals[i]);
-    start_group(sums, job);
+        sums->totals[i] = scaled_sum(sums, args, i / 4, i % 4, sums->totals[i]);
+    start_group(sums, args);
     pin_sums(height, sums);
 }
 
-INLINE uint result_bits(const Sums *sums, const Job *job, int j, int i) {
+INLINE uint result_bits(const Sums *sums, const GemmArgs *args, int j, int i) {
     if (MANY_GROUPS) return as_uint(sums->totals[MANY_GROUPS ? 4 * j + i : 0]);
-    return ARITHMETIC == SCALED ? as_uint(scaled_sum(sums, job, j, i, 0.0f)) : group_sum(sums, job, j, i);
+    return ARITHMETIC == SCALED ? as_uint(scaled_sum(sums, args, j, i, 0.0f)) : group_sum(sums, args, j, i);
 }

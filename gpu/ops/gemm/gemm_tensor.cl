@@ -3,7 +3,7 @@
 //
 // A work-group of WARPS takes up to HEIGHT rows by one block of columns for each warp. Copies fill a ring of STAGES
 // slots. Half a stage is expanded while the half before it multiplies, so two stages are in use and the rest in flight.
-// A stage has CODINGS codings for each column. `job.weights` and `codings` count bytes, and their rows are blocks.
+// A stage has CODINGS codings for each column. `args.weights` and `codings` count bytes, and their rows are blocks.
 #include "gemm_sums.h"
 
 #define ITEMS (WARPS * WARP)
@@ -24,9 +24,9 @@ INLINE local uchar *warp_weights(local uchar *ring, uint slot) {
     return ring + WEIGHTS_START + (slot * WARPS + (uint)get_local_id(0) / WARP) * WARP_BYTES;
 }
 
-INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Feed *feed, const Job *job) {
+INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Feed *feed, const GemmArgs *args) {
     const uint item = get_local_id(0), lane = item % WARP;
-    const int bytes = clamp((int)(job->depth - stage * STAGE_DEPTH) * SIZE_OF(A_TYPE) - (int)(item % 8 * 16), 0, 16);
+    const int bytes = clamp((int)(args->depth - stage * STAGE_DEPTH) * SIZE_OF(A_TYPE) - (int)(item % 8 * 16), 0, 16);
     local uchar *rows = ring + slot * ROWS_BYTES + swizzled(item * 16);
     UNROLL for (int row = 0; row < height; row += ITEMS / 8) {
         global const uchar *from = feed->rows + row * feed->rows_step + stage * 128;
@@ -38,8 +38,8 @@ INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Fe
         copy_async(own + i * 512, feed->weights + (long)stage * BLOCK_BYTES + i * 512, 16);
 #if EXPANDS
     const uint k = stage * STAGE_DEPTH + lane / (2 * CODING_BYTES) * (STAGE_DEPTH / CODINGS);
-    global const uchar *from = feed->codings + (long)quotient(k, job->group_size) * (BLOCK * CODING_BYTES);
-    if (lane < CODINGS_BYTES / 16) copy_async(own + BLOCK_BYTES, from, k < job->depth ? 16 : 0);
+    global const uchar *from = feed->codings + (long)quotient(k, args->group_size) * (BLOCK * CODING_BYTES);
+    if (lane < CODINGS_BYTES / 16) copy_async(own + BLOCK_BYTES, from, k < args->depth ? 16 : 0);
 #endif
 }
 
@@ -47,12 +47,12 @@ INLINE void fetch(int height, local uchar *ring, uint slot, uint stage, const Fe
 
 // Two weights of a lane's column, from the codes at the low ends of a word's halves.
 INLINE uint expand(uint codes, const Pack *codings, int column) {
-    const uint zero = ZERO_POINTS ? half_twice(codings->words[column], true) : TWICE(subtrahend(CODE_BIAS));
-    const uint scale = half_twice(codings->words[ZERO_POINTS ? column : column / 2], !ZERO_POINTS && column % 2);
-    uint carried = masked_and_flipped(codes, TWICE(CODE_OUTGROWS ? 0x7F : CODE_MASK), TWICE(CODE_CARRIER));
+    const uint zero = ZERO_POINTS ? broadcast_half(codings->words[column], true) : TWICE(subtrahend(CODE_BIAS));
+    const uint scale = broadcast_half(codings->words[ZERO_POINTS ? column : column / 2], !ZERO_POINTS && column % 2);
+    uint carried = and_xor(codes, TWICE(CODE_OUTGROWS ? 0x7F : CODE_MASK), TWICE(CODE_CARRIER));
     // The top bit selects 128 or 256 to take away, which leaves the code minus 128.
     if (CODE_OUTGROWS)
-        carried = subtract_pairs(BF16, carried, masked_and_flipped(codes, TWICE(0x80), TWICE(CODE_CARRIER | 0x80)));
+        carried = subtract_pairs(BF16, carried, and_xor(codes, TWICE(0x80), TWICE(CODE_CARRIER | 0x80)));
     return multiply_pairs(A_TYPE, subtract_pairs(A_TYPE, carried, zero), scale);
 }
 
@@ -78,79 +78,81 @@ INLINE void load_operands(uint *operands, local const uchar *own, int part) {
 
 // The whole of k, for the tile's first `height` rows.
 INLINE void multiply(
-    int height, Sums *sums, local uchar *ring, const Feed *feed, const Job *job, uint stages, Exchange exchange
+    int height, Sums *sums, local uchar *ring, const Feed *feed, const GemmArgs *args, uint stages, Exchange exchange
 ) {
-    _Pragma("unroll 1") for (uint stage = 0; stage < STAGES - 2; stage++) {
-        if (stage < stages) fetch(height, ring, stage, stage, feed, job);
+    ROLLED for (uint stage = 0; stage < STAGES - 2; stage++) {
+        if (stage < stages) fetch(height, ring, stage, stage, feed, args);
         commit_copies();
     }
     uint operands[2][16], ones[4] = {ONES, ONES, ONES, ONES}, slot = 0, stage = 0;
     pin_sums(height, sums);
-    _Pragma("unroll 1") do {
-        await_copies(STAGES - 3);
-        publish_operands();
+    ROLLED do {
+        wait_copies(STAGES - 3);
+        fence_async_proxy();
         barrier(CLK_LOCAL_MEM_FENCE);
         const uint ahead = stage + STAGES - 2, free_slot = slot < 2 ? slot + STAGES - 2 : slot - 2;
-        if (ahead < stages) fetch(height, ring, free_slot, ahead, feed, job);
+        if (ahead < stages) fetch(height, ring, free_slot, ahead, feed, args);
         commit_copies();
-        const Operand rows = swizzled_operand(ring, slot * ROWS_BYTES);
+        const MatrixDescriptor rows = swizzled_descriptor(ring, slot * ROWS_BYTES);
         UNROLL for (int part = 0; part < 2; part++) {
-            await_steps(1);
+            wgmma_wait(1);
             load_operands(operands[part], warp_weights(ring, slot), part);
             pin_registers(16, operands[part]);
             UNROLL for (int step = 0; step < 2; step++) {
                 const uint *held = operands[part] + 8 * step;
-                const Operand own_rows = moved_operand(rows, 4 * part + 2 * step);
-                if (MANY_GROUPS || step == 0) begin_steps();
+                const MatrixDescriptor own_rows = advance_descriptor(rows, 4 * part + 2 * step);
+                if (MANY_GROUPS || step == 0) wgmma_fence();
                 UNROLL for (int strip = 0; strip < STRIPS; strip++) {
                     const uint *own = strip < 2 ? held + 4 * strip : ones;
-                    warpgroup_mma_held(height, sums->strips[strip], own, ring, own_rows, exchange);
+                    wgmma_rs(height, sums->strips[strip], own, ring, own_rows, exchange);
                 }
-                if (MANY_GROUPS || step == 1) commit_steps();
+                if (MANY_GROUPS || step == 1) wgmma_commit();
                 add_to_columns(sums, held);
-                if (MANY_GROUPS) end_step(height, sums, job, (4 * stage + 2 * part + step + 1) * STEP_DEPTH, exchange);
+                if (MANY_GROUPS) end_step(height, sums, args, (4 * stage + 2 * part + step + 1) * STEP_DEPTH, exchange);
             }
         }
         slot = slot + 1 == STAGES ? 0 : slot + 1;
     } while (++stage < stages);
-    await_steps(0);
+    wgmma_wait(0);
     pin_sums(height, sums);
 }
 
-kernel GROUP_OF(ITEMS) void gemm_tensor(GEMM_BUFFERS, Job job, Matrix codings) {
+kernel GROUP_OF(ITEMS) void gemm_tensor(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, args), SPECIALIZABLE(Matrix, codings)) {
+    SPECIALIZE(GemmArgs, args);
+    SPECIALIZE(Matrix, codings);
     local uchar ring[WEIGHTS_START + STAGES * WARPS * WARP_BYTES] __attribute__((aligned(1024)));
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
-    const Tile tile = find_tile(&job, offsets, HEIGHT, WARPS * BLOCK, ITEMS, (local uint *)ring);
-    if (tile.is_spare) zero_tile(&job, &tile, WARPS * BLOCK, y);
+    const Tile tile = find_tile(&args, offsets, HEIGHT, WARPS * BLOCK, ITEMS, (local uint *)ring);
+    if (tile.is_spare) zero_tile(&args, &tile, WARPS * BLOCK, y);
     const uint item = get_local_id(0), lane = item % WARP, column = tile.column + item / WARP * BLOCK + lane / 4 * 4;
-    const uint block = min(column, job.columns - 1) / BLOCK;
-    const uint stages = tile.is_spare ? 0 : (job.depth - 1) / STAGE_DEPTH + 1;
+    const uint block = min(column, args.columns - 1) / BLOCK;
+    const uint stages = tile.is_spare ? 0 : (args.depth - 1) / STAGE_DEPTH + 1;
     const Feed feed = {
-        a + matrix_offset(&job.a, &tile, tile.row + item / 8, 0) * SIZE_OF(A_TYPE) + item % 8 * 16,
-        weights + matrix_offset(&job.weights, &tile, block, 0) + lane * 16,
+        a + matrix_offset(&args.a, &tile, tile.row + item / 8, 0) * SIZE_OF(A_TYPE) + item % 8 * 16,
+        weights + matrix_offset(&args.weights, &tile, block, 0) + lane * 16,
         weights + matrix_offset(&codings, &tile, block, 0) + lane % (2 * CODING_BYTES) * 16,
-        job.a.row * SIZE_OF(A_TYPE),
+        args.a.row * SIZE_OF(A_TYPE),
         max((int)(tile.rows - item / 8), 0),
     };
 
     Sums sums;
-    start_sums(&sums, &job, &tile, column, scales, zeros);
+    start_sums(&sums, &args, &tile, column, scales, zeros);
 #if PTX
     // Experts seldom fill their tiles, so the loop is compiled for several heights.
-#define MULTIPLY_UP_TO(height) if (rows <= height) multiply(height, &sums, ring, &feed, &job, stages, exchange); else
+#define MULTIPLY_UP_TO(height) if (rows <= height) multiply(height, &sums, ring, &feed, &args, stages, exchange); else
     const uint rows = warp_uniform(tile.rows);
-    LOWER_HEIGHTS multiply(HEIGHT, &sums, ring, &feed, &job, stages, exchange);
+    LOWER_HEIGHTS multiply(HEIGHT, &sums, ring, &feed, &args, stages, exchange);
 #else
-    multiply((tile.rows + 7) / 8 * 8, &sums, ring, &feed, &job, stages, exchange);
+    multiply((tile.rows + 7) / 8 * 8, &sums, ring, &feed, &args, stages, exchange);
 #endif
     if (!MANY_GROUPS) gather_columns(&sums, exchange);
 
     if (tile.is_spare) return;
-    Columns own = columns_at(4, &job, &tile, column, bias, post);
+    Columns own = columns_at(4, &args, &tile, column, bias, post);
     UNROLL for (int j = 0; j < HEIGHT / 4; j++) {
         const uint row = j / 2 * 8 + lane % 4 * 2 + j % 2;
         uint four[4];
-        UNROLL for (int i = 0; i < 4; i++) four[i] = result_bits(&sums, &job, j, i);
-        if (row < tile.rows) store_columns(4, &own, &job, row, four, bias, y);
+        UNROLL for (int i = 0; i < 4; i++) four[i] = result_bits(&sums, &args, j, i);
+        if (row < tile.rows) store_columns(4, &own, &args, row, four, bias, y);
     }
 }

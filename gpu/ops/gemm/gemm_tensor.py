@@ -60,14 +60,14 @@ class Fragments:
         codings = dense_matrix("u8", (*batch, blocks, call.groups * self.coding_bytes))._replace(base=start)
 
         program = call.weights_program("gemm_fragments.cl", ZERO_POINTS=self.zero_points)
-        job = call.job(matrices, batch, 1, blocks)
+        args = call.args(matrices, batch, 1, blocks)
         launches = [
-            Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), job, divisor(self.stages)])
+            Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), args, divisor(self.stages)])
         ]
         if self.expands:
             entries = count * call.groups * _BLOCK
             buffers = [Operand.of(call.scales).buffer, call.zeros.buffer, Output(0)]
-            numbers = [job, divisor(call.groups), np.int64(start), np.int64(entries)]
+            numbers = [args, divisor(call.groups), np.int64(start), np.int64(entries)]
             launches.append(Launch(program, "gemm_codings", groups_for(entries), buffers + numbers))
         form = (
             ITEMSIZE[call.a.dtype],
@@ -83,7 +83,7 @@ class Fragments:
         call, height = self.call, tile.heights[-1]
         slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.codings * self.coding_bytes)
         a, (weights, codings) = call.aligned_activations(), self.operand()
-        groups, job = call.tiled_job(a, weights, height, tile.warps * _BLOCK)
+        groups, args = call.tiled_args(a, weights, height, tile.warps * _BLOCK)
         program = call.program(
             "gemm_tensor.cl",
             WEIGHT_OPERAND=(call.a if self.expands else call.weights).dtype.upper(),
@@ -91,7 +91,7 @@ class Fragments:
             ROW_SUMS=self.row_sums,
             COLUMN_SUMS=self.column_sums,
             MANY_GROUPS=call.has_many_groups,
-            KEEPS_LOOPS=traits.is_emulated,
+            IS_GPU=not traits.is_emulated,  # an emulation gains nothing from unrolling
             CODINGS=self.codings,
             HEIGHT=height,
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
@@ -99,7 +99,7 @@ class Fragments:
             STAGES=min(tile.stages, _room(traits) // slot),
             **({"WGMMA": 0} if tile.warps < 4 else {}),  # it needs four warps
         )
-        arguments = [*call.arguments(a, weights, job), matrix_struct(codings)]
+        arguments = [*call.arguments(a, weights, args), matrix_struct(codings)]
         if self.expands:  # the packed weights hold the scales and zero points, and each buffer adds to a launch's time
             arguments[3:5] = None, None
         return [Launch(program, "gemm_tensor", groups, arguments, 32 * tile.warps)]

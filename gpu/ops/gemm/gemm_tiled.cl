@@ -19,11 +19,11 @@ INLINE uint own_column(uint first, int j) { return first + j / 4 * (SIDE / 2) + 
 
 INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, uint column) {
 #if ARITHMETIC == HOPPER
-    _Pragma("unroll 1") for (int i = 0; i < 8; i += 2) {
+    ROLLED for (int i = 0; i < 8; i += 2) {
         HopperFactor xs[2][STEP], ws[STEP];
         UNROLL for (int k = 0; k < 2 * STEP; k++)
             xs[k % 2][k / 2] = hopper_factor(A_TYPE, planes[place(k / 2, row + i + k % 2)]);
-        _Pragma("unroll 1") for (int j = 0; j < 8; j++) {
+        ROLLED for (int j = 0; j < 8; j++) {
             UNROLL for (int k = 0; k < STEP; k++)
                 ws[k] = hopper_factor(A_TYPE, planes[PLANE + place(k, own_column(column, j))]);
             UNROLL for (int r = 0; r < 2; r++)
@@ -41,23 +41,24 @@ INLINE void multiply_step(Sum sums[8][8], local const float *planes, uint row, u
 #endif
 }
 
-INLINE void load_scales(float *to, const Job *job, const Tile *tile, uint column, uint group, Source scales) {
+INLINE void load_scales(float *to, const GemmArgs *args, const Tile *tile, uint column, uint group, Source scales) {
     UNROLL for (int j = 0; j < 8; j++) {
-        const CodingRow row = coding_row(job, tile, tile->column + own_column(column, j));
-        to[j] = to_float(SCALE_TYPE, load_coding(job, row, group, scales, 0).scale);
+        const CodingRow row = coding_row(args, tile, tile->column + own_column(column, j));
+        to[j] = to_float(SCALE_TYPE, load_coding(args, row, group, scales, 0).scale);
     }
 }
 
-kernel GROUP_OF(GROUP) void gemm_tiled(GEMM_BUFFERS, Job job) {
+kernel GROUP_OF(GROUP) void gemm_tiled(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, args)) {
+    SPECIALIZE(GemmArgs, args);
     local float planes[4 * PLANE] __attribute__((aligned(16)));
-    const Tile tile = find_tile(&job, offsets, SIDE, SIDE, GROUP, (local uint *)planes);
-    if (tile.is_spare) zero_tile(&job, &tile, SIDE, y);
+    const Tile tile = find_tile(&args, offsets, SIDE, SIDE, GROUP, (local uint *)planes);
+    if (tile.is_spare) zero_tile(&args, &tile, SIDE, y);
     const uint item = get_local_id(0), row = item / 16 * 8, column = item % 16 * 4, piece = item % 2 * PIECE;
-    const int depth = tile.is_spare ? 0 : job.depth;
-    const uint loaded_column = min(tile.column + item / 2, job.columns - 1);
-    Source a_row = a + matrix_offset(&job.a, &tile, tile.row + min(item / 2, tile.rows - 1), piece) * SIZE_OF(A_TYPE);
-    Source weights_row = weights + matrix_offset(&job.weights, &tile, loaded_column, 0) * SIZE_OF(W_TYPE);
-    const CodingRow codings = coding_row(&job, &tile, loaded_column);
+    const int depth = tile.is_spare ? 0 : args.depth;
+    const uint loaded_column = min(tile.column + item / 2, args.columns - 1);
+    Source a_row = a + matrix_offset(&args.a, &tile, tile.row + min(item / 2, tile.rows - 1), piece) * SIZE_OF(A_TYPE);
+    Source weights_row = weights + matrix_offset(&args.weights, &tile, loaded_column, 0) * SIZE_OF(W_TYPE);
+    const CodingRow codings = coding_row(&args, &tile, loaded_column);
 
     Sum sums[8][8];
     UNROLL for (int i = 0; i < 64; i++) sums[i / 8][i % 8] = zero_sum();
@@ -70,33 +71,33 @@ kernel GROUP_OF(GROUP) void gemm_tiled(GEMM_BUFFERS, Job job) {
         if (count > 0) {
             x = load_aligned(A_TYPE, PIECE, a_row, next);
             w = load_aligned(U8, W_BITS, weights_row, (long)((uint)(next + piece) / PIECE) * W_BITS);
-            coding = load_coding(&job, codings, quotient(next, job.group_size), scales, zeros);
+            coding = load_coding(&args, codings, quotient(next, args.group_size), scales, zeros);
         }
         if (k >= 0 && row < tile.rows) {
             multiply_step(sums, planes + (k & STEP) / STEP * 2 * PLANE, row, column);
             if (LONG_GROUPS && next % EXACT_RUN == 0) UNROLL for (int i = 0; i < 64; i++) end_run(&sums[i / 8][i % 8]);
-            if (MANY_GROUPS && quotient(next, job.group_size) * job.group_size.value == next) {
-                load_scales(own_scales, &job, &tile, column, quotient(k, job.group_size), scales);
+            if (MANY_GROUPS && quotient(next, args.group_size) * args.group_size.value == next) {
+                load_scales(own_scales, &args, &tile, column, quotient(k, args.group_size), scales);
                 UNROLL for (int i = 0; i < 64; i++) end_group(&sums[i / 8][i % 8], own_scales[i % 8]);
             }
         }
         float xs[PIECE], ws[PIECE];
-        expand_activations(xs, x, job.zero_point, count), expand_weights(ws, w, coding, count);
+        expand_activations(xs, x, args.zero_point, count), expand_weights(ws, w, coding, count);
         local float *to = planes + (next & STEP) / STEP * 2 * PLANE + place(piece, item / 2);
         UNROLL for (int i = 0; i < PIECE; i++) to[i * SIDE] = xs[i], to[PLANE + i * SIDE] = ws[i];
         barrier(CLK_LOCAL_MEM_FENCE);
     } while ((k += STEP) < depth);
 
     if (tile.is_spare) return;
-    load_scales(own_scales, &job, &tile, column, 0, scales);
+    load_scales(own_scales, &args, &tile, column, 0, scales);
     uint results[64];  // by run of columns, then row
     UNROLL for (int i = 0; i < 64; i++)
         results[i] = sum_bits(sums[i / 4 % 8][i / 32 * 4 + i % 4], own_scales[i / 32 * 4 + i % 4]);
     // Shifting the results keeps them in registers without 16 copies of the post-ops.
-    _Pragma("unroll 1") for (int run = 0; run < 2; run++) {
-        Columns own = columns_at(4, &job, &tile, tile.column + own_column(column, 4 * run), bias, post);
-        _Pragma("unroll 1") for (int i = 0; i < 8; i++) {
-            if (row + i < tile.rows) store_columns(4, &own, &job, row + i, results, bias, y);
+    ROLLED for (int run = 0; run < 2; run++) {
+        Columns own = columns_at(4, &args, &tile, tile.column + own_column(column, 4 * run), bias, post);
+        ROLLED for (int i = 0; i < 8; i++) {
+            if (row + i < tile.rows) store_columns(4, &own, &args, row + i, results, bias, y);
             UNROLL for (int j = 4; j < 64; j++) results[j - 4] = results[j];
         }
     }

@@ -14,7 +14,7 @@ typedef struct {
     Divisor batch[BATCH_RANK], group_size, row_tiles, column_tiles;
     uint rows, columns, depth;
     int zero_point;
-} Job;
+} GemmArgs;
 
 typedef struct {
     uint batch[BATCH_RANK], row, rows, column;
@@ -37,17 +37,17 @@ typedef struct {
 } CodingRow;
 
 // `column` may lie past the end.
-INLINE CodingRow coding_row(const Job *job, const Tile *tile, uint column) {
-    column = min(column, job->columns - 1);
-    const CodingRow row = {matrix_offset(&job->scales, tile, column, 0), matrix_offset(&job->zeros, tile, column, 0)};
+INLINE CodingRow coding_row(const GemmArgs *args, const Tile *tile, uint column) {
+    column = min(column, args->columns - 1);
+    const CodingRow row = {matrix_offset(&args->scales, tile, column, 0), matrix_offset(&args->zeros, tile, column, 0)};
     return row;
 }
 
-INLINE Coding load_coding(const Job *job, CodingRow row, uint group, Source scales, Source zeros) {
+INLINE Coding load_coding(const GemmArgs *args, CodingRow row, uint group, Source scales, Source zeros) {
     const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
     const Coding coding = {
-        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * job->scales.column) : 0,
-        CODE_BITS && zeros ? zeros[row.zeros + group * job->zeros.column] : 0,
+        has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * args->scales.column) : 0,
+        CODE_BITS && zeros ? zeros[row.zeros + group * args->zeros.column] : 0,
     };
     return coding;
 }
@@ -62,38 +62,38 @@ INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number)
 // Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
 // many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this,
 // with twice that many `words`.
-INLINE Tile find_tile(const Job *job, Source offsets, int height, int width, int items, local uint *words) {
+INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int width, int items, local uint *words) {
     Tile tile;
     uint number = get_group_id(0);
-    tile.column = take_digit(&number, job->column_tiles) * width;
+    tile.column = take_digit(&number, args->column_tiles) * width;
     uint batch = number, last_end = 0, tiles = 0;
-    number = take_digit(&batch, job->row_tiles);
+    number = take_digit(&batch, args->row_tiles);
 
     local uint *found = words + items + items / 16;
     uint first = 0;
     do {  // PoCL compiles all that follows twice after a loop with barriers that may be skipped
         const uint expert = first + get_local_id(0);
-        const long given = expert < job->offsets.count ? offset_at(offsets, job->offsets, expert) : 0;
-        const uint bounded = clamp(given, 0l, (long)job->rows);
+        const long given = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : 0;
+        const uint bounded = clamp(given, 0l, (long)args->rows);
         const uint start = scan_before(true, items, bounded, &last_end, words);
         const uint end = max(start, bounded), own = (end - start + height - 1) / height;
         const uint before = scan_before(false, items, own, &tiles, words);
         if (number - before < own) found[0] = expert, found[1] = start, found[2] = end, found[3] = number - before;
-    } while ((first += items) < job->offsets.count);
+    } while ((first += items) < args->offsets.count);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (number < tiles) batch = found[0], take_rows(&tile, height, found[1], found[2], found[3]);
-    else take_rows(&tile, height, last_end, job->rows, number - tiles);
+    else take_rows(&tile, height, last_end, args->rows, number - tiles);
     tile.is_spare = offsets && number >= tiles;
-    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&batch, job->batch[axis]);
+    UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) tile.batch[axis] = take_digit(&batch, args->batch[axis]);
     barrier(CLK_LOCAL_MEM_FENCE);
     return tile;
 }
 
 #ifdef DST
-INLINE void zero_tile(const Job *job, const Tile *tile, int width, Target y) {
-    _Pragma("unroll 1") for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
+INLINE void zero_tile(const GemmArgs *args, const Tile *tile, int width, Target y) {
+    ROLLED for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
         const uint column = tile->column + i % width;
-        if (column < job->columns) store_bits(DST, y, matrix_offset(&job->y, tile, tile->row + i / width, column), 0);
+        if (column < args->columns) store_bits(DST, y, matrix_offset(&args->y, tile, tile->row + i / width, column), 0);
     }
 }
 
@@ -105,28 +105,28 @@ typedef struct {
     int count;
 } Columns;
 
-INLINE void load_bias(Columns *own, const Job *job, Source bias, uint row) {
+INLINE void load_bias(Columns *own, const GemmArgs *args, Source bias, uint row) {
     UNROLL for (int i = 0; i < 4; i++) {
-        const long at = own->bias_at + row * job->bias.row + i * job->bias.column;
+        const long at = own->bias_at + row * args->bias.row + i * args->bias.column;
         own->bias[i] = bias && i < own->count ? load_bits(BIAS_TYPE, bias, at) : 0;
     }
 }
 
-INLINE Columns columns_at(int n, const Job *job, const Tile *tile, uint column, Source bias, PostTable post) {
+INLINE Columns columns_at(int n, const GemmArgs *args, const Tile *tile, uint column, Source bias, PostTable post) {
     Columns own;
-    own.count = clamp((int)(job->columns - column), 0, n);
-    own.bias_at = matrix_offset(&job->bias, tile, tile->row, column);
-    own.y_at = matrix_offset(&job->y, tile, tile->row, column);
-    UNROLL for (int i = 0; i < n; i++) own.post[i] = post_load(post, min(column + i, job->columns - 1));
-    load_bias(&own, job, bias, 0);
+    own.count = clamp((int)(args->columns - column), 0, n);
+    own.bias_at = matrix_offset(&args->bias, tile, tile->row, column);
+    own.y_at = matrix_offset(&args->y, tile, tile->row, column);
+    UNROLL for (int i = 0; i < n; i++) own.post[i] = post_load(post, min(column + i, args->columns - 1));
+    load_bias(&own, args, bias, 0);
     return own;
 }
 
 // `row` counts from the tile's first.
-INLINE void store_columns(int n, Columns *own, const Job *job, uint row, const uint *sums, Source bias, Target y) {
-    if (BIAS_BY_ROW) load_bias(own, job, bias, row);
+INLINE void store_columns(int n, Columns *own, const GemmArgs *args, uint row, const uint *sums, Source bias, Target y) {
+    if (BIAS_BY_ROW) load_bias(own, args, bias, row);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < n; i++) pack_put(DST, &pack, i, finish(sums[i], own->bias[i], own->post[i]));
-    store_pack(DST, n, y, own->y_at + row * job->y.row, own->count, pack);
+    store_pack(DST, n, y, own->y_at + row * args->y.row, own->count, pack);
 }
 #endif

@@ -1,39 +1,49 @@
 """The variants of matmul, which are also those of grouped GEMM."""
 
 import math
-import struct
 
 from gpu.include.addressing import placement_struct, shape_struct
 from gpu.ops.gemm import gemm_tensor
-from gpu.ops.gemm.gemm import GemmCall, Operand
+from gpu.ops.gemm.gemm import MATRIX_FIELDS, GemmCall, Operand
 from gpu.runtime.launch import GROUP, Launch, Traits, Variant, looping_groups, require
+from gpu.runtime.structs import Struct
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 
 _EXACT_RUN = 256
 _STREAMED_ROWS = 8
 _TILE = 128
+_GENERAL_ARGS = Struct("gemm_general.cl", "GeneralGemmArgs")
 
 
 def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     call = GemmCall(problem)
     a, weights, count = Operand.of(call.a), Operand.of(call.weights), math.prod(call.written)
-    job = b"".join(placement_struct(each.axes, each.base) for each in call.matrices(a, weights))
-    job += shape_struct(call.shape) + shape_struct(call.written) + call.offsets_struct()
-    job += struct.pack("<3q2i", count, call.depth, call.group_size, call.op.zero_point, call.post_follows_rows)
+    placements = [placement_struct(each.axes, each.base) for each in call.matrices(a, weights)]
+    args = _GENERAL_ARGS(
+        **dict(zip(MATRIX_FIELDS, placements, strict=True)),
+        shape=shape_struct(call.shape),
+        written=shape_struct(call.written),
+        offsets=call.offsets_struct(),
+        count=count,
+        depth=call.depth,
+        group_size=call.group_size,
+        zero_point=call.op.zero_point,
+        post_follows_rows=call.post_follows_rows,
+    )
     groups = looping_groups(count, traits)
-    return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, job))]
+    return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, args))]
 
 
 def _portable(problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int) -> list[Launch]:
     call = GemmCall(problem)
     require(call.groups == 1 or call.group_size % 16 == 0, "groups of weights are not a multiple of 16 long")
     a, weights = call.aligned_activations(), call.aligned_weights()
-    groups, job = call.tiled_job(a, weights, *tile)
+    groups, args = call.tiled_args(a, weights, *tile)
     many_groups = call.has_many_groups
     long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
-    defines = {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "KEEPS_LOOPS": not traits.is_gpu}
-    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, job), items)]
+    defines = {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "IS_GPU": traits.is_gpu}
+    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, args), items)]
 
 
 def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:

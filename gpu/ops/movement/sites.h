@@ -46,7 +46,7 @@ INLINE Pack load_vector(int dtype, int n, Source x, const Grid *grid, uint from)
     if (ALIGNED) return load_aligned(dtype, n, x, from);
     if (from + n <= grid->source_size) return load_whole(dtype, n, x, from);
     Pack pack = zero_pack();
-    _Pragma("unroll 1") for (uint i = grid->source_size; i > from; i--)
+    ROLLED for (uint i = grid->source_size; i > from; i--)
         pack_push(dtype, n, &pack, load_bits(dtype, x, i - 1));
     return pack;
 }
@@ -59,7 +59,7 @@ INLINE void store_vector(int dtype, Target y, const Grid *grid, Site site, Pack 
         store_aligned(dtype, VECTOR, y, site.to, pack);
         return;
     }
-    _Pragma("unroll 1") for (int i = 0; i < min(writable, VECTOR); i++)
+    ROLLED for (int i = 0; i < min(writable, VECTOR); i++)
         store_bits(dtype, y, site.to + i, pack_pop(dtype, VECTOR, &pack));
 }
 

@@ -45,12 +45,12 @@ typedef struct {
     Planes from, to;
     long term_base, term_batch_stride, term_feature_stride;
     uint batches, features, positions, written_batches, written_features, unused;
-} Job;
+} TransformArgs;
 
 // Tail lanes borrow the step of the last real batch and feature.
-INLINE Step step_at(const Job *job, Terms terms, PostTable post, uint batch, uint feature) {
-    batch = min(batch, job->batches - 1), feature = min(feature, job->features - 1);
-    const long term = job->term_base + batch * job->term_batch_stride + feature * job->term_feature_stride;
+INLINE Step step_at(const TransformArgs *args, Terms terms, PostTable post, uint batch, uint feature) {
+    batch = min(batch, args->batches - 1), feature = min(feature, args->features - 1);
+    const long term = args->term_base + batch * args->term_batch_stride + feature * args->term_feature_stride;
     return load_step(terms, term, post, feature);
 }
 

@@ -9,7 +9,7 @@
 #define TABLE_FEATURES 32
 
 kernel GROUP_OF(GROUP) void transform_packs(
-    Source x, Target y, Terms terms, PostTable post, Job job, Divisor packs, Divisor items, Divisor tiles, uint width,
+    Source x, Target y, Terms terms, PostTable post, TransformArgs args, Divisor packs, Divisor items, Divisor tiles, uint width,
     uint rounds
 ) {
     uint batch = work_item();
@@ -18,25 +18,25 @@ kernel GROUP_OF(GROUP) void transform_packs(
 #if TABLE
     local uchar table[TABLE_FEATURES * 256];
     for (uint row = 0; row < packs.value * PACK; row++) {
-        const Step step = step_at(&job, terms, post, batch, tile * packs.value * PACK + row);
+        const Step step = step_at(&args, terms, post, batch, tile * packs.value * PACK + row);
         table[row * 256 + get_local_id(0)] = transform(get_local_id(0), &step);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     local const uchar *results = table + pack * PACK * 256;
 #else
     Step steps[PACK];
-    UNROLL for (int i = 0; i < PACK; i++) steps[i] = step_at(&job, terms, post, batch, feature + i);
+    UNROLL for (int i = 0; i < PACK; i++) steps[i] = step_at(&args, terms, post, batch, feature + i);
 #endif
-    if (batch >= job.written_batches || feature >= job.written_features) return;
-    const int real = batch < job.batches ? clamp((int)(job.features - feature), 0, PACK) : 0;
-    const int readable = real ? job.from.readable_features - feature : 0, writable = job.written_features - feature;
-    const long from = real ? plane_offset(&job.from, batch, feature) : 0, to = plane_offset(&job.to, batch, feature);
+    if (batch >= args.written_batches || feature >= args.written_features) return;
+    const int real = batch < args.batches ? clamp((int)(args.features - feature), 0, PACK) : 0;
+    const int readable = real ? args.from.readable_features - feature : 0, writable = args.written_features - feature;
+    const long from = real ? plane_offset(&args.from, batch, feature) : 0, to = plane_offset(&args.to, batch, feature);
 
     uint first = first_place(item, width, DEPTH * rounds);
     for (uint round = 0; round < rounds; round++, first += DEPTH * width) {
         Pack held[DEPTH];
         long at[DEPTH];
-        walk_offsets(job.from.positions, from, DEPTH, first, width, job.positions - 1, at);
+        walk_offsets(args.from.positions, from, DEPTH, first, width, args.positions - 1, at);
         UNROLL for (int k = 0; k < DEPTH; k++)
             held[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], readable);
         UNROLL for (int k = 0; k < DEPTH; k++) {
@@ -51,14 +51,14 @@ kernel GROUP_OF(GROUP) void transform_packs(
             if (PATH != COPY) held[k] = pack_of(DST, PACK, each);
             pack_truncate(DST, PACK, &held[k], real);
         }
-        walk_offsets(job.to.positions, to, DEPTH, first, width, job.positions - 1, at);
+        walk_offsets(args.to.positions, to, DEPTH, first, width, args.positions - 1, at);
         if (BLOCKED && writable >= PACK) {
             UNROLL for (int k = 0; k < DEPTH; k++) {
-                if (first + k * width < job.positions) store_aligned(DST, PACK, y, at[k], held[k]);
+                if (first + k * width < args.positions) store_aligned(DST, PACK, y, at[k], held[k]);
             }
         } else {
             UNROLL for (int k = 0; k < DEPTH; k++) {
-                if (first + k * width < job.positions) store_pack(DST, PACK, y, at[k], writable, held[k]);
+                if (first + k * width < args.positions) store_pack(DST, PACK, y, at[k], writable, held[k]);
             }
         }
     }

@@ -2,7 +2,7 @@
 // turns a tile of 2^feature_bits features round in local memory. Elements are transformed on the side of the runs,
 // where they share a feature.
 #include "transform.h"
-#include "vendor.h"
+#include "async_copy.h"
 
 #define TILE (GROUP * RUN * DEPTH)
 #define STAGED (TO_PACKS ? DST : SRC)
@@ -28,12 +28,12 @@ INLINE void write_slot(local uchar *tile, uint slot, ulong bits) {
 INLINE Pack load_hinted_run(Source x, long origin, Walk walk, int first, int size) {
     const long at = origin + walk.base + first;
     if (PTX && RUN * SIZE_OF(SRC) == 16 && is_one_line(walk) && first + RUN <= size && is_aligned(SRC, RUN, at))
-        return load_lingering(x + at * SIZE_OF(SRC));
+        return load_evict_last(x + at * SIZE_OF(SRC));
     return load_run(SRC, RUN, x, origin, walk, first, size);
 }
 
 kernel GROUP_OF(GROUP) void transform_transpose(
-    Source x, Target y, Terms terms, PostTable post, Job job, Divisor feature_tiles, Divisor position_tiles,
+    Source x, Target y, Terms terms, PostTable post, TransformArgs args, Divisor feature_tiles, Divisor position_tiles,
     uint feature_bits
 ) {
     local uint4 staged[TILE * SIZE_OF(STAGED) / 16];
@@ -53,14 +53,14 @@ kernel GROUP_OF(GROUP) void transform_transpose(
 #if TO_PACKS
     Pack runs[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const uint own = first_feature + RUN_ROW(k), size = batch < job.batches && own < job.features ? job.positions : 0;
-        const long from = plane_offset(&job.from, batch, own);
-        runs[k] = load_hinted_run(x, from, job.from.positions, first_position + RUN_COLUMN(k), size);
+        const uint own = first_feature + RUN_ROW(k), size = batch < args.batches && own < args.features ? args.positions : 0;
+        const long from = plane_offset(&args.from, batch, own);
+        runs[k] = load_hinted_run(x, from, args.from.positions, first_position + RUN_COLUMN(k), size);
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k);
-        if (PATH == FLOAT && batch < job.batches && own < job.features) {
-            const Step step = step_at(&job, terms, post, batch, own);
+        if (PATH == FLOAT && batch < args.batches && own < args.features) {
+            const Step step = step_at(&args, terms, post, batch, own);
             runs[k] = transform_run(RUN, runs[k], &step);
         } else if (PATH != FLOAT) {
             runs[k] = transform_run(RUN, runs[k], 0);  // these paths keep the zeros of tail lanes
@@ -68,23 +68,23 @@ kernel GROUP_OF(GROUP) void transform_transpose(
         store_local(DST, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions), runs[k]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    const long to = plane_offset(&job.to, batch, feature);
-    const int writable = job.written_features - feature;
+    const long to = plane_offset(&args.to, batch, feature);
+    const int writable = args.written_features - feature;
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint own = column + k * column_step, slot = slot_of(row, own, positions);
-        if (first_position + own >= job.positions) continue;
+        if (first_position + own >= args.positions) continue;
         ulong each[PACK];
         UNROLL for (int i = 0; i < PACK; i++) each[i] = read_slot(tile, slot + i * positions);
         const Pack pack = pack_of(DST, PACK, each);
-        store_pack(DST, PACK, y, to + walk_offset(job.to.positions, first_position + own), writable, pack);
+        store_pack(DST, PACK, y, to + walk_offset(args.to.positions, first_position + own), writable, pack);
     }
 #else
-    const long from = plane_offset(&job.from, batch, feature);
-    const int readable = feature < job.features ? job.from.readable_features - feature : 0;
+    const long from = plane_offset(&args.from, batch, feature);
+    const int readable = feature < args.features ? args.from.readable_features - feature : 0;
     Pack packs[PACKS_PER_ITEM];
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
-        const uint position = min(first_position + column + k * column_step, job.positions - 1);
-        packs[k] = load_pack(SRC, PACK, x, from + walk_offset(job.from.positions, position), readable);
+        const uint position = min(first_position + column + k * column_step, args.positions - 1);
+        packs[k] = load_pack(SRC, PACK, x, from + walk_offset(args.from.positions, position), readable);
     }
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint slot = slot_of(row, column + k * column_step, positions);
@@ -93,11 +93,11 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k);
-        if (own >= job.features) continue;
-        const Step step = step_at(&job, terms, post, batch, own);
+        if (own >= args.features) continue;
+        const Step step = step_at(&args, terms, post, batch, own);
         const Pack run = load_local(SRC, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions));
-        store_run(DST, RUN, y, plane_offset(&job.to, batch, own), job.to.positions, first_position + RUN_COLUMN(k),
-                  job.positions, transform_run(RUN, run, &step));
+        store_run(DST, RUN, y, plane_offset(&args.to, batch, own), args.to.positions, first_position + RUN_COLUMN(k),
+                  args.positions, transform_run(RUN, run, &step));
     }
 #endif
 }

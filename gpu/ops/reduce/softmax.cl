@@ -4,7 +4,7 @@
 #if STRIDED
 #define EACH UNROLL
 #else
-#define EACH _Pragma("unroll 1")
+#define EACH ROLLED
 #endif
 
 INLINE float greatest_of_own(const float *values, float greatest) {

@@ -92,7 +92,7 @@ INLINE void load_values(Value *values, Source x, long origin, const Span *span, 
         values[i] = first + i < length ? value : missing;
     }
 #else
-    _Pragma("unroll 1") for (int i = 0; i < DEPTH; i++)
+    ROLLED for (int i = 0; i < DEPTH; i++)
         values[i] = first + i < length ? VALUE_OF(load_bits(SRC, x, origin + span_offset(span, first + i))) : missing;
 #endif
 }

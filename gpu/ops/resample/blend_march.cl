@@ -74,7 +74,7 @@ kernel GROUP_OF(ITEMS) void blend_march(
         const Site own = row_site(sites, &grid, row);
         Value weights[TAPS];
         UNROLL for (int k = 0; k < TAPS; k++) weights[k] = outer[k * grid.rows + row];
-        _Pragma("unroll 1") for (uint missing = min(own.from - held, (uint)TAPS); missing; missing--) {
+        ROLLED for (uint missing = min(own.from - held, (uint)TAPS); missing; missing--) {
             Loaded loaded;
             load_slice(&loaded, x, &stencil, &steps, own.from + TAPS - missing);
             UNROLL for (int i = 0; i < VECTOR; i++) {

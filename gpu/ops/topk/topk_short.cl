@@ -2,12 +2,6 @@
 // No branch depends on the data.
 #include "topk.h"
 
-#if IS_GPU
-#define OVER_PACK UNROLL
-#else
-#define OVER_PACK _Pragma("unroll 1")  // Intel's CPU compiler crashes on the unrolled network of minima and maxima
-#endif
-
 typedef struct {
     Entry at[DEPTH];
 } Best;
@@ -31,7 +25,8 @@ kernel GROUP_OF(GROUP) void topk_short(Source x, Target values, Target indices, 
     UNROLL for (int i = 0; i < DEPTH; i++) best.at[i] = NO_ENTRY;
     for (uint first = lane * PACK; first < line.length; first += lanes * PACK) {
         const Pack pack = load_elements(&line, first);
-        OVER_PACK for (int i = 0; i < PACK; i++) insert(&best, entry_of(key_in(&line, &pack, i), first + i));
+        // Intel's CPU compiler crashes on the unrolled network of minima and maxima.
+        UNROLL_ON_GPU for (int i = 0; i < PACK; i++) insert(&best, entry_of(key_in(&line, &pack, i), first + i));
     }
 
     const uint first_slot = (item - lane) / 2;
@@ -41,7 +36,7 @@ kernel GROUP_OF(GROUP) void topk_short(Source x, Target values, Target indices, 
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (lane < gap) {
-            _Pragma("unroll 1") for (int i = 0; i < DEPTH; i++) insert(&best, handed[i][first_slot + lane]);
+            ROLLED for (int i = 0; i < DEPTH; i++) insert(&best, handed[i][first_slot + lane]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -1,19 +1,20 @@
 """The weighted sum. Its tensors have rank 2, so their rows are always runs."""
 
-import struct
-
 import numpy as np
 
 from gpu.include.post import post_code
 from gpu.runtime.launch import Input, Launch, Output, Program, Traits, Variant, groups_for
+from gpu.runtime.structs import Struct
 from opspec.op import Problem
 from opspec.ops.weighted_sum import WeightedSum
+
+_ROWS = Struct("weighted_sum.cl", "Rows")
 
 
 def _general(problem: Problem[WeightedSum], _: Traits) -> list[Launch]:
     (x, rows, weights), y, post = problem.inputs, problem.output, post_code(problem)
     run = 16 // max(x.itemsize, y.itemsize)
-    places = [struct.pack("<2q", each.offset((0, 0)), each.axes[0].stride) for each in (x, rows, weights, y)]
+    places = [_ROWS(base=each.offset((0, 0)), step=each.axes[0].stride) for each in (x, rows, weights, y)]
     sizes = *map(np.int64, (*x.shape, rows.shape[0])), np.int32(rows.shape[1]), np.int32(problem.op.normalize)
     dtypes = {"SRC": x, "ROW_TYPE": rows, "WEIGHT_TYPE": weights, "DST": y}
     defines = {name: each.dtype.upper() for name, each in dtypes.items()} | post.defines | {"RUN": run}

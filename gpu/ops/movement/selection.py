@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpu.ops.movement.pick import Along, Pick
+from gpu.ops.movement.index_select import Along, IndexSelect
 from gpu.ops.movement.transform import Transform
 from gpu.runtime.launch import Launch, Traits, Variant, require
 from opspec.op import Problem
@@ -23,19 +23,21 @@ def _view(problem: Problem[Selecting], traits: Traits) -> list[Launch]:
     return [Transform(reorder, x, problem.output, conversion(reorder)).fastest(traits)]
 
 
-def _picked(kernel: Callable[[Pick, Traits], Launch], problem: Problem[Selecting], traits: Traits) -> list[Launch]:
+def _selected(
+    kernel: Callable[[IndexSelect, Traits], Launch], problem: Problem[Selecting], traits: Traits
+) -> list[Launch]:
     x = problem.inputs[0]
     selection = problem.op.selection(x)
     axes = [
         Along() if axis is None else Along(x.axes[axis], x.shape[axis], selection.first[axis], step)
         for axis, step in selection.moves
     ]
-    return [kernel(Pick(as_reorder(problem, x), axes, selection.base(x)), traits)]
+    return [kernel(IndexSelect(as_reorder(problem, x), axes, selection.base(x)), traits)]
 
 
 VARIANTS = (
-    Variant("packs", partial(_picked, Pick.packs)),
+    Variant("packs", partial(_selected, IndexSelect.packs)),
     Variant("view", _view),
-    Variant("lanes", partial(_picked, Pick.lanes)),
-    Variant("general", partial(_picked, Pick.general)),
+    Variant("lanes", partial(_selected, IndexSelect.lanes)),
+    Variant("general", partial(_selected, IndexSelect.general)),
 )

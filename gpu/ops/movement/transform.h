@@ -42,7 +42,7 @@ INLINE Pack transform_run(int n, Pack from, const Step *step) {
 
 // Both tensors as [batch, feature, position]. The output's tail lanes follow its logical batches and features.
 typedef struct {
-    Planes from, to;
+    Planes source, target;
     long term_base, term_batch_stride, term_feature_stride;
     uint batches, features, positions, written_batches, written_features, unused;
 } TransformArgs;

@@ -1,7 +1,6 @@
 """The elementwise pass behind reorder and MVN: load, subtract and scale, post-ops, store."""
 
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from gpu.runtime.launch import (
     power_of_two_above,
     require,
 )
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.layout import Axis
 from opspec.op import Problem
@@ -32,6 +32,7 @@ _TILE_DEPTH = 2
 _TILE_FEATURES = 32
 BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
 _TABLE_PAYS_FROM = 1 << 23  # elements; below that, too few work-groups share the cost of a table each
+_ARGS = Struct("transform.h", "TransformArgs")
 
 
 class Terms(NamedTuple):
@@ -43,12 +44,12 @@ class Terms(NamedTuple):
     base: int = 0
 
 
-class _Job(NamedTuple):
+class _View(NamedTuple):
     source: Planes
     target: Planes
     batches: int  # these two count tail lanes
     features: int
-    packed: bytes
+    args: bytes
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,14 @@ class Transform:
 
     def runs(self, traits: Traits) -> Launch:
         require(self.y.written == self.y.shape, "the output has tail lanes")
-        job = self._first_job([(None, None), (0, None), (0, 1)])
-        positions = job.target.positions.size
-        require(job.source.positions.is_contiguous and job.target.positions.is_contiguous, "positions lie apart")
+        view = self._first_view([(None, None), (0, None), (0, 1)])
+        positions = view.target.positions.size
+        require(view.source.positions.is_contiguous and view.target.positions.is_contiguous, "positions lie apart")
         require(positions >= min(8, self.y.count), "too few positions lie side by side")
         run = self._vector()
         width, items = _spread(groups_for(positions + run - 1, run), _DEPTH, GROUP)
-        arguments = [job.packed, divisor(items), divisor(job.features), np.uint32(width)]
-        groups = _groups(job.batches * job.features * items)
+        arguments = [view.args, divisor(items), divisor(view.features), np.uint32(width)]
+        groups = _groups(view.batches * view.features * items)
         return self._launch("runs", {"RUN": run, "DEPTH": _DEPTH}, groups, arguments)
 
     def packs(self, traits: Traits) -> Launch:
@@ -109,66 +110,66 @@ class Transform:
         return "too small to pay for a table" if is_small else None
 
     def to_packs(self, traits: Traits) -> Launch:
-        job = self._first_job([(0, 1)])
-        return self._transpose(job, job.source, job.target, to_packs=True)
+        view = self._first_view([(0, 1)])
+        return self._transpose(view, view.source, view.target, to_packs=True)
 
     def from_packs(self, traits: Traits) -> Launch:
         require(self.y.written == self.y.shape, "the output has tail lanes")
-        job = self._first_job([(0, 1)])
-        return self._transpose(job, job.target, job.source, to_packs=False)
+        view = self._first_view([(0, 1)])
+        return self._transpose(view, view.target, view.source, to_packs=False)
 
     def _packs(self, traits: Traits, most: int, most_rounds: int, table: bool) -> Launch:
         has_few_positions = math.prod(self.y.shape[2:]) < GROUP
-        job = self._first_job([(None, 1), (0, 1)] if has_few_positions else [(0, 1)])
-        require(job.source.has_packs and job.target.has_packs, "features lie apart")
-        pack = min(job.source.feature_run(most), job.target.feature_run(most))
-        blocks = [side.feature.block for side in (job.source, job.target)]
+        view = self._first_view([(None, 1), (0, 1)] if has_few_positions else [(0, 1)])
+        require(view.source.has_packs and view.target.has_packs, "features lie apart")
+        pack = min(view.source.feature_run(most), view.target.feature_run(most))
+        blocks = [side.feature.block for side in (view.source, view.target)]
         if table:
-            packs = power_of_two_above(groups_for(min(job.features, _TILE_FEATURES), pack))
+            packs = power_of_two_above(groups_for(min(view.features, _TILE_FEATURES), pack))
         else:
-            tile = job.features if max(blocks) == 1 else max(blocks) if min(blocks) > 1 else max(*blocks, 64)
-            packs = groups_for(min(job.features, tile), pack)
+            tile = view.features if max(blocks) == 1 else max(blocks) if min(blocks) > 1 else max(*blocks, 64)
+            packs = groups_for(min(view.features, tile), pack)
         depth = 2 if most_rounds == 1 else _DEPTH  # with little to set up, more and smaller items end more evenly
-        tiles, positions = groups_for(job.features, packs * pack), job.target.positions.size
-        loads = job.batches * tiles * packs * positions
+        tiles, positions = groups_for(view.features, packs * pack), view.target.positions.size
+        loads = view.batches * tiles * packs * positions
         # An item takes more rounds only once there are enough items to fill the device.
         rounds = max(1, min(most_rounds, loads // (depth * 1024 * traits.compute_units), positions // depth))
         widest = power_of_two_above(groups_for(GROUP, packs))
         width, items = _spread(positions, depth * rounds, widest, widest if table else 1)
-        arguments = [job.packed, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
+        arguments = [view.args, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
         defines = {"PACK": pack, "DEPTH": depth, "TABLE": table, "BLOCKED": min(blocks) > 1}
-        return self._launch("packs", defines, _groups(job.batches * tiles * items * packs), arguments)
+        return self._launch("packs", defines, _groups(view.batches * tiles * items * packs), arguments)
 
-    def _transpose(self, job: _Job, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:
+    def _transpose(self, view: _View, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:
         require(in_runs.positions.is_contiguous, "positions lie apart on both sides")
         require(in_packs.has_packs, "features lie apart on both sides")
         run = self._vector()
         pack = in_packs.feature_run(run)
         wanted = in_packs.feature.block if in_packs.feature.block > 1 else _TILE_FEATURES
-        features = max(pack, min(wanted, _TILE_FEATURES, power_of_two_above(job.features)))
-        feature_tiles = groups_for(job.features, features)
+        features = max(pack, min(wanted, _TILE_FEATURES, power_of_two_above(view.features)))
+        feature_tiles = groups_for(view.features, features)
         position_tiles = groups_for(in_runs.positions.size, GROUP * run * _TILE_DEPTH // features)
         defines = {"RUN": run, "PACK": pack, "DEPTH": _TILE_DEPTH, "TO_PACKS": to_packs}
-        arguments = [job.packed, divisor(feature_tiles), divisor(position_tiles), np.uint32(features.bit_length() - 1)]
-        groups = _groups(job.batches * feature_tiles * position_tiles * GROUP)
+        arguments = [view.args, divisor(feature_tiles), divisor(position_tiles), np.uint32(features.bit_length() - 1)]
+        groups = _groups(view.batches * feature_tiles * position_tiles * GROUP)
         return self._launch("transpose", defines, groups, arguments)
 
     def _vector(self) -> int:
         """The elements in 16 bytes of the wider dtype."""
         return 16 // max(self.x.itemsize, self.y.itemsize)
 
-    def _first_job(self, splits: Sequence[tuple[int | None, int | None]]) -> _Job:
+    def _first_view(self, splits: Sequence[tuple[int | None, int | None]]) -> _View:
         """The first choice of a batch axis and a feature axis that describes both tensors."""
         reason = Declined("has too few axes")
         for split in splits:
             try:
                 if all(axis is None or axis < self.y.rank for axis in split):
-                    return self._job(*split)
+                    return self._view(*split)
             except Declined as declined:
                 reason = declined
         raise reason
 
-    def _job(self, batch: int | None, feature: int | None) -> _Job:
+    def _view(self, batch: int | None, feature: int | None) -> _View:
         require(not self.problem.post_varies or self.problem.feature_axis == feature, "post-ops vary along positions")
         source, target = Planes.of(self.x, batch, feature), Planes.of(self.y, batch, feature)
         require(target.covers_tails, "a position axis has tail lanes")
@@ -176,10 +177,21 @@ class Transform:
             1 if axis is None else shape[axis] for shape in (self.y.shape, self.y.written) for axis in (batch, feature)
         ]
         require(max(sizes) < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-        numbers = struct.pack(
-            "<3q6I", *self._term_strides(batch, feature), *sizes[:2], target.positions.size, *sizes[2:], 0
+        batches, features, written_batches, written_features = sizes
+        term_base, batch_stride, feature_stride = self._term_strides(batch, feature)
+        args = _ARGS(
+            source=source.pack(),
+            target=target.pack(),
+            term_base=term_base,
+            term_batch_stride=batch_stride,
+            term_feature_stride=feature_stride,
+            batches=batches,
+            features=features,
+            positions=target.positions.size,
+            written_batches=written_batches,
+            written_features=written_features,
         )
-        return _Job(source, target, sizes[2], sizes[3], source.pack() + target.pack() + numbers)
+        return _View(source, target, written_batches, written_features, args)
 
     def _term_strides(self, batch: int | None, feature: int | None) -> Iterator[int]:
         terms = self.terms or Terms(None, 0, [UNUSED_AXIS] * self.y.rank)

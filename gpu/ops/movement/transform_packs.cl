@@ -29,14 +29,14 @@ kernel GROUP_OF(GROUP) void transform_packs(
 #endif
     if (batch >= args.written_batches || feature >= args.written_features) return;
     const int real = batch < args.batches ? clamp((int)(args.features - feature), 0, PACK) : 0;
-    const int readable = real ? args.from.readable_features - feature : 0, writable = args.written_features - feature;
-    const long from = real ? plane_offset(&args.from, batch, feature) : 0, to = plane_offset(&args.to, batch, feature);
+    const int readable = real ? args.source.readable_features - feature : 0, writable = args.written_features - feature;
+    const long from = real ? plane_offset(&args.source, batch, feature) : 0, to = plane_offset(&args.target, batch, feature);
 
     uint first = first_place(item, width, DEPTH * rounds);
     for (uint round = 0; round < rounds; round++, first += DEPTH * width) {
         Pack held[DEPTH];
         long at[DEPTH];
-        walk_offsets(args.from.positions, from, DEPTH, first, width, args.positions - 1, at);
+        walk_offsets(args.source.positions, from, DEPTH, first, width, args.positions - 1, at);
         UNROLL for (int k = 0; k < DEPTH; k++)
             held[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], readable);
         UNROLL for (int k = 0; k < DEPTH; k++) {
@@ -51,7 +51,7 @@ kernel GROUP_OF(GROUP) void transform_packs(
             if (PATH != COPY) held[k] = pack_of(DST, PACK, each);
             pack_truncate(DST, PACK, &held[k], real);
         }
-        walk_offsets(args.to.positions, to, DEPTH, first, width, args.positions - 1, at);
+        walk_offsets(args.target.positions, to, DEPTH, first, width, args.positions - 1, at);
         if (BLOCKED && writable >= PACK) {
             UNROLL for (int k = 0; k < DEPTH; k++) {
                 if (first + k * width < args.positions) store_aligned(DST, PACK, y, at[k], held[k]);

@@ -54,8 +54,8 @@ kernel GROUP_OF(GROUP) void transform_transpose(
     Pack runs[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k), size = batch < args.batches && own < args.features ? args.positions : 0;
-        const long from = plane_offset(&args.from, batch, own);
-        runs[k] = load_hinted_run(x, from, args.from.positions, first_position + RUN_COLUMN(k), size);
+        const long from = plane_offset(&args.source, batch, own);
+        runs[k] = load_hinted_run(x, from, args.source.positions, first_position + RUN_COLUMN(k), size);
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const uint own = first_feature + RUN_ROW(k);
@@ -68,7 +68,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
         store_local(DST, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions), runs[k]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    const long to = plane_offset(&args.to, batch, feature);
+    const long to = plane_offset(&args.target, batch, feature);
     const int writable = args.written_features - feature;
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint own = column + k * column_step, slot = slot_of(row, own, positions);
@@ -76,15 +76,15 @@ kernel GROUP_OF(GROUP) void transform_transpose(
         ulong each[PACK];
         UNROLL for (int i = 0; i < PACK; i++) each[i] = read_slot(tile, slot + i * positions);
         const Pack pack = pack_of(DST, PACK, each);
-        store_pack(DST, PACK, y, to + walk_offset(args.to.positions, first_position + own), writable, pack);
+        store_pack(DST, PACK, y, to + walk_offset(args.target.positions, first_position + own), writable, pack);
     }
 #else
-    const long from = plane_offset(&args.from, batch, feature);
-    const int readable = feature < args.features ? args.from.readable_features - feature : 0;
+    const long from = plane_offset(&args.source, batch, feature);
+    const int readable = feature < args.features ? args.source.readable_features - feature : 0;
     Pack packs[PACKS_PER_ITEM];
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint position = min(first_position + column + k * column_step, args.positions - 1);
-        packs[k] = load_pack(SRC, PACK, x, from + walk_offset(args.from.positions, position), readable);
+        packs[k] = load_pack(SRC, PACK, x, from + walk_offset(args.source.positions, position), readable);
     }
     UNROLL for (int k = 0; k < PACKS_PER_ITEM; k++) {
         const uint slot = slot_of(row, column + k * column_step, positions);
@@ -96,7 +96,7 @@ kernel GROUP_OF(GROUP) void transform_transpose(
         if (own >= args.features) continue;
         const Step step = step_at(&args, terms, post, batch, own);
         const Pack run = load_local(SRC, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions));
-        store_run(DST, RUN, y, plane_offset(&args.to, batch, own), args.to.positions, first_position + RUN_COLUMN(k),
+        store_run(DST, RUN, y, plane_offset(&args.target, batch, own), args.target.positions, first_position + RUN_COLUMN(k),
                   args.positions, transform_run(RUN, run, &step));
     }
 #endif

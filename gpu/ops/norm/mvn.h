@@ -111,17 +111,17 @@ INLINE Moments merge_next(Moments *waiting, ulong number, Moments leaf) {
     return leaf;
 }
 
-// Merges over each `team` of neighbouring items (a power of two), and gives all of them the result.
-INLINE Moments merge_team(local Moments *shared, Moments own, uint team) {
+// Merges over each `width` neighbouring items (a power of two), and gives all of them the result.
+INLINE Moments merge_across_items(local Moments *shared, Moments own, uint width) {
     const uint item = get_local_id(0);
     shared[item] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint stride = 1; stride < team; stride *= 2) {
+    for (uint stride = 1; stride < width; stride *= 2) {
         const uint left = 2 * stride * item;  // the work gathers in the first items, so that whole warps can skip it
         if (left < get_local_size(0)) shared[left] = merge(shared[left], shared[left + stride]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    return shared[item & -team];
+    return shared[item & -width];
 }
 
 // A group's only part becomes its terms at once.

@@ -1,7 +1,6 @@
 """MVN's variants. Three keep a whole group in one kernel. The others measure, merge, and then run a `Transform`."""
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,15 +32,17 @@ from gpu.runtime.launch import (
     power_of_two_above,
     require,
 )
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.layout import Axis
 from opspec.op import Problem
 from opspec.ops.mvn import LANE_DEPTH, MAX_LANES, Mvn, lane_count
 
 _STATE_BYTES = 16  # Moments, and a group's terms
-_TEAMS_SIZE = 128  # a work-group of several teams; a small one waits less at barriers
+_ITEMS = 128  # a work-group that takes several rows; a small one waits less at barriers
 _LONGEST_ROW = 16 * MAX_LANES
 _LONGEST_COLUMN = 1024
+_RULE = Struct("mvn.h", "Rule")
 
 
 class _Groups:
@@ -56,7 +57,13 @@ class _Groups:
         self.lanes = lane_count(self.length)
         self.segments = groups_for(self.length, self.lanes * LANE_DEPTH)
         inside_sqrt = op.eps_mode == "inside_sqrt"
-        self.rule = struct.pack("<qf3I", self.length, op.eps, inside_sqrt, op.normalize_variance, self.lanes)
+        self.rule = _RULE(
+            length=self.length,
+            eps=op.eps,
+            inside_sqrt=inside_sqrt,
+            normalize_variance=op.normalize_variance,
+            lanes=self.lanes,
+        )
 
     def program(self, stem: str, **defines: Any) -> Program:
         return Program.of(f"mvn_{stem}.cl", {"SRC": self.x.dtype.upper()} | defines)
@@ -85,10 +92,10 @@ class _Groups:
         if parts == 1:
             return [measure(terms), last]
         states = Scratch(self.count * parts * _STATE_BYTES)
-        team = min(GROUP, power_of_two_above(parts))
-        sizes = [np.int64(self.count), np.int64(parts), np.uint32(team), np.int64(power_of_two_above(parts) // team)]
+        width = min(GROUP, power_of_two_above(parts))
+        sizes = [np.int64(self.count), np.int64(parts), np.uint32(width), np.int64(power_of_two_above(parts) // width)]
         merge = Launch(
-            self.program("general"), "mvn_merge", groups_for(self.count * team), [states, terms, self.rule, *sizes]
+            self.program("general"), "mvn_merge", groups_for(self.count * width), [states, terms, self.rule, *sizes]
         )
         return [measure(states), merge, last]
 
@@ -114,12 +121,12 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
         math.prod(x.shape[a] for a in axes if axis is not None and a > axis) for axes in (groups.kept, groups.reduced)
     ]
     features = divisor(after[0]), divisor(1 if in_row else problem.features), divisor(after[1])
-    team = groups.lanes // run
-    require(groups.count * team < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-    program = groups.whole_program("rows", RUN=run, TEAMS_SIZE=_TEAMS_SIZE, FEATURES_IN_ROW=in_row)
+    width = groups.lanes // run
+    require(groups.count * width < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
+    program = groups.whole_program("rows", RUN=run, ITEMS=_ITEMS, FEATURES_IN_ROW=in_row)
     buffers = Input(0), Output(0), post_code(problem).table
-    arguments = [*buffers, groups.rule, *(w.pack() for w in walks), divisor(team), np.uint32(groups.count), *features]
-    return [Launch(program, "mvn_rows", groups_for(groups.count * team, _TEAMS_SIZE), arguments, _TEAMS_SIZE)]
+    arguments = [*buffers, groups.rule, *(w.pack() for w in walks), divisor(width), np.uint32(groups.count), *features]
+    return [Launch(program, "mvn_rows", groups_for(groups.count * width, _ITEMS), arguments, _ITEMS)]
 
 
 def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
@@ -127,15 +134,15 @@ def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     origins, elements = Walk.over(groups.x, groups.kept), Walk.over(groups.x, groups.reduced)
     require(elements.is_contiguous, "a group's elements lie apart")
     run = min(8, 16 // groups.x.itemsize)
-    team = groups.lanes // run
-    items = groups.count * groups.segments * team
+    width = groups.lanes // run
+    items = groups.count * groups.segments * width
     require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-    program = groups.program("runs", RUN=run, DEPTH=4, TEAMS_SIZE=_TEAMS_SIZE)
-    sizes = [origins.pack(), elements.pack(), divisor(team), divisor(groups.segments), np.uint32(groups.count)]
+    program = groups.program("runs", RUN=run, DEPTH=4, ITEMS=_ITEMS)
+    sizes = [origins.pack(), elements.pack(), divisor(width), divisor(groups.segments), np.uint32(groups.count)]
 
     def measure(results: Scratch) -> Launch:
         arguments = [Input(0), results, groups.rule, *sizes]
-        return Launch(program, "mvn_runs", groups_for(items, _TEAMS_SIZE), arguments, _TEAMS_SIZE)
+        return Launch(program, "mvn_runs", groups_for(items, _ITEMS), arguments, _ITEMS)
 
     return groups.in_stages(groups.segments, measure, lambda transform: transform.fastest(traits))
 

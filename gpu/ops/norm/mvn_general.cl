@@ -7,7 +7,7 @@ kernel GROUP_OF(GROUP) void mvn_measure(
     long group_count, long segments
 ) {
     local Moments shared[GROUP];
-    const long team = get_global_id(0) / rule.lanes, group = team / segments, segment = team - group * segments;
+    const long part = get_global_id(0) / rule.lanes, group = part / segments, segment = part - group * segments;
     const uint lane_number = get_local_id(0) & (rule.lanes - 1);
     const long first = segment * rule.lanes * LANE_DEPTH + lane_number;
     const int count = group < group_count ? lane_count(rule.length - first, rule.lanes) : 0;
@@ -20,21 +20,21 @@ kernel GROUP_OF(GROUP) void mvn_measure(
         if (k == 0) lane = lane_start(bits);
         lane_add(&lane, bits, k);
     }
-    const Moments all = merge_team(shared, lane_end(lane, count), rule.lanes);
+    const Moments all = merge_across_items(shared, lane_end(lane, count), rule.lanes);
     if (lane_number == 0 && group < group_count) store_part(results, group, segment, segments, all, rule);
 }
 
-// A team per group. Each item takes `each` neighbouring parts; both numbers are powers of two.
+// `width` items per group. Each item takes `each` neighbouring parts; both numbers are powers of two.
 kernel GROUP_OF(GROUP) void mvn_merge(
-    global const Moments *parts, global float4 *terms, Rule rule, long group_count, long part_count, uint team, long each
+    global const Moments *parts, global float4 *terms, Rule rule, long group_count, long part_count, uint width, long each
 ) {
     local Moments shared[GROUP];
-    const long group = get_global_id(0) / team, first = (get_local_id(0) & (team - 1)) * each;
+    const long group = get_global_id(0) / width, first = (get_local_id(0) & (width - 1)) * each;
     Moments waiting[40], own = 0;
     for (long i = 0; i < each; i++) {
         const bool exists = group < group_count && first + i < part_count;
         own = merge_next(waiting, i, exists ? parts[group * part_count + first + i] : (Moments)0);
     }
-    const Moments all = merge_team(shared, own, team);
+    const Moments all = merge_across_items(shared, own, width);
     if (first == 0 && group < group_count) terms[group] = terms_of(all, rule);
 }

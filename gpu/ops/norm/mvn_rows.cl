@@ -1,17 +1,17 @@
-// Short aligned rows in one launch and one read: a team keeps its row in registers, RUN lanes to an item.
+// Short aligned rows in one launch and one read: `width` items keep a row in registers, RUN lanes to an item.
 #include "mvn.h"
 #include "transform.h"
 
 #define ROW_DEPTH 16
 
 // An element's feature is row / rows_per_feature % row_features + element / elements_per_feature.
-kernel GROUP_OF(TEAMS_SIZE) void mvn_rows(
-    Source x, Target y, PostTable post, Rule rule, Walk from, Walk to, Divisor team, uint row_count,
+kernel GROUP_OF(ITEMS) void mvn_rows(
+    Source x, Target y, PostTable post, Rule rule, Walk from, Walk to, Divisor width, uint row_count,
     Divisor rows_per_feature, Divisor row_features, Divisor elements_per_feature
 ) {
-    local Moments shared[TEAMS_SIZE];
+    local Moments shared[ITEMS];
     uint row = get_global_id(0);
-    const int first = take_digit(&row, team) * RUN;
+    const int first = take_digit(&row, width) * RUN;
     const int count = row < row_count ? lane_count(rule.length - first, rule.lanes) : 0;
     const long source = walk_offset(from, row) + first, target = walk_offset(to, row) + first;
 
@@ -28,7 +28,7 @@ kernel GROUP_OF(TEAMS_SIZE) void mvn_rows(
     UNROLL for (int i = 0; i < RUN; i++) each[i] = lane_end(lanes[i], count);
 
     Step step;
-    step.terms = terms_of(merge_team(shared, merge_all(RUN, each), team.value), rule);
+    step.terms = terms_of(merge_across_items(shared, merge_all(RUN, each), width.value), rule);
     uint rest = quotient(row, rows_per_feature);
     step.post = post_load(post, take_digit(&rest, row_features));
     UNROLL for (int k = 0; k < ROW_DEPTH; k++) {

@@ -1,14 +1,14 @@
-// Statistics of groups whose elements lie side by side. An item keeps RUN neighbouring lanes, and a team one segment.
+// Statistics of groups whose elements lie side by side. An item keeps RUN neighbouring lanes, and `width` items a segment.
 // It has DEPTH loads in flight.
 #include "mvn.h"
 
-kernel GROUP_OF(TEAMS_SIZE) void mvn_runs(
-    Source x, Target results, Rule rule, Walk groups, Walk elements, Divisor team, Divisor segments, uint group_count
+kernel GROUP_OF(ITEMS) void mvn_runs(
+    Source x, Target results, Rule rule, Walk groups, Walk elements, Divisor width, Divisor segments, uint group_count
 ) {
-    local Moments shared[TEAMS_SIZE];
+    local Moments shared[ITEMS];
     uint group = get_global_id(0);
-    const uint member = take_digit(&group, team), segment = take_digit(&group, segments);
-    const int first = segment * rule.lanes * LANE_DEPTH + member * RUN, length = group < group_count ? rule.length : 0;
+    const uint rank = take_digit(&group, width), segment = take_digit(&group, segments);
+    const int first = segment * rule.lanes * LANE_DEPTH + rank * RUN, length = group < group_count ? rule.length : 0;
     const long origin = walk_offset(groups, group);
 
     Lane lanes[RUN];
@@ -33,6 +33,6 @@ kernel GROUP_OF(TEAMS_SIZE) void mvn_runs(
     }
     Moments each[RUN];
     UNROLL for (int i = 0; i < RUN; i++) each[i] = lane_end(lanes[i], lane_count(length - first - i, rule.lanes));
-    const Moments all = merge_team(shared, merge_all(RUN, each), team.value);
-    if (member == 0 && group < group_count) store_part(results, group, segment, segments.value, all, rule);
+    const Moments all = merge_across_items(shared, merge_all(RUN, each), width.value);
+    if (rank == 0 && group < group_count) store_part(results, group, segment, segments.value, all, rule);
 }

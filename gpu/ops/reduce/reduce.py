@@ -9,14 +9,14 @@ import numpy as np
 
 from gpu.include.post import post_code
 from gpu.ops.movement.zero_tails import zero_tails
-from gpu.ops.reduce.teams import DEPTH, Teams, span
+from gpu.ops.reduce.tree_reduce import DEPTH, Partition, span
 from gpu.runtime.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for
 from layouts import Layout
 from layouts.dtypes import FLOATS
 from opspec.op import Problem
 from opspec.ops.reduce import Reduce
 
-_MOST_CHUNKS = 8  # for each member; past that, several teams and a second launch are faster
+_MOST_CHUNKS = 8  # for each item; past that, several work-groups and a second launch are faster
 _PART_CHUNKS = 2
 _MOST_PARTS = 1 << 15  # inside every device's limit for a second dimension
 
@@ -24,7 +24,7 @@ _MOST_PARTS = 1 << 15  # inside every device's limit for a second dimension
 def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[Launch]:
     (x,), y, op = problem.inputs, problem.output, problem.op
     kept, reduced = op.split_axes(x.rank)
-    whole, post = Teams.of(x, kept, reduced).thinned(traits, _MOST_CHUNKS), post_code(problem)
+    whole, post = Partition.of(x, kept, reduced).thinned(traits, _MOST_CHUNKS), post_code(problem)
     feature_every = 1 if problem.feature_axis is None else math.prod(y.shape[problem.feature_axis + 1 :])
     defines = post.defines | {
         "DST": y.dtype.upper(),
@@ -35,11 +35,11 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
     }
 
     def launch(buffer: Any, source: Layout, axes: Sequence[Sequence[int]], chunks: int, parts: Any) -> Launch:
-        teams = whole if source is x else Teams.of(source, *axes)
+        split = whole if source is x else Partition.of(source, *axes)
         spans = [*(span(source, each, strided) for each in axes), span(y, range(y.rank), strided)]
-        sizes = teams.pack(chunks, feature_every, problem.features)
+        sizes = split.pack(chunks, feature_every, problem.features)
         arguments = [buffer, Output(0), parts, post.table, sizes, *spans, np.float32(whole.length)]
-        groups = (teams.work_groups, groups_for(teams.length, DEPTH * teams.size * chunks) if parts else 1)
+        groups = (split.work_groups, groups_for(split.length, DEPTH * split.size * chunks) if parts else 1)
         return Launch(Program.of("reduce.cl", defines | {"SRC": source.dtype.upper()}), "reduce", groups, arguments)
 
     if whole.chunks <= _MOST_CHUNKS:
@@ -51,7 +51,7 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
     scratch, last = Scratch(parts.nbytes), ((0,), (1,))
     return [
         launch(Input(0), x, (kept, reduced), chunks, scratch),
-        launch(scratch, parts, last, Teams.of(parts, *last).chunks, None),
+        launch(scratch, parts, last, Partition.of(parts, *last).chunks, None),
         *zero_tails(y, traits),
     ]
 

@@ -1,5 +1,5 @@
-// A team takes one row. It stays in registers, or with REREADS, which takes any length, is read three times.
-#include "teams.h"
+// Some work-items share one row. It stays in registers, or with REREADS, which takes any length, is read three times.
+#include "tree_reduce.h"
 
 #if STRIDED
 #define EACH UNROLL
@@ -18,27 +18,27 @@ INLINE void exponentials(float *values, float greatest) {
 }
 
 kernel GROUP_OF(GROUP) void softmax(
-    Source x, Target y, PostTable post, Teams teams, Span rows, Span elements, Span rows_to, Axis to, int is_feature
+    Source x, Target y, PostTable post, Partition split, Span rows, Span elements, Span rows_to, Axis to, int is_feature
 ) {
     local float shared[2][STAGES][GROUP];
-    const long row = min(group_of(&teams), teams.groups - 1), length = group_of(&teams) == row ? teams.length : 0;
-    const long origin = span_offset(&rows, row), chunks = REREADS ? teams.chunks : 1;
+    const long row = min(group_of(&split), split.groups - 1), length = group_of(&split) == row ? split.length : 0;
+    const long origin = span_offset(&rows, row), chunks = REREADS ? split.chunks : 1;
     float values[DEPTH], stack[STACK], greatest = -INFINITY, total = 0.0f;
     for (long chunk = 0; chunk < chunks; chunk++) {
-        load_values(values, x, origin, &elements, first_element(&teams, chunk), length, -INFINITY);
+        load_values(values, x, origin, &elements, first_element(&split, chunk), length, -INFINITY);
         greatest = greatest_of_own(values, greatest);
     }
-    greatest = fold_team(MAX, greatest, &teams, shared[0]);
+    greatest = reduce_across_items(MAX, greatest, &split, shared[0]);
     for (long chunk = 0; chunk < chunks; chunk++) {
-        if (REREADS) load_values(values, x, origin, &elements, first_element(&teams, chunk), length, -INFINITY);
+        if (REREADS) load_values(values, x, origin, &elements, first_element(&split, chunk), length, -INFINITY);
         exponentials(values, greatest);
-        total = REREADS ? push(SUM, stack, chunk, fold_own(SUM, values)) : fold_own(SUM, values);
+        total = REREADS ? push(SUM, stack, chunk, reduce_in_item(SUM, values)) : reduce_in_item(SUM, values);
     }
-    total = fold_team(SUM, total, &teams, shared[1]);
+    total = reduce_across_items(SUM, total, &split, shared[1]);
 
-    const long target = span_offset(&rows_to, row), row_feature = feature_of(&teams, row);
+    const long target = span_offset(&rows_to, row), row_feature = feature_of(&split, row);
     for (long chunk = 0; chunk < chunks; chunk++) {
-        const long first = first_element(&teams, chunk);
+        const long first = first_element(&split, chunk);
         const int count = clamp(length - first, 0L, (long)DEPTH);
         if (REREADS) {
             load_values(values, x, origin, &elements, first, length, -INFINITY);
@@ -46,7 +46,7 @@ kernel GROUP_OF(GROUP) void softmax(
         }
         Pack pack = zero_pack();
         EACH for (int i = 0; i < DEPTH; i++) {
-            const Post parameters = post_load(post, is_feature ? min(first + i, teams.length - 1) : row_feature);
+            const Post parameters = post_load(post, is_feature ? min(first + i, split.length - 1) : row_feature);
             const ulong bits = post_finish(DST, divide(values[i], total), parameters);
             if (PACKED) pack_put(DST, &pack, i, bits);
             else if (i < count) store_bits(DST, y, target + axis_offset(to, first + i), bits);

@@ -1,7 +1,6 @@
 """The passes of resample's linear and cubic modes."""
 
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,14 +18,16 @@ from gpu.include.addressing import (
     shape_struct,
 )
 from gpu.include.post import post_code
-from gpu.ops.movement.sites import Vectors
+from gpu.ops.movement.offset_table import Vectors
 from gpu.ops.resample.resample_taps import Taps
 from gpu.runtime.launch import GROUP, Constant, Declined, Launch, Program, Traits, groups_for, looping_groups, require
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem
 
 _ITEMS = 128  # in a work-group of `lines` or `march`. With `lines`, each stages 8 columns of 16 bytes
+_STEPS = Struct("blend_march.cl", "Steps")
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,9 @@ class Blend:
         vectors, sources, step = self._vectors([resampled]), self._sources(self.taps), self._tap_step(resampled)
         offsets = vectors.by_lane(sources)
         require(vectors.repeats(offsets, 1), "neighbours in the output are not neighbours in the input")
-        sites = vectors.sites(sources, resampled)
-        grid, groups = vectors.grid(sites, 1)
-        arguments = [sites.table, Constant(offsets[:, 0].astype(np.uint32)), grid, Constant(taps.weights)]
+        table = vectors.offset_table(sources, resampled)
+        grid, groups = vectors.grid(table, 1)
+        arguments = [table.entries, Constant(offsets[:, 0].astype(np.uint32)), grid, Constant(taps.weights)]
         arguments += [np.uint32(len(taps.weights)), np.uint32(step)]
         is_aligned = vectors.is_aligned(sources, np.append(offsets[:, 0], step), vectors.length)
         return self._launch("vectors", vectors.defines | {"ALIGNED": is_aligned}, groups, arguments)
@@ -115,19 +116,26 @@ class Blend:
         sources = self._sources(taps)
         vectors, reads, loads, weights = self._reads(taps, sources)
         sources[outer] = taps[outer].first
-        sites = vectors.sites(sources, outer, [inner, *middle])
+        table = vectors.offset_table(sources, outer, [inner, *middle])
         # A longer march starts less often from an empty window, but leaves fewer items to fill the device.
-        marches = groups_for(4096 * traits.compute_units, sites.columns * sites.planes)
-        depth = max(4, groups_for(sites.rows, marches))
-        grid, groups = vectors.grid(sites, depth, _ITEMS)
+        marches = groups_for(4096 * traits.compute_units, table.columns * table.planes)
+        depth = max(4, groups_for(table.rows, marches))
+        grid, groups = vectors.grid(table, depth, _ITEMS)
 
         between = taps[middle[0]].weights if middle else np.zeros((1, 1), weights.dtype)
         lane_outputs = vectors.by_lane([np.arange(size) * (axis == inner) for axis, size in enumerate(self.y.shape)])
-        steps = [self._tap_step(axis) for axis in ((middle or [outer])[0], outer)]
+        middle_step, outer_step = self._tap_step((middle or [outer])[0]), self._tap_step(outer)
         loads = (loads + self.x.axes[outer].offset(0)).astype(np.uint32)
-        arguments = [sites.table, Constant(loads), grid, sites.extras]
+        arguments = [table.entries, Constant(loads), grid, table.extras]
         arguments += map(Constant, (lane_outputs.astype(np.uint32), weights, between, taps[outer].weights))
-        arguments.append(struct.pack("<4I", *steps, weights.shape[1], between.shape[1]))
+        arguments.append(
+            _STEPS(
+                middle_step=middle_step,
+                outer_step=outer_step,
+                inner_outputs=weights.shape[1],
+                middle_outputs=between.shape[1],
+            )
+        )
         defines = {"TAPS": count, "MIDDLE_TAPS": len(between), "LOADS": loads.shape[1], "ITEMS": _ITEMS, "ALIGNED": 1}
         return self._launch("march", vectors.defines | reads | defines, groups, arguments, _ITEMS)
 

@@ -7,7 +7,7 @@
 #define DOUBLED 1  // single elements; the window moves on by one at every second lane, first at lane 2 - PHASE
 #define SCATTERED 2  // single elements, each for one lane
 #include "blend.h"
-#include "sites.h"
+#include "offset_table.h"
 
 #define OWN_WEIGHTS (READS == PACKED ? 1 : VECTOR)
 
@@ -46,17 +46,17 @@ INLINE Value blend_lane(const Loaded *loaded, const Stencil *stencil, int i) {
     return end_pass(slice);
 }
 
-// A row's `from` is the index of its first tap. A site's inner and middle outputs are in `outputs`, and a lane adds
+// A row's `from` is the index of its first tap. An entry's inner and middle outputs are in `outputs`, and a lane adds
 // to the inner one what `lane_outputs` has.
 kernel GROUP_OF(ITEMS) void blend_march(
-    Source x, Target y, PostTable post, Sites sites, global const uint *restrict loads, Grid grid,
+    Source x, Target y, PostTable post, OffsetTable table, global const uint *restrict loads, Grid grid,
     global const uint2 *restrict outputs, global const uint *restrict lane_outputs, Weights inner, Weights middle,
     Weights outer, Steps steps
 ) {
     uint plane = get_global_id(0);
     const uint column = take_digit(&plane, grid.columns), first_row = take_digit(&plane, grid.chunks) * grid.depth;
     if (plane >= grid.planes) return;
-    const Site start = site_sum(column_site(sites, &grid, column), plane_site(sites, &grid, plane));
+    const OffsetEntry start = add_entries(column_entry(table, &grid, column), plane_entry(table, &grid, plane));
     const uint2 output = outputs[column] + outputs[grid.columns.value + grid.rows + plane];
     const uint vector = vector_of(&grid, start);
 
@@ -71,7 +71,7 @@ kernel GROUP_OF(ITEMS) void blend_march(
     Value window[TAPS][VECTOR] = {{0}};
     uint held = -TAPS;  // the index of the window's first slice
     for (uint row = first_row; row < min(first_row + grid.depth, grid.rows); row++) {
-        const Site own = row_site(sites, &grid, row);
+        const OffsetEntry own = row_entry(table, &grid, row);
         Value weights[TAPS];
         UNROLL for (int k = 0; k < TAPS; k++) weights[k] = outer[k * grid.rows + row];
         ROLLED for (uint missing = min(own.from - held, (uint)TAPS); missing; missing--) {
@@ -83,13 +83,13 @@ kernel GROUP_OF(ITEMS) void blend_march(
             }
         }
         held = own.from;
-        const Site site = {0, start.to + own.to, start.lane, start.feature + (POST_OWN ? own.feature : 0)};
+        const OffsetEntry entry = {0, start.to + own.to, start.lane, start.feature + (POST_OWN ? own.feature : 0)};
         Pack done = zero_pack();
         UNROLL for (int i = 0; i < VECTOR; i++) {
             Value sum = NO_TAPS;
             UNROLL for (int k = 0; k < TAPS; k++) sum = add_tap(sum, weights[k], window[k][i]);
-            pack_put(DST, &done, i, finish_sum(sum, post, feature_of(&grid, site, i)));
+            pack_put(DST, &done, i, finish_sum(sum, post, feature_of(&grid, entry, i)));
         }
-        store_vector(DST, y, &grid, site, done);
+        store_vector(DST, y, &grid, entry, done);
     }
 }

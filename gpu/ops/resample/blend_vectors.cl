@@ -1,20 +1,20 @@
 // One pass along an axis that is not the innermost. An item sums whole vectors of neighbouring elements.
 #include "blend.h"
-#include "sites.h"
+#include "offset_table.h"
 
 #define BATCH 4  // loads in flight
 
-// The rows of the sites are the outputs, and their `from` leads to the first tap.
+// The rows of the table are the outputs, and their `from` leads to the first tap.
 kernel GROUP_OF(GROUP) void blend_vectors(
-    Source x, Target y, PostTable post, Sites sites, global const uint *restrict lanes, Grid grid, Weights weights,
+    Source x, Target y, PostTable post, OffsetTable table, global const uint *restrict lanes, Grid grid, Weights weights,
     uint taps, uint tap_step
 ) {
     uint plane = get_global_id(0);
     const uint column = take_digit(&plane, grid.columns), row = take_digit(&plane, grid.chunks);
     if (plane >= grid.planes) return;
-    const Site start = site_sum(column_site(sites, &grid, column), plane_site(sites, &grid, plane));
-    const Site site = site_sum(start, row_site(sites, &grid, row));
-    const uint from = site.from + lanes[vector_of(&grid, site)];
+    const OffsetEntry start = add_entries(column_entry(table, &grid, column), plane_entry(table, &grid, plane));
+    const OffsetEntry entry = add_entries(start, row_entry(table, &grid, row));
+    const uint from = entry.from + lanes[vector_of(&grid, entry)];
 
     Value sums[VECTOR];
     UNROLL for (int i = 0; i < VECTOR; i++) sums[i] = NO_TAPS;
@@ -31,6 +31,6 @@ kernel GROUP_OF(GROUP) void blend_vectors(
         }
     }
     Pack done = zero_pack();
-    UNROLL for (int i = 0; i < VECTOR; i++) pack_put(DST, &done, i, finish_sum(sums[i], post, feature_of(&grid, site, i)));
-    store_vector(DST, y, &grid, site, done);
+    UNROLL for (int i = 0; i < VECTOR; i++) pack_put(DST, &done, i, finish_sum(sums[i], post, feature_of(&grid, entry, i)));
+    store_vector(DST, y, &grid, entry, done);
 }

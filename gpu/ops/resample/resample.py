@@ -1,4 +1,4 @@
-"""Resample's variants. Nearest elements come from `pick`'s kernels, and weighted sums from `blend`'s."""
+"""Resample's variants. Nearest elements come from `index_select`'s kernels, and weighted sums from `blend`'s."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu.ops.movement.pick import OUTSIDE, Along, Pick
+from gpu.ops.movement.index_select import OUTSIDE, Along, IndexSelect
 from gpu.ops.resample.blend import Blend
 from gpu.ops.resample.resample_taps import nearest_indices, outside, taps_of
 from gpu.runtime.launch import Input, Launch, Output, Scratch, Traits, Variant, require
@@ -17,19 +17,21 @@ from opspec.ops.resample import Resample, rounds_to_even
 from opspec.selection import as_reorder
 
 
-def _pick(problem: Problem[Resample], x: Layout, source: Any, lists: Mapping[int, Array]) -> Pick:
+def _index_select(problem: Problem[Resample], x: Layout, source: Any, lists: Mapping[int, Array]) -> IndexSelect:
     axes = [Along(x.axes[axis], x.shape[axis], step=1, listed=lists.get(axis)) for axis in range(x.rank)]
     extrapolates = any((indices == OUTSIDE).any() for indices in lists.values())
     fill = int(as_bits(problem.op.extrapolated(x.dtype))[0]) if extrapolates else None
     rounds = x.dtype in FLOATS and rounds_to_even(problem)
-    return Pick(as_reorder(problem, x), axes, rounds=rounds, fill=fill, source=source)
+    return IndexSelect(as_reorder(problem, x), axes, rounds=rounds, fill=fill, source=source)
 
 
-def _nearest(kernel: Callable[[Pick, Traits], Launch], problem: Problem[Resample], traits: Traits) -> list[Launch]:
+def _nearest(
+    kernel: Callable[[IndexSelect, Traits], Launch], problem: Problem[Resample], traits: Traits
+) -> list[Launch]:
     op, x = problem.op, problem.inputs[0]
     require(not op.blends(x), "only copies elements")
     lists = {stretch.axis: nearest_indices(op, stretch) for stretch in op.stretches(x)}
-    return [kernel(_pick(problem, x, Input(0), lists), traits)]
+    return [kernel(_index_select(problem, x, Input(0), lists), traits)]
 
 
 def _blended(
@@ -55,19 +57,19 @@ def _blended(
         target = Scratch(between.nbytes)
         launches.append(kernel(Blend(Problem(op, (x,), (between,)), taps, source, target, rounds=False), traits))
         x, source = between, target
-    return [*launches, _pick(problem, x, source, marks).general(traits)]
+    return [*launches, _index_select(problem, x, source, marks).general(traits)]
 
 
 def _general(problem: Problem[Resample], traits: Traits) -> Sequence[Launch]:
     if problem.op.blends(problem.inputs[0]):
         return _blended(Blend.general, problem, traits)
-    return _nearest(Pick.general, problem, traits)
+    return _nearest(IndexSelect.general, problem, traits)
 
 
 VARIANTS = (
-    Variant("packs", partial(_nearest, Pick.packs)),
-    Variant("repeats", partial(_nearest, Pick.repeats)),
-    Variant("lanes", partial(_nearest, Pick.lanes)),
+    Variant("packs", partial(_nearest, IndexSelect.packs)),
+    Variant("repeats", partial(_nearest, IndexSelect.repeats)),
+    Variant("lanes", partial(_nearest, IndexSelect.lanes)),
     Variant("march", partial(_blended, Blend.march, is_fused=True)),
     Variant("passes", partial(_blended, Blend.fastest)),
     Variant("general", _general),

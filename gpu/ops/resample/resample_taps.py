@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu.ops.movement.pick import IN_PADS, OUTSIDE
+from gpu.ops.movement.index_select import IN_PADS, OUTSIDE
 from layouts.dtypes import Array
 from opspec.ops.resample import PILLOW_MODES, Resample, Stretch
 

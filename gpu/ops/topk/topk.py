@@ -1,7 +1,6 @@
 """TopK's variants. All are portable, and all take any axis and format."""
 
 import math
-import struct
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from gpu.runtime.launch import (
     power_of_two_above,
     require,
 )
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from opspec.op import Problem
 from opspec.ops.topk import Topk
@@ -35,6 +35,11 @@ _LAUNCH_COST = 24_000  # elements that one work-group selects from in the time o
 _LONGEST_RUN = 1024
 _LEAST_PART = 4096  # elements
 _CUT_BYTES, _TALLY_BYTES = 32, 16  # at their widest
+
+_ROWS = Struct("topk.h", "Rows")
+_ORDER = Struct("topk.h", "Order")
+_PARTS = Struct("topk_merge.cl", "Parts")
+_PYRAMID = Struct("topk_radix.cl", "Pyramid")
 
 
 class Pyramid(NamedTuple):
@@ -57,7 +62,9 @@ class Selection:
         self.rows = math.prod(self.x.shape[axis] for axis in self.across)
         self.pack = 4 if self.x.itemsize == 8 else 8
         self.by_value = self.op.sort == "value"
-        self.order = struct.pack("<4I", self.op.largest, self.by_value, self.indices.dtype == "i64", 0)
+        self.order = _ORDER(
+            largest=self.op.largest, by_value=self.by_value, has_wide_indices=self.indices.dtype == "i64"
+        )
         self.operands = Input(0), Output(0), Output(1)
         self.source, self.results = self._rows_struct(self.x), self._rows_struct(self.values)
         require(self.values.axes == self.indices.axes, "the two outputs differ in format or padding")
@@ -107,7 +114,7 @@ class Selection:
         program = self._program("topk_merge.cl", _ANY_INDEX_BITS, LONGEST_RUN=_LONGEST_RUN)
         part = max(_LEAST_PART, groups_for(self.length, GROUP * self.pack) * self.pack)
         count = groups_for(self.length, part)
-        parts, groups = struct.pack("<QQII", self.k, part // self.pack, count, 0), self.rows * count
+        parts, groups = _PARTS(k=self.k, packs=part // self.pack, count=count), self.rows * count
         cuts, next_cuts = Scratch(self.rows * _CUT_BYTES), Scratch(self.rows * _CUT_BYTES)
         counts, tallies = Scratch(groups * GROUP * 4), Scratch(groups * _TALLY_BYTES)
         lists = Scratch(self.rows * self.k * self._entry_bytes(_ANY_INDEX_BITS))
@@ -127,7 +134,7 @@ class Selection:
         program = self._program("topk_radix.cl", _LOCAL_INDEX_BITS, MOST_K=self._most_local_k)
         levels = pyramid.lengths[1:]
         pitch = sum(groups_for(length, self.pack) * self.pack for length in levels)
-        shape = struct.pack("<4I", len(levels), pyramid.chunk_shift, pitch, 0)
+        shape = _PYRAMID(levels=len(levels), chunk_shift=pyramid.chunk_shift, pitch=pitch)
         maxima = Scratch(self.rows * pitch * self.x.itemsize) if levels else None
         launches = []
         for level, length in enumerate(levels, 1):
@@ -198,11 +205,14 @@ class Selection:
 
     def _rows_struct(self, layout: Layout) -> bytes:
         is_dense = layout.is_dense and self.rows < INDEX_LIMIT
-        across = placement_struct([layout.axes[axis] for axis in self.across])
-        shape = shape_struct([layout.shape[axis] for axis in self.across])
-        along = axis_struct(layout.axes[self.along]) + struct.pack("<q", layout.shape[self.along])
-        inner = divisor(math.prod(layout.shape[self.along + 1 :]) if is_dense else 1)
-        return across + shape + along + inner + struct.pack("<II", is_dense, 0)
+        return _ROWS(
+            across=placement_struct([layout.axes[axis] for axis in self.across]),
+            shape=shape_struct([layout.shape[axis] for axis in self.across]),
+            along=axis_struct(layout.axes[self.along]),
+            length=layout.shape[self.along],
+            inner=divisor(math.prod(layout.shape[self.along + 1 :]) if is_dense else 1),
+            is_dense=is_dense,
+        )
 
 
 def _variant(

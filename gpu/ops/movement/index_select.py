@@ -1,4 +1,4 @@
-"""The pass behind slices, transposes and nearest resampling: each output axis picks indices along one input axis."""
+"""The pass behind slices, transposes and nearest resampling: each output axis selects indices of one input axis."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ import numpy as np
 
 from gpu.include.addressing import UNUSED_AXIS, index_of, placement_struct, shape_struct
 from gpu.include.post import post_code
-from gpu.ops.movement.sites import PADDED, Vectors
+from gpu.ops.movement.offset_table import PADDED, Vectors
 from gpu.ops.movement.transform import BITS_OF_SIZE
 from gpu.runtime.launch import Constant, Declined, Input, Launch, Output, Program, Traits, looping_groups, require
+from gpu.runtime.structs import Struct
 from layouts.dtypes import Array
 from layouts.formats import MAX_RANK
 from layouts.layout import Axis
@@ -19,6 +20,7 @@ from opspec.op import Problem
 from opspec.ops.reorder import Reorder, conversion
 
 IN_PADS, OUTSIDE = -1, -2  # listed indices that stand for zero, and for the fill value
+_MAPS = Struct("index_select_general.cl", "IndexMaps")
 
 
 class Along(NamedTuple):
@@ -36,7 +38,7 @@ class Along(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pick:
+class IndexSelect:
     """Each method describes one kernel for the pass, or raises Declined. Elements are converted as by `problem`."""
 
     problem: Problem[Reorder]  # its input is the buffer that is read, whatever its shape
@@ -63,12 +65,17 @@ class Pick:
         for along in axes:
             starts.append(-1 if along.listed is None else sum(map(len, lists)))
             lists += [] if along.listed is None else [along.listed.astype(np.int32)]
-        numbers = starts, [a.first for a in axes], [a.step for a in axes], [a.length for a in axes]
+        maps = _MAPS(
+            listed=shape_struct(starts),
+            first=shape_struct([along.first for along in axes]),
+            step=shape_struct([along.step for along in axes]),
+            length=shape_struct([along.length for along in axes]),
+        )
         features = index_of(self.problem.feature_axis, order)
         count = math.prod(y.written)
         arguments = [
             Constant(np.concatenate(lists)),
-            b"".join(map(shape_struct, numbers)),
+            maps,
             placement_struct([along.source for along in axes], self.base),
             placement_struct([y.axes[axis] for axis in order]),
             placement_struct(features),
@@ -91,16 +98,16 @@ class Pick:
             )
         lanes = np.where(offsets < 0, -1, offsets + self.base)[:, : 1 if repeat else None].astype(np.uint32)
         is_aligned = bool(repeat) and vectors.is_aligned(sources, lanes, vectors.length // repeat)
-        sites = vectors.sites(sources)
+        table = vectors.offset_table(sources)
         depth = 2 if repeat else 4  # rows per item; they share the offsets of their lanes
-        grid, groups = vectors.grid(sites, depth)
+        grid, groups = vectors.grid(table, depth)
         defines = vectors.defines | {"REPEAT": repeat, "DEPTH": depth, "ALIGNED": is_aligned}
-        return self._launch("vectors", defines, groups, [sites.table, Constant(lanes.T.copy()), grid])
+        return self._launch("vectors", defines, groups, [table.entries, Constant(lanes.T.copy()), grid])
 
     def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
         post, path = post_code(self.problem), conversion(self.problem)
         sides = self.problem.inputs[0], self.problem.output
         source, target = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in sides)
         shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": path.upper(), "TERMS": 0, "ROUNDS": self.rounds}
-        program = Program.of(f"pick_{kernel}.cl", shared | post.defines | defines)
-        return Launch(program, f"pick_{kernel}", groups, [self.source, Output(0), post.table, *arguments])
+        program = Program.of(f"index_select_{kernel}.cl", shared | post.defines | defines)
+        return Launch(program, f"index_select_{kernel}", groups, [self.source, Output(0), post.table, *arguments])

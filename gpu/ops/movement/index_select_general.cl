@@ -1,5 +1,5 @@
 // One element per item, in any layouts.
-#include "pick.h"
+#include "index_select.h"
 
 #define IN_PADS -1
 #define OUTSIDE -2
@@ -7,11 +7,11 @@
 // An output index becomes an input index through the table at `listed`, or if that is negative by first and step.
 typedef struct {
     Index listed, first, step, length;
-} Picks;
+} IndexMaps;
 
 // Indices come in the output's memory order: the host permutes every struct alike.
-kernel GROUP_OF(GROUP) void pick_general(
-    Source x, Target y, PostTable post, global const int *restrict lists, Picks picks, Placement from, Placement to,
+kernel GROUP_OF(GROUP) void index_select_general(
+    Source x, Target y, PostTable post, global const int *restrict lists, IndexMaps maps, Placement from, Placement to,
     Placement feature_at, Index shape, Index written, long count, ulong fill
 ) {
     for (long flat = get_global_id(0); flat < count; flat += get_global_size(0)) {
@@ -21,13 +21,13 @@ kernel GROUP_OF(GROUP) void pick_general(
             Index source;
             long least = 0;
             UNROLL for (int a = 0; a < MAX_RANK; a++) {
-                long at = picks.first.at[a] + picks.step.at[a] * index.at[a];
-                if (at >= picks.length.at[a]) at = (ulong)at % (ulong)picks.length.at[a];
-                source.at[a] = picks.listed.at[a] < 0 ? at : lists[picks.listed.at[a] + index.at[a]];
+                long at = maps.first.at[a] + maps.step.at[a] * index.at[a];
+                if (at >= maps.length.at[a]) at = (ulong)at % (ulong)maps.length.at[a];
+                source.at[a] = maps.listed.at[a] < 0 ? at : lists[maps.listed.at[a] + index.at[a]];
                 least = min(least, source.at[a]);
             }
             bits = least == OUTSIDE ? fill : least == IN_PADS ? 0 : load_bits(SRC, x, offset_of(&from, &source));
-            bits = finish_picked(bits, post, offset_of(&feature_at, &index));
+            bits = finish_selected(bits, post, offset_of(&feature_at, &index));
         }
         store_bits(DST, y, offset_of(&to, &index), bits);
     }

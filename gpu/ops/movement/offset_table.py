@@ -1,10 +1,9 @@
-"""Cuts an output into vectors of neighbouring elements, and lists where each one lies, for sites.h.
+"""Cuts an output into vectors of neighbouring elements, and lists where each one lies, for offset_table.h.
 
 An offset is a sum with one term per axis, so three small tables describe any layout: columns, rows and planes.
 """
 
 import math
-import struct
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -13,26 +12,30 @@ import numpy as np
 
 from gpu.include.addressing import INDEX_LIMIT, divisor
 from gpu.runtime.launch import GROUP, Constant, groups_for, require
+from gpu.runtime.structs import Struct, table_bytes
 from layouts.dtypes import Array
 from opspec.op import Problem
 
 PADDED = -(1 << 40)  # an offset in the pads; sums with it stay negative
 _FROM, _TO, _LANE, _FEATURE = range(4)
-_FIELDS = 6  # a Site, and two more numbers for the kernel's own use
+_FIELDS = 6  # an OffsetEntry, and two more numbers for the kernel's own use
 _IN_PADS, _IN_TAILS = 1 << 26, 1 << 29
 _LONGEST_AXIS = 1 << 20
 
+_GRID = Struct("offset_table.h", "Grid")
+_ENTRY = Struct("offset_table.h", "OffsetEntry")
+
 
 class _Digit(NamedTuple):
-    """A part of a vector's position, and what each of its values adds to a site."""
+    """A part of a vector's position, and what each of its values adds to an entry."""
 
     stride: int
     axis: int | None  # None along the vectors
     entries: Array
 
 
-class Sites(NamedTuple):
-    table: Constant
+class OffsetTable(NamedTuple):
+    entries: Constant
     extras: Constant
     columns: int
     rows: int
@@ -82,8 +85,10 @@ class Vectors:
         others = [source for axis, source in enumerate(sources) if axis not in self.axes]
         return not any((terms % count).any() for terms in (starts, *others))
 
-    def sites(self, sources: Sequence[Array], row_axis: int | None = None, extras: Sequence[int] = ()) -> Sites:
-        """`sources` has each axis's terms of the input offset. A site's extras are its indices on the `extras` axes."""
+    def offset_table(
+        self, sources: Sequence[Array], row_axis: int | None = None, extras: Sequence[int] = ()
+    ) -> OffsetTable:
+        """`sources` has each axis's terms of the input offset. An entry's extras are its indices on those axes."""
         digits = self._lane_digits()
         digits += [self._digit(axis, sources[axis], extras) for axis in range(self.y.rank) if axis not in self.axes]
         columns, rows, planes = list[_Digit](), list[_Digit](), list[_Digit]()
@@ -99,18 +104,31 @@ class Vectors:
             level.append(digit)
         counts = [_count(level) for level in (columns, rows, planes)]
         require(16 * sum(counts) <= max(1 << 20, self.y.nbytes // 4), "the tables would be too large")
-        table = np.concatenate([_sums(level) for level in (columns, rows, planes)]).astype(np.uint32)
-        return Sites(Constant(table[:, :4].copy()), Constant(table[:, 4:].copy()), *counts)
+        sums = np.concatenate([_sums(level) for level in (columns, rows, planes)]).astype(np.uint32)
+        entries = _ENTRY.table(len(sums))
+        for field, column in {"from": _FROM, "to": _TO, "lane": _LANE, "feature": _FEATURE}.items():
+            entries[field] = sums[:, column]
+        return OffsetTable(Constant(table_bytes(entries)), Constant(sums[:, 4:].copy()), *counts)
 
-    def grid(self, sites: Sites, depth: int, group_size: int = GROUP) -> tuple[bytes, int]:
+    def grid(self, table: OffsetTable, depth: int, group_size: int = GROUP) -> tuple[bytes, int]:
         """The Grid for items that each take `depth` rows, and the number of work-groups."""
-        chunks = groups_for(sites.rows, depth)
-        items = sites.columns * chunks * sites.planes
+        chunks = groups_for(table.rows, depth)
+        items = table.columns * chunks * table.planes
         require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
         written = math.prod(self.y.written[axis] for axis in self.axes)
         vectors = groups_for(self.lanes, self.length)
-        numbers = struct.pack("<8I", sites.rows, sites.planes, self.lanes, written, vectors, self.x.size, depth, 0)
-        return divisor(sites.columns) + divisor(chunks) + numbers, groups_for(items, group_size)
+        grid = _GRID(
+            columns=divisor(table.columns),
+            chunks=divisor(chunks),
+            rows=table.rows,
+            planes=table.planes,
+            lanes=self.lanes,
+            written_lanes=written,
+            vectors=vectors,
+            source_size=self.x.size,
+            depth=depth,
+        )
+        return grid, groups_for(items, group_size)
 
     def _lane_digits(self) -> list[_Digit]:
         """The vectors of a block are neighbours in memory, and the blocks are not."""

@@ -1,5 +1,6 @@
-// Teams of items that fold a group of elements as a binary tree of neighbours. Each member takes a subtree: a power of
-// two of chunks of DEPTH elements, which a stack joins. teams.py packs the structs.
+// Reduces a group of elements as a binary tree of neighbours. A power of two of work-items shares each group, and each
+// of them, by its rank, takes a subtree: a power of two of chunks of DEPTH elements, which a stack joins.
+// tree_reduce.py fills the structs.
 #include "addressing.h"
 #include "post.h"
 
@@ -39,7 +40,8 @@ INLINE long span_offset(const Span *span, long flat) { return walk_offset(*span,
 typedef struct {
     Placement placement;
     Index shape;
-} Span;
+} GeneralSpan;
+typedef GeneralSpan Span;
 
 INLINE long span_offset(const Span *span, long flat) {
     const Index index = unflatten(flat, &span->shape);
@@ -47,29 +49,30 @@ INLINE long span_offset(const Span *span, long flat) {
 }
 #endif
 
-// Members are neighbouring items where a group's elements lie side by side; otherwise neighbouring groups do.
+// 2^size_shift items share a group. They are neighbours where its elements lie side by side; otherwise neighbouring
+// items take neighbouring groups.
 typedef struct {
     long groups, length, chunks, feature_every, features;
-    uint size_shift, member_shift;
-} Teams;
+    uint size_shift, rank_shift;
+} Partition;
 
-INLINE uint member_of(const Teams *teams) {
-    return get_local_id(0) >> teams->member_shift & ((1u << teams->size_shift) - 1);
+INLINE uint rank_of(const Partition *split) {
+    return get_local_id(0) >> split->rank_shift & ((1u << split->size_shift) - 1);
 }
 
-INLINE long group_of(const Teams *teams) {
-    const uint own = teams->member_shift ? get_local_id(0) & ((1u << teams->member_shift) - 1)
-                                         : get_local_id(0) >> teams->size_shift;
-    return (long)get_group_id(0) * (GROUP >> teams->size_shift) + own;
+INLINE long group_of(const Partition *split) {
+    const uint own = split->rank_shift ? get_local_id(0) & ((1u << split->rank_shift) - 1)
+                                         : get_local_id(0) >> split->size_shift;
+    return (long)get_group_id(0) * (GROUP >> split->size_shift) + own;
 }
 
-// The second dimension of work-groups numbers the parts of a group that several teams share.
-INLINE long first_element(const Teams *teams, long chunk) {
-    return ((((long)get_group_id(1) << teams->size_shift) + member_of(teams)) * teams->chunks + chunk) * DEPTH;
+// The second dimension of work-groups numbers the parts of a group that several work-groups share.
+INLINE long first_element(const Partition *split, long chunk) {
+    return ((((long)get_group_id(1) << split->size_shift) + rank_of(split)) * split->chunks + chunk) * DEPTH;
 }
 
-INLINE long feature_of(const Teams *teams, long group) {
-    return POST_OWN ? group / teams->feature_every % teams->features : 0;
+INLINE long feature_of(const Partition *split, long group) {
+    return POST_OWN ? group / split->feature_every % split->features : 0;
 }
 
 #define VECTOR (SIZE_OF(SRC) == 8 ? 4 : DEPTH)  // what a Pack holds
@@ -97,28 +100,28 @@ INLINE void load_values(Value *values, Source x, long origin, const Span *span, 
 #endif
 }
 
-INLINE Value fold_own(int how, const Value *v) {
+INLINE Value reduce_in_item(int how, const Value *v) {
     const Value lower = join(how, join(how, v[0], v[1]), join(how, v[2], v[3]));
     return join(how, lower, join(how, join(how, v[4], v[5]), join(how, v[6], v[7])));
 }
 
-INLINE Value fold_stage(int how, local const Value *shared, uint shift, uint count) {
+INLINE Value reduce_stage(int how, local const Value *shared, uint shift, uint count) {
     if (count <= 1) return shared[get_local_id(0)];
     const uint first = get_local_id(0) & ~((min(count, 8u) - 1) << shift);
     Value values[8];
     UNROLL for (uint i = 0; i < 8; i++) values[i] = i < count ? shared[first + (i << shift)] : identity(how);
-    return fold_own(how, values);
+    return reduce_in_item(how, values);
 }
 
-// Every item of the work-group must call this, and every member gets the result. Each stage joins eight results of the
+// Every item of the work-group must call this, and each gets its group's result. Each stage joins eight results of the
 // one before. No barrier may stand in a loop: CPU drivers would take a minute to build that.
 #define STAGES 3
 
-INLINE Value fold_team(int how, Value own, const Teams *teams, local Value (*shared)[GROUP]) {
+INLINE Value reduce_across_items(int how, Value own, const Partition *split, local Value (*shared)[GROUP]) {
 #define STAGE(stage)                                                                      \
     shared[stage][get_local_id(0)] = own;                                                 \
     barrier(CLK_LOCAL_MEM_FENCE);                                                         \
-    own = fold_stage(how, shared[stage], 3 * stage + teams->member_shift, (1u << teams->size_shift) >> 3 * stage)
+    own = reduce_stage(how, shared[stage], 3 * stage + split->rank_shift, (1u << split->size_shift) >> 3 * stage)
     STAGE(0);
     STAGE(1);
     STAGE(2);

@@ -11,6 +11,7 @@ from layouts.errors import ArgumentTypeError
 def host_array(value: Any, argument: str) -> Array:
     """A NumPy view of an array, a DLPack tensor or a list. Python floats become f32."""
     if isinstance(value, (np.ndarray, np.generic)):
+        refuse_masked(value, argument)
         return np.asarray(value)
     try:
         if hasattr(value, "__dlpack__"):
@@ -22,8 +23,20 @@ def host_array(value: Any, argument: str) -> Array:
         raise ArgumentTypeError(f"{argument} cannot be read as an array in host memory ({error})") from None
     if array.dtype.kind in "OUS":
         raise ArgumentTypeError(f"{argument} must be an array or a tensor of numbers, not {type(value).__name__}")
+    refuse_masked(value, argument)
     is_python_data = isinstance(value, (list, tuple, float))
     return rounded_to_f32(array) if is_python_data and array.dtype == np.float64 else array
+
+
+def refuse_masked(value: Any, argument: str) -> None:
+    """NumPy's conversions drop a mask, also from the arrays inside a list."""
+    if type(value) is np.ndarray:
+        return
+    if isinstance(value, (list, tuple)) and not set(map(type, value)) <= {int, float}:
+        for item in value:
+            refuse_masked(item, argument)
+    elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise ArgumentTypeError(f"{argument} has masked elements, which no op leaves out; pass its .filled(value)")
 
 
 def _is_foreign_array(value: Any) -> bool:

@@ -10,7 +10,7 @@ from layouts.arguments import Pairs, PairsLike
 from layouts.dtypes import NUMPY, Array, dtype_name
 from layouts.errors import ArgumentError, ArgumentTypeError
 from layouts.formats import PLAIN
-from layouts.host_arrays import host_array
+from layouts.host_arrays import host_array, refuse_masked
 from layouts.layout import Layout, too_large
 from layouts.placement import read_logical, write_logical
 
@@ -92,6 +92,7 @@ class Tensor(BaseTensor):
             raise ArgumentError(f"buffer has {buffer.size} elements but {layout} needs {layout.size}")
         if not (buffer.flags.c_contiguous and buffer.flags.aligned):
             raise ArgumentError("buffer must be contiguous and aligned; pass a copy of it")
+        refuse_masked(buffer, "buffer")
         self.layout, self.buffer, self.packed = layout, np.asarray(buffer).reshape(-1), None
 
     @classmethod

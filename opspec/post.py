@@ -1,6 +1,7 @@
 """Post-ops: elementwise steps that run in f32 on an op's result, before the one rounding of the store.
 
 A parameter is one number, or one number per feature. Each is rounded to f32.
+Relu and Clamp are exact from integers to integers: see `opspec.integer_clamps`.
 """
 
 from dataclasses import dataclass, fields
@@ -55,7 +56,10 @@ class PostOp:
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
         values = (getattr(self, field.name) for field in fields(self))
-        return (self.name, *(value.tobytes() if isinstance(value, np.ndarray) else value for value in values))
+        return (
+            self.name,
+            *((v.dtype.kind, v.itemsize, v.tobytes()) if isinstance(v, np.ndarray) else v for v in values),
+        )
 
     def _check(self) -> None:
         """Refuses parameters that make no sense for this step."""
@@ -107,7 +111,7 @@ class LeakyRelu(PostOp):
 
 @dataclass(frozen=True, eq=False)
 class Clamp(PostOp):
-    """min(max(x, low), high). NaN stays NaN, and -0 ranks below +0."""
+    """min(max(x, low), high). NaN stays NaN, and -0 ranks below +0. For integers, `low` and `high` keep every digit."""
 
     name = "clamp"
     parameter_names = ("low", "high")
@@ -115,11 +119,26 @@ class Clamp(PostOp):
     low: ArrayLike = -np.inf
     high: ArrayLike = np.inf
 
+    @cached_property
+    def parameters(self) -> tuple[Array, ...]:
+        return tuple(rounded_to_f32(np.asarray(bound)) for bound in (self.low, self.high))
+
     def result_dtype(self, dtype: str) -> str:
         return dtype
 
     def _check(self) -> None:
         self._require(np.less_equal(*self.parameters), "low must not be above high")
+
+    def _as_parameter(self, name: str) -> Array:
+        rounded, given = super()._as_parameter(name), getattr(self, name)
+        is_python_data = isinstance(given, (list, tuple, float))  # whose floats `host_array` would round
+        exact = np.array(given if is_python_data else host_array(given, name)).reshape(-1)
+        loses_digits = any(
+            2**24 < abs(a) < 2**63 and a != b for a, b in zip(exact.tolist(), rounded.tolist(), strict=True)
+        )
+        bound = exact.astype(np.float64 if exact.dtype.kind == "f" else exact.dtype) if loses_digits else rounded
+        bound.flags.writeable = False
+        return bound
 
 
 @dataclass(frozen=True, eq=False)

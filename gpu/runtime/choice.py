@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from gpu.arch import PORTABLE
 from gpu.runtime.launch import Declined, Launch, Packed, Program, Traits, Variant, require
+from gpu.runtime.stages import joined
 from layouts import ArgumentError
+from opspec.integer_clamps import stages_of
 from opspec.op import OP_TYPES, Problem
 
 _SMALL_PACKED_BYTES = 1 << 28
@@ -60,6 +62,9 @@ def why_unsupported(variant: Variant, traits: Traits) -> str | None:
 def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequence[Launch]:
     if reason := why_unsupported(variant, traits):
         raise Declined(reason)
+    if stages := stages_of(problem):
+        later = [choose(stage.problem, traits).launches for stage in stages[1:]]
+        return joined(stages, [launches_of(variant, stages[0].problem, traits), *later])
     ptx = traits_for(variant, traits).arch.ptx
     launches = variant.launches(problem, traits_for(variant, traits))
     for launch in launches:

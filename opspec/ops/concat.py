@@ -57,7 +57,7 @@ def parts(problem: Problem[Concat]) -> Iterator[tuple[int, Problem[Reorder]]]:
 
 
 def _for_features(step: PostOp, features: slice) -> PostOp:
-    named = zip(step.parameter_names, step.parameters, strict=False)
+    named = ((name, getattr(step, name)) for name in step.parameter_names)
     return replace(step, **{name: values[features] for name, values in named if values.size > 1})
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from layouts import ArgumentError, Layout
 from layouts.dtypes import INTEGERS, rounded_to_f32
+from layouts.host_arrays import refuse_masked
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import flag, require_dtype
 from opspec.op import Op, Problem, Result
@@ -18,8 +19,9 @@ class Reorder(Op):
     """With no mean and no post-ops, an unchanged dtype keeps every bit, and integer to integer is exact: it
     saturates, or with `saturate=False` keeps the low bits.
 
-    Anything else is rounded to f32, has the mean subtracted, passes the post-ops and is stored. A store to a float
-    rounds to even; one to an integer goes toward zero, saturates and gives 0 for NaN.
+    Relu and Clamp between integers are exact too. Anything else is rounded to f32, has the mean subtracted, passes the
+    post-ops and is stored. A store to a float rounds to even; one to an integer goes toward zero, saturates and gives
+    0 for NaN.
     """
 
     name = "reorder"
@@ -85,6 +87,7 @@ def reorder(
 def _as_f32(numbers: Any) -> Any:
     try:
         array = np.asarray(numbers)
+        refuse_masked(numbers, "mean")
         return array if array.dtype == np.float32 else rounded_to_f32(array)
     except (TypeError, ValueError):
         return numbers  # the call reports what is wrong with it

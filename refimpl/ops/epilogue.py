@@ -7,6 +7,7 @@ import numpy as np
 
 from layouts.dtypes import BYTES, INTEGERS, NUMPY, Array, integer_range
 from opspec import PostOp
+from opspec.integer_clamps import exact_bounds
 from opspec.op import Problem
 from refimpl.access.memory import Runs, store, writer
 from refimpl.arithmetic.post import Chain, apply_chain, chain_of
@@ -21,6 +22,8 @@ def finish(problem: Problem[Any], sums: Array, bias: Array | None, residual: Arr
         sums, bias = np.asarray(sums + bias), None  # wraps
     if sums.dtype == np.int32 and bias is None and residual is None and not post and dtype in INTEGERS:
         return np.asarray(sums.clip(*integer_range(dtype)) if dtype in BYTES else sums, NUMPY[dtype])
+    if bounds := exact_bounds(problem):
+        return np.asarray(sums.astype(np.int64).clip(*bounds), NUMPY[dtype])
     values = sums.astype(f32) + f32(0)  # a zero sum is +0
     if bias is not None:
         values = values + bias.astype(f32)

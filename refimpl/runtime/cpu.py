@@ -17,7 +17,9 @@ from layouts.placement import zero_tails
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Plan
+from opspec.integer_clamps import stages_of
 from opspec.op import Problem
+from refimpl.runtime.stages import StagedPlan
 
 # Writes the logical elements of the outputs. It is never called when they are all empty.
 Compute = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
@@ -49,8 +51,10 @@ class CpuBackend(Ops):
     name = "cpu"
     tensor_type = Tensor
 
-    def plan(self, problem: Problem[Any]) -> CpuPlan:
+    def plan(self, problem: Problem[Any]) -> Plan:
         _require_memory(problem)
+        if stages := stages_of(problem):
+            return StagedPlan(problem, stages, self.plan)
         with ieee_arithmetic():
             return CpuPlan(problem)
 

@@ -13,6 +13,7 @@ from layouts import ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import PostOp
+from opspec.integer_clamps import exact_bounds
 from opspec.op import Op, Problem
 from opspec.ops.reorder import Reorder, conversion
 
@@ -141,6 +142,11 @@ class Step:
     def conversion(self) -> str | None:
         """For a reorder with no mean, the path of its values: "copy", "float" and so on."""
         return conversion(self.problem()) if isinstance(self.op, Reorder) and len(self.inputs) == 1 else None
+
+    @property
+    def clamps_integers(self) -> bool:
+        """Whether its post-ops are exact on integers that f32 would round."""
+        return bool(self.post) and exact_bounds(self.problem()) is not None
 
     def problem(self, changes: dict[Value, Layout] | None = None) -> Problem[Any]:
         """The step's problem, as it would be if some values had other layouts."""

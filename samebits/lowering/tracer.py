@@ -61,7 +61,7 @@ class Tracer(Ops):
             return operand
         if not isinstance(operand, Constant):
             is_bool = getattr(operand, "dtype", None) == np.bool_
-            tensor = self.tensor(np.asarray(operand).view(np.uint8) if is_bool else operand, argument)
+            tensor = self.tensor(np.asanyarray(operand).view(np.uint8) if is_bool else operand, argument)
             forms = {} if tensor.packed is None else tensor.packed  # what never changes is read and hashed just once
             if Constant not in forms:
                 forms[Constant] = Constant(Tensor(tensor.layout, tensor.raw()))

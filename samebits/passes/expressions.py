@@ -75,7 +75,7 @@ def _group_of(root: Step, uses: _Uses) -> list[Step]:
         value = step.output
         if not value.layout.count or value.is_pinned or not _has_formula(step):
             continue
-        if any(each.name not in POST_FORMULAS for each in step.post):
+        if step.clamps_integers or any(each.name not in POST_FORMULAS for each in step.post):
             continue
         is_private = uses.readers[value] <= vanishing
         is_index_arithmetic = value.dtype in ("i32", "i64") and not step.post

@@ -30,8 +30,8 @@ def _fuse_chains(trace: Trace, target: Target) -> None:
         while (follower := _follower(candidates[-1], readers[candidates[-1].output])) is not None:
             candidates.append(replace(step, outputs=follower.outputs, post=_joined(candidates[-1], follower)))
             followers.append(follower)
-        while followers and (speed := best_speed(candidates[-1], target)).level > best_speed(step, target).level:
-            note = f"not fused into {step.name}, which would run a slower kernel ({speed.reason})"
+        while followers and (reason := _why_not(step, candidates[-1], followers[-1], target)):
+            note = f"not fused into {step.name}, which would {reason}"
             candidates.pop()
             if note not in (notes := followers.pop().notes):
                 notes.append(note)
@@ -40,6 +40,13 @@ def _fuse_chains(trace: Trace, target: Target) -> None:
             step.absorb(follower)
         gone.update(followers)
     trace.steps = [step for step in trace.steps if step not in gone]
+
+
+def _why_not(step: Step, fused: Step, last: Step, target: Target) -> str | None:
+    if last.clamps_integers and not fused.clamps_integers:
+        return "pass its integers through f32"
+    speed = best_speed(fused, target)
+    return f"run a slower kernel ({speed.reason})" if speed.level > best_speed(step, target).level else None
 
 
 def _follower(step: Step, readers: list[Step | None]) -> Step | None:

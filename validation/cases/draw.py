@@ -130,6 +130,9 @@ def _post_op(step: str, features: int, random: np.random.RandomState) -> opspec.
         "leaky_relu": lambda: opspec.LeakyRelu(np.maximum(uniform(0, 1), 0.01)),
         "leaky_relu_steep": lambda: opspec.LeakyRelu(uniform(1.5, 3) * random.choice((1, -1, 0))),
         "clamp": lambda: opspec.Clamp(uniform(-1, 0), uniform(0, 6)),
+        "clamp_wide": lambda: opspec.Clamp(  # with more digits than f32 has
+            random.choice((-(2**30) - 1, -(2**24) - 1, -3, 5), count), random.randint(2**24, 2**31, count) | 1
+        ),
         "dequantize": lambda: opspec.Dequantize(uniform(-0.5, 2), np.rint(uniform(-20, 130))),
         "fake_quantize": lambda: opspec.FakeQuantize(
             uniform(-2, 0), uniform(0, 2), uniform(-9, 9), uniform(-9, 9), int(random.choice((2, 16, 255, 256)))

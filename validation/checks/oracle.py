@@ -3,14 +3,15 @@
 A step may be off by 2^-23 of its result, and sigmoid, SiLU and fake-quantize by 2^-21.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from layouts.dtypes import FLOATS, NUMPY, Array, integer_range
-from opspec import PostOp
+from layouts.dtypes import FLOATS, INTEGERS, NUMPY, Array, integer_range
+from opspec import Clamp, PostOp, RoundTo
 from opspec.op import Problem
 
 ULP = 2.0**-23
@@ -50,6 +51,25 @@ def final_bounds(estimate: Estimate, problem: Problem[Any]) -> Bounds:
             bounds = _after(step, [p.astype(np.float64).reshape(per_feature) for p in step.parameters], bounds)
         dtype = problem.output.dtype
         return Bounds(stored_as(bounds.low, dtype), stored_as(bounds.high, dtype), bounds.known)
+
+
+def clamped_integers(oracle: Callable[..., Any], problem: Problem[Any], inputs: Sequence[Array]) -> Array | None:
+    """The exact output, where integers reach a wide integer dtype through nothing but clamps."""
+    y, post = problem.output, problem.post
+    kinds = {step.dtype if isinstance(step, RoundTo) else step.name for step in post}
+    if y.dtype not in ("i32", "i64") or not post or not kinds <= {"relu", "clamp", *INTEGERS}:
+        return None
+    (claim,) = oracle(replace(problem, outputs=(y.replace(dtype="i64"),), post=()), inputs)
+    if isinstance(claim, Estimate):
+        return None
+    values = np.array(claim, object, ndmin=1)  # Python's numbers compare exactly
+    per_feature = [-1 if axis == problem.feature_axis else 1 for axis in range(y.rank)]
+    for step in (*post, RoundTo(y.dtype)):
+        limits: Any = integer_range(step.dtype) if isinstance(step, RoundTo) else (0, np.inf)
+        if isinstance(step, Clamp):
+            limits = [np.array(bound, object).reshape(per_feature) for bound in (step.low, step.high)]
+        values = np.minimum(np.maximum(values, limits[0]), limits[1])
+    return values.astype(NUMPY[y.dtype]).reshape(y.shape)
 
 
 def factor_sizes(factors: Array, dtype: str, accumulate: str) -> Array:

@@ -18,7 +18,7 @@ from validation.cases.case import Case
 from validation.checks.compare import difference, shown
 from validation.checks.definition import departure
 from validation.checks.guards import NAN_POISON, OTHER_POISON, OUTPUT_POISON, Guarded
-from validation.checks.oracle import Estimate, final_bounds
+from validation.checks.oracle import Estimate, clamped_integers, final_bounds
 from validation.ops import cases_module
 
 
@@ -52,9 +52,13 @@ class Trial:
     def check_reference(self, with_oracle: bool = True) -> str | None:
         if self._reference_fault or not with_oracle or not any(y.count for y in self.problem.outputs):
             return self._reference_fault
+        oracle = cases_module(self.problem.op.name).oracle
         with np.errstate(all="ignore"):
-            claims = cases_module(self.problem.op.name).oracle(self.problem, self.values)
+            claims, exact = oracle(self.problem, self.values), clamped_integers(oracle, self.problem, self.values)
         for claim, result in zip(claims, self.results, strict=True):
+            if exact is not None:  # an estimate still says where the post-ops apply
+                is_claimed = final_bounds(claim, self.problem).known if isinstance(claim, Estimate) else True
+                claim = np.where(is_claimed, exact, result)
             if not isinstance(claim, Estimate):
                 dense = Layout(result.shape, result.dtype)
                 if fault := difference(dense, np.ascontiguousarray(claim).reshape(-1), result.reshape(-1)):

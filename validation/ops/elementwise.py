@@ -35,6 +35,7 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, _CONVERSIONS, ("f32", "i32"), "i32", ()),
         partial(_case, "exp(fma(x0, x1, {f}))", ("f16", "f16"), "f32", ()),
         _subscripts,
+        partial(_case, "x0 - x1", ("i64", "i32"), "i64", ("round_to:i32", "clamp_wide")),
     ]
 
 

@@ -40,6 +40,7 @@ def families(dice: Dice) -> list[Family]:
         Form("f16", "f16", "f32", "hopper"),
         Form("i8", "i8", "bf16", group=0),
         Form(byte, any_code, "i8", post=("quantize:i8",), group=dice.choice((32, 288)), has_zero_points=True),
+        Form(byte, "i8", "i32", post=("clamp_wide*",)),
     ]
     return [partial(_case, form) for form in forms]
 

@@ -28,6 +28,7 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, dice.choice(("max", "min")), "f32", "f16", ()),
         partial(_case, "mean", dice.choice(("f16", "bf16", "u8")), "f32", ("affine*",)),
         partial(_case, dice.choice(("sum", "max", "min")), dice.choice(("i64", "i8", "i32")), "i32", ()),
+        partial(_case, dice.choice(("sum", "max")), "i32", "i64", ("relu",)),
     ]
 
 

@@ -10,6 +10,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from samebits.frontends.onnx.doubles import keeping_doubles
+from samebits.frontends.onnx.old_opsets import current_attributes, with_broadcasting
+
 Ints = Sequence[int] | None  # an attribute that may be absent
 Function = TypeVar("Function", bound=Callable[..., Any])
 Refusal = Callable[[Mapping[str, Any]], str | None]
@@ -20,11 +23,13 @@ class Unsupported(Exception):
 
 
 class Converter(NamedTuple):
+    op_type: str
     function: Callable[..., Any]
     refuses: Refusal | None
     others: Collection[str]
 
-    def lowering(self, inputs: int, attributes: Mapping[str, Any], context: Mapping[str, Any]) -> Callable[..., Any]:
+    def lowering(self, inputs: int, given: Mapping[str, Any], context: Mapping[str, Any]) -> Callable[..., Any]:
+        attributes = current_attributes(self.op_type, context["opset"], given)
         signature = inspect.signature(self.function)
         known = [name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY]
         if unknown := [name for name in attributes if name not in known and name not in self.others]:
@@ -36,7 +41,8 @@ class Converter(NamedTuple):
             raise Unsupported(f"its inputs or attributes do not fit ({error})") from None
         if reason := self.refuses and self.refuses({**attributes, **context}):
             raise Unsupported(reason)
-        return partial(self.function, **keywords)
+        lower = partial(keeping_doubles, self.op_type, attributes, partial(self.function, **keywords))
+        return with_broadcasting(self.op_type, context["opset"], given, lower)
 
 
 CONVERTERS: dict[tuple[str, str], Converter] = {}
@@ -51,7 +57,7 @@ def converter(
     """
 
     def register(function: Function) -> Function:
-        CONVERTERS.update({(domain, op_type): Converter(function, refuses, others) for op_type in op_types})
+        CONVERTERS.update({(domain, op_type): Converter(op_type, function, refuses, others) for op_type in op_types})
         return function
 
     return register

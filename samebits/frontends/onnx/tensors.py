@@ -5,7 +5,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from layouts import Tensor
-from layouts.dtypes import Array, rounded_to_f32
+from layouts.dtypes import Array
+from samebits.frontends.onnx.doubles import Double
 from samebits.frontends.onnx.registry import Unsupported
 from samebits.ir.steps import Constant
 
@@ -40,14 +41,6 @@ def array_of(tensor: onnx.TensorProto) -> Array:
     except (ValueError, TypeError, KeyError) as error:
         raise Unsupported(f"its data is damaged ({error})") from None
     return array.astype(np.uint8) if array.dtype == np.bool_ else array
-
-
-class Double(Constant):
-    """An f64 constant. Ops see it in f32, while `exact` keeps what the file says."""
-
-    def __init__(self, exact: Array, in_f32: Array | None = None) -> None:
-        super().__init__(Tensor.from_array(rounded_to_f32(exact) if in_f32 is None else in_f32))
-        self.exact = exact
 
 
 def constant_of(array: Array) -> Constant:

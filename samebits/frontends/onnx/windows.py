@@ -13,7 +13,7 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def why_not_auto_pad(attributes: Mapping[str, Any]) -> str | None:
-    auto_pad = attributes.get("auto_pad", "NOTSET")
+    auto_pad = attributes.get("auto_pad") or "NOTSET"
     return None if auto_pad in _AUTO_PADS else f"auto_pad {auto_pad!r} is not one of {', '.join(_AUTO_PADS)}"
 
 
@@ -29,7 +29,7 @@ def window_keywords(
     """`strides`, `dilations` and `pads` for a window that slides over axes of these sizes, from ONNX's attributes."""
     if kernel_shape and tuple(kernel_shape) != tuple(kernel):
         raise ArgumentError(f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
-    count = len(sizes)
+    count, auto_pad = len(sizes), auto_pad or "NOTSET"
     strides = integers(strides or [1] * count, "strides", 1)
     dilations, pads = dilations or [1] * count, pads or [0] * 2 * count
     if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == count:

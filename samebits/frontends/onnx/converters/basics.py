@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError
-from layouts.dtypes import INTEGERS, NUMPY, Array
-from samebits.frontends.onnx.registry import converter
-from samebits.frontends.onnx.tensors import DTYPES, Double, why_not_dtype
+from layouts.dtypes import Array
+from samebits.frontends.onnx.converters.shapes import numbers
+from samebits.frontends.onnx.doubles import Double, as_double, cast_exactly, exact_values
+from samebits.frontends.onnx.registry import Ints, converter
+from samebits.frontends.onnx.tensors import DTYPES, why_not_dtype
 from samebits.ir.steps import Value
+from samebits.lowering.arithmetic import convert, is_literal
 from samebits.lowering.tracer import Tracer
 
 
@@ -26,9 +29,9 @@ def constant(
     if value is not None and value.dtype == np.float64:
         return Double(value)
     given = [(value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")]
-    for numbers, dtype in given:
-        if numbers is not None:
-            return np.asarray(numbers, dtype)
+    for content, dtype in given:
+        if content is not None:
+            return np.asarray(content, dtype)
     raise ArgumentError("it has no value")
 
 
@@ -45,29 +48,19 @@ def cast(ops: Tracer, x: Value, *, to: int, saturate: int = 1, round_mode: str =
 
 @converter("CastLike")
 def cast_like(ops: Tracer, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
-    return _converted(ops, x, like.dtype)
+    return _converted(ops, x, like.dtype) if exact_values(like) is None else as_double(ops, x)
 
 
 def _converted(ops: Tracer, x: Value, dtype: str) -> Any:
-    if dtype == "bool":
-        return _is_nonzero(ops, x)
-    dtype = ops.result_dtype(dtype, x)
-    if x.dtype in INTEGERS and _is_literal(x) and dtype in (*INTEGERS, "f32"):
-        return np.asarray(x).astype(NUMPY[dtype])
-    if x.dtype in INTEGERS and dtype in INTEGERS and x.dtype != dtype:
-        return ops.reorder(x, dtype=dtype, saturate=False)
-    return ops.cast(x, dtype)
-
-
-def _is_nonzero(ops: Tracer, x: Value) -> Any:
-    if _is_literal(x):
-        return np.asarray(x) != 0
-    return ops.elementwise("x0 != 0", x, dtype="u8")
+    exact = cast_exactly(ops, x, dtype)
+    return convert(ops, x, dtype) if exact is None else exact
 
 
 @converter("Reshape")
-def reshape(ops: Tracer, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    sizes = ops.known(shape).reshape(-1).tolist()
+def reshape(ops: Tracer, x: Value, given: Value | None = None, *, allowzero: int = 0, shape: Ints = None) -> Value:
+    if given is None and shape is None:
+        raise ArgumentError("it has no shape")
+    sizes = numbers(ops, given, shape)
     if not allowzero and 0 in sizes[x.rank :]:
         raise ArgumentError(f"a 0 in {sizes} copies the size of an axis that x does not have")
     return ops.reshape(x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
@@ -76,11 +69,6 @@ def reshape(ops: Tracer, x: Value, shape: Value, *, allowzero: int = 0) -> Value
 @converter("Concat")
 def concat(ops: Tracer, first: Value, *rest: Value, axis: int) -> Any:
     tensors = [first, *rest]
-    if all(_is_literal(each) and each.dtype == first.dtype for each in tensors):
+    if all(is_literal(each) and each.dtype == first.dtype for each in tensors):
         return np.concatenate([np.asarray(each) for each in tensors], axis)
     return ops.concat(tensors, axis)
-
-
-def _is_literal(x: Value) -> bool:
-    """A constant of the model, and not a dump that stands for a tensor that varies."""
-    return x.constant is not None and x.is_static

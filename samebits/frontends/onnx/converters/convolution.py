@@ -1,16 +1,13 @@
-"""Convolutions. Behind DequantizeLinear, a float one means the exact integer op and then an f32 scale and bias."""
+"""Convolutions, and their integer forms."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from layouts import ArgumentError
-from opspec import Affine
-from samebits.frontends.onnx.converters.quantization import codes_of, known_floats, requantizing, zero_points
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.windows import WINDOW, split_pad, why_not_auto_pad, window_keywords
 from samebits.ir.steps import Value
+from samebits.lowering.products import convolve
+from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
 
 _ATTRIBUTES = (*WINDOW, "group")
@@ -18,7 +15,7 @@ _ATTRIBUTES = (*WINDOW, "group")
 
 @converter("Conv", refuses=why_not_auto_pad, others=_ATTRIBUTES)
 def conv(ops: Tracer, x: Value, weights: Value, bias: Value | None = None, **attributes: Any) -> Any:
-    return _convolve(ops, ops.conv, x, weights, bias, 0, _geometry(x, weights, **attributes))
+    return convolve(ops, x, weights, bias, **_geometry(x, weights, **attributes))
 
 
 @converter("ConvTranspose", refuses=why_not_auto_pad, others=_ATTRIBUTES)
@@ -33,7 +30,7 @@ def conv_transpose(
     output_shape: Ints = None,
     **attributes: Any,
 ) -> Any:
-    keywords = _geometry(x, weights, auto_pad=auto_pad if auto_pad == "NOTSET" else "VALID", **attributes)
+    keywords = _geometry(x, weights, auto_pad="NOTSET" if auto_pad in ("", "NOTSET") else "VALID", **attributes)
     sizes = x.shape[2:]
     extras = list(output_padding or [0] * len(sizes))
     if len(extras) != len(sizes) or len(output_shape or sizes) not in (len(sizes), x.rank):
@@ -45,7 +42,7 @@ def conv_transpose(
             total = (n - 1) * s + extras[axis] + (k - 1) * d + 1 - wanted
             keywords["pads"][axis] = split_pad(max(total, 0), auto_pad)
             extras[axis] += max(-total, 0)
-    return _convolve(ops, ops.deconv, x, weights, bias, 1, keywords | {"output_padding": extras})
+    return convolve(ops, x, weights, bias, transposed=True, output_padding=extras, **keywords)
 
 
 @converter("ConvInteger", refuses=why_not_auto_pad, others=_ATTRIBUTES)
@@ -75,29 +72,3 @@ def qlinear_conv(
 
 def _geometry(x: Value, weights: Value, group: int = 1, **window: Any) -> dict[str, Any]:
     return window_keywords(x.shape[2:], weights.shape[2:], **window) | {"groups": group}
-
-
-def _convolve(
-    ops: Tracer,
-    function: Callable[..., Any],
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    output_axis: int,
-    keywords: dict[str, Any],
-) -> Any:
-    source, kernel = codes_of(x), codes_of(weights, output_axis)
-    if source is None or kernel is None:
-        return function(x, weights, bias, accumulate=ops.accumulate_for(x, weights), **keywords)
-    scales, zeros = kernel.scale, kernel.zero_point
-    if output_axis == 1:  # every group has the same columns of the weights
-        scales, zeros = (np.tile(each, keywords["groups"]) if each.size > 1 else each for each in (scales, zeros))
-    return function(
-        source.codes,
-        kernel.codes,
-        zero_point=source.zero_point.item(),
-        weight_zero_point=zeros.tolist() if zeros.any() else 0,
-        post=Affine(source.scale * scales, 0 if bias is None else known_floats(ops, bias)),
-        dtype=ops.result_dtype(x.dtype, x, weights),
-        **keywords,
-    )

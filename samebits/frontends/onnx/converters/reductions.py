@@ -11,6 +11,8 @@ from samebits.frontends.onnx.converters.shapes import numbers
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
 from samebits.ir.steps import Value
+from samebits.lowering.arithmetic import arithmetic
+from samebits.lowering.normalization import euclidean_norm
 from samebits.lowering.tracer import Tracer
 
 
@@ -35,6 +37,22 @@ def _reduce(
     return ops.reorder(total, dtype=x.dtype, saturate=False)
 
 
+@converter("ReduceL2")
+def reduce_l2(
+    ops: Tracer,
+    x: Value,
+    given: Value | None = None,
+    *,
+    axes: Ints = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    over = numbers(ops, given, axes) or None
+    if over is None and noop_with_empty_axes:
+        return arithmetic("abs(x0)", ops, x)
+    return euclidean_norm(ops, x, over, bool(keepdims))
+
+
 def _global_pool(function: str, ops: Tracer, x: Value) -> Any:
     return ops.reduce(x, function, range(2, x.rank), keepdims=True)
 
@@ -54,7 +72,7 @@ def max_pool(
     ops: Tracer, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Any:
     """With `auto_pad`, ONNX's sizes do not depend on `ceil_mode`."""
-    rounds_up = bool(ceil_mode) and window.get("auto_pad", "NOTSET") == "NOTSET"
+    rounds_up = bool(ceil_mode) and window.get("auto_pad", "") in ("", "NOTSET")
     return ops.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window_keywords(x.shape[2:], kernel_shape, **window))
 
 

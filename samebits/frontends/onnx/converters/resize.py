@@ -78,7 +78,7 @@ def resize(
         cube_coeff=cubic_coeff_a,
         exclude_outside=bool(exclude_outside),
         roi=box,
-        extrapolation_value=extrapolation_value,
+        extrapolation_value=0.0 if box is None else extrapolation_value,
         keep_aspect_ratio_policy=keep_aspect_ratio_policy if lengths else "stretch",
         floor_sizes=True,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS, Array
 from opspec.checks import distinct_axes
+from samebits.frontends.onnx.doubles import keeping_doubles
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.tensors import constant_of
 from samebits.ir.steps import Value
@@ -33,7 +34,11 @@ def size(ops: Tracer, x: Value) -> Array:
 @converter("ConstantOfShape")
 def constant_of_shape(ops: Tracer, sizes: Value, *, value: Array | None = None) -> Any:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
-    return ops.expand(ops.value(constant_of(fill)), numbers(ops, sizes))
+    return keeping_doubles("Expand", {}, _filled, ops, ops.value(constant_of(fill)), sizes)
+
+
+def _filled(ops: Tracer, fill: Value, sizes: Value) -> Any:
+    return ops.expand(fill, numbers(ops, sizes))
 
 
 @converter("Range")

@@ -1,0 +1,64 @@
+"""Convolutions and matrix products. On dequantized operands each means the exact integer op, then a scale and bias."""
+
+from typing import Any
+
+import numpy as np
+
+from layouts import ArgumentError
+from layouts.dtypes import FLOATS
+from opspec import Affine
+from samebits.ir.steps import Value
+from samebits.lowering.quantization import codes_of, known_floats
+from samebits.lowering.tracer import Tracer
+
+
+def convolve(
+    ops: Tracer, x: Value, weights: Value, bias: Value | None, *, transposed: bool = False, **geometry: Any
+) -> Any:
+    """`geometry` holds the keywords of `conv`, or if `transposed` of `deconv`."""
+    function = ops.deconv if transposed else ops.conv
+    source, kernel = codes_of(x), codes_of(weights, axis=int(transposed))
+    if source is None or kernel is None:
+        return function(x, weights, bias, accumulate=ops.accumulate_for(x, weights), **geometry)
+    scales, zeros = kernel.scale, kernel.zero_point
+    if transposed:  # every group has the same columns of the weights
+        groups = geometry.get("groups", 1)
+        scales, zeros = (np.tile(each, groups) if each.size > 1 else each for each in (scales, zeros))
+    return function(
+        source.codes,
+        kernel.codes,
+        zero_point=source.zero_point.item(),
+        weight_zero_point=zeros.tolist() if zeros.any() else 0,
+        post=Affine(source.scale * scales, 0 if bias is None else known_floats(ops, bias)),
+        dtype=ops.result_dtype(x.dtype, x, weights),
+        **geometry,
+    )
+
+
+def matrix_product(
+    ops: Tracer,
+    a: Value,
+    b: Value,
+    bias: Value | None = None,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: str | None = None,
+) -> Any:
+    if a.dtype not in FLOATS:
+        raise ArgumentError(f"{a.dtype} operands are not supported; use floats, or a quantized product")
+    dtype = dtype or ops.result_dtype(a.dtype, a, b)
+    keywords: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b, "dtype": dtype}
+    left, right = codes_of(a), codes_of(b, None if b.rank < 2 else b.rank - 1 - transpose_b)
+    if left is None or right is None:
+        return ops.matmul(a, b, bias, accumulate=ops.accumulate_for(a, b), **keywords)
+    is_per_column = bias is not None and bias.is_static and bias.rank <= 1
+    product = ops.matmul(
+        left.codes,
+        right.codes,
+        zero_point=left.zero_point.item(),
+        weight_zero_point=right.zero_point.tolist() if right.zero_point.any() else 0,
+        post=Affine(left.scale * right.scale, known_floats(ops, bias) if bias is not None and is_per_column else 0),
+        **keywords,
+    )
+    return product if bias is None or is_per_column else ops.elementwise("x0 + x1", product, bias, dtype=dtype)

@@ -1,8 +1,6 @@
 """Dumps of layers' inputs and outputs, and dumps that are loaded in place of an input."""
 
-import contextlib
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Tensor
-from layouts.dumps import parse_dump_name, read_dump, write_dump
+from layouts.dump_record import RunRecorder
+from layouts.dumps import name_in_files, parse_dump_name, read_dump, write_dump
 from layouts.tensor import BaseTensor
 from opspec.checks import flag
 from samebits.ir.graph import Graph
@@ -50,14 +49,16 @@ class Taps:
         if replace is not None and not isinstance(replace, Mapping):
             raise ArgumentTypeError(f"replace must be a dict from layers to dump files, not {type(replace).__name__}")
         self._dump, self._dumped, self._files = dump, set[str](), dict[tuple[str, str], Path]()
-        self._written_at = 0
+        self._recorder: RunRecorder | None = None
         nodes = {node.name: node for node in graph.nodes}
         for pattern in () if dump is None else dump.layers:
             matches = [pattern] if pattern in nodes else [name for name in nodes if fnmatchcase(name, pattern)]
             if not matches:
                 raise ArgumentError(f"dump: no layer matches {pattern!r}; `samebits plan` lists the names")
             self._dumped.update(matches)
-        for layer, paths in (replace or {}).items():
+        shortened = {name_in_files(name): name for name in nodes} if replace else {}
+        for given, paths in (replace or {}).items():
+            layer = given if given in nodes else shortened.get(given, given)
             if layer not in nodes:
                 raise ArgumentError(f"replace: there is no layer {layer!r}; `samebits plan` lists the names")
             for position, path in enumerate(one_or_more(paths, (str, os.PathLike), "replace", "dump files")):
@@ -65,7 +66,8 @@ class Taps:
                 number = int(port[3:]) if port.startswith("src") else position
                 if not any(nodes[layer].inputs[number : number + 1]):
                     raise ArgumentError(f"replace: layer {layer!r} has no input {number} for {path}")
-                self._files[layer, f"src{number}"] = Path(path)
+                if (other := self._files.setdefault((layer, f"src{number}"), Path(path))) != Path(path):
+                    raise ArgumentError(f"replace: {other} and {path} are both input {number} of layer {layer!r}")
 
     def hook(self, ops: Tracer, port: Port) -> Value:
         value, is_input = port.value, port.port.startswith("src")
@@ -92,13 +94,10 @@ class Taps:
         # Padding in the pool holds whatever came before. Zeros make the files of two runs comparable.
         clean = Tensor.from_array(np.asarray(tensor), tensor.format, tensor.padding)
         try:
-            path = write_dump(self._dump.folder, layer, port, clean, text=self._dump.text)
+            self._recorder = self._recorder or RunRecorder(Path(self._dump.folder))
+            self._recorder.add(write_dump(self._dump.folder, layer, port, clean, text=self._dump.text), layer)
         except OSError as error:
             raise ArgumentError(f"dump: {self._dump.folder} cannot be written: {error.strerror}") from None
-        # The files' times give the layers' order, and a file system's own clock ticks too slowly to tell them apart.
-        self._written_at = max(time.time_ns(), self._written_at + 1000)
-        with contextlib.suppress(OSError):
-            os.utime(path, ns=(self._written_at, self._written_at))
 
 
 def _loaded(ops: Tracer, path: Path, original: Value) -> Value:

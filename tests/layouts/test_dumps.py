@@ -67,3 +67,43 @@ def test_a_short_file_is_refused(tmp_path, text):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(ArgumentError, match="cut short"):
         read_dump(path)
+
+
+def typed_text(folder, dtype, *words, ending="\n"):
+    path = folder / (f"x_dst0__{dtype}__{len(words)}__plain.txt" if dtype else "x_dst0.txt")
+    path.write_text(f"shape: [b:{len(words)}] (count: {len(words)})\n" + "\n".join(words) + ending, encoding="utf-8")
+    return np.asarray(read_dump(path)).ravel().tolist()
+
+
+def test_integers_in_any_spelling_are_exact(tmp_path):
+    words = "1.234e+03", "-1.5E1", "+7", "2.000000", "1200e-2", "9.007199254740993e15", "-9223372036854775808"
+    assert typed_text(tmp_path, "i64", *words) == [1234, -15, 7, 2, 12, 2**53 + 1, -(2**63)]
+
+
+def test_integers_without_a_dtype_are_not_rounded_to_f32(tmp_path):
+    assert typed_text(tmp_path, None, "123456789.000000", "1.000000") == [123456789, 1]
+    assert typed_text(tmp_path, None, f"{np.float32(3e38):.6f}", "0.5") == [np.float32(3e38), 0.5]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "word", "fault"),
+    [
+        *(("i32", word, "is no i32") for word in ("1.5", "1e-3", "nan", "-nan(ind)", "inf", "1e999999999", "3e9")),
+        ("u8", "-1", "is no u8"),
+        ("f16", "70000", "is too large for f16"),
+        (None, "1e39", "is too large for f32"),
+        *(("f32", word, "is no number") for word in ("1,5", "1_000", "1.5(", "1.234.567", "\u0661")),
+        ("i32", "1.234.567", "is no number"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused_with_its_line(tmp_path, dtype, word, fault):
+    with pytest.raises(ArgumentError, match=f"line 3: '.*' {fault}"):
+        typed_text(tmp_path, dtype, "1", word, "2")
+
+
+def test_text_that_ends_inside_its_last_value_is_refused(tmp_path):
+    assert typed_text(tmp_path, "f32", "1.500000", "12.250000", ending="") == [1.5, 12.25]
+    assert typed_text(tmp_path, "f32", "1.5", "12", ending="") == [1.5, 12]
+    for cut in ("12.2", "1"):
+        with pytest.raises(ArgumentError, match="cut short"):
+            typed_text(tmp_path, "f32", "1.500000", cut, ending="")

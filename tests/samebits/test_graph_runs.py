@@ -309,7 +309,7 @@ def test_exit_is_clean_while_kernels_are_being_built():
 def test_chosen_layers_are_dumped_even_if_they_would_fuse(ops, tmp_path, text):
     model, x = samebits.load(CHAIN, ops), normal(3, 64)
     y = model.run(x, dump=samebits.Dump(tmp_path, ["norm[03]", "relu"], text))["y"]
-    dumps = {parse_dump_name(path)[:2]: np.asarray(read_dump(path)) for path in tmp_path.iterdir()}
+    dumps = {parse_dump_name(path)[:2]: np.asarray(read_dump(path)) for path in tmp_path.glob("*__*")}
     assert set(dumps) == {(layer, port) for layer in ("norm0", "norm3", "relu") for port in ("src0", "dst0")}
     assert y.tobytes() == model.run(x)["y"].tobytes()
     for found, expected in (
@@ -323,7 +323,7 @@ def test_chosen_layers_are_dumped_even_if_they_would_fuse(ops, tmp_path, text):
 def test_a_dump_of_everything_keeps_the_plan_and_the_folder(tmp_path):
     graph = graph_of(lambda g, x: g.reorder(g.mvn(x, 1), post=Affine(2), name="../../up"), (2, 8))
     samebits.load(graph, "cpu").run(normal(2, 8), dump=samebits.Dump(tmp_path / "a" / "b"))
-    (path,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    (path,) = tmp_path.rglob("*.bin")
     assert (path.parent, parse_dump_name(path).layer) == (tmp_path / "a" / "b", "../../up")
 
 

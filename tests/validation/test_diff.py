@@ -10,67 +10,21 @@ import pytest
 import samebits
 from layouts import Tensor
 from layouts.dumps import write_dump
-from validation import cli
-
-RANDOM = np.random.default_rng(0)
-X = RANDOM.standard_normal((1, 20, 6, 8)).astype(np.float32)
-WEIGHTS = RANDOM.standard_normal((20, 20, 1, 1)).astype(np.float32)
-LAYERS = {
-    "/stem/conv1": lambda x: np.einsum("oi,biyx->boyx", WEIGHTS[..., 0, 0], x),
-    "/stem/relu": lambda x: np.maximum(x, 0),
-    "conv2": lambda x: np.einsum("oi,biyx->boyx", WEIGHTS[..., 0, 0], x),
-    "twice": lambda x: x + x,
-}
-
-
-@pytest.fixture
-def diff(capsys):
-    def run(*words):
-        status = cli.main(["diff", *map(str, words)])
-        return status, "".join(capsys.readouterr())
-
-    return run
+from tests.validation.diff_helpers import RANDOM, X, diff, other_engine, saved_model, wrong_tail
 
 
 @pytest.fixture
 def model(tmp_path):
-    proto = onnx.parser.parse_model("""
-        <ir_version: 9, opset_import: ["": 19]>
-        net (float[1, 20, 6, 8] x) => (float[1, 20, 6, 8] y) {
-            a = Conv(x, w)  b = Relu(a)  c = Conv(b, w)  y = Add(c, c)
-        }""")
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "w"))
-    for node, name in zip(proto.graph.node, LAYERS, strict=True):
-        node.name = name
-    onnx.save(proto, tmp_path / "net.onnx")
-    return tmp_path / "net.onnx"
+    return saved_model(tmp_path)
 
 
-def other_engine(folder, faults=None, dtype=np.float32, text=False, names=None):
-    """Runs the layers in NumPy, and dumps them under the names that OpenVINO's GPU plugin would give."""
-    value = X
-    for number, (layer, function) in enumerate({"x": lambda x: x, **LAYERS}.items()):
-        with np.errstate(all="ignore"):
-            value = (faults or {}).get(layer, lambda x: x)(function(value.astype(np.float32))).astype(dtype)
-        if name := (names or {}).get(layer, layer):
-            prefixed = f"program1_network1_0_type_{name.replace('/', '_')}"
-            path = write_dump(folder, prefixed, "dst0", Tensor.from_array(value, "b_fs_yx_fsv16"), text=text)
-            os.utime(path, (number, number))
-    return folder
-
-
-def wrong_tail(x):
-    x[:, 16:] += 1
-    return x
-
-
-def test_formats_and_padding_make_no_difference(diff, tmp_path):
+def test_formats_and_padding_make_no_difference(tmp_path):
     np.save(tmp_path / "x.npy", X.astype(">f4"))
     dump = write_dump(tmp_path, "x", "dst0", Tensor.from_array(X, "b_fs_yx_fsv16", [0, (3, 0), 1, 1]))
     assert diff(tmp_path / "x.npy", dump) == (0, "the same bits\n")
 
 
-def test_it_says_and_draws_where_tensors_differ(diff, tmp_path):
+def test_it_says_and_draws_where_tensors_differ(tmp_path):
     image = pytest.importorskip("PIL.Image")
     changed = X.copy()
     changed[:, 16:, :, -1] += 1
@@ -104,7 +58,7 @@ def test_it_says_and_draws_where_tensors_differ(diff, tmp_path):
         (np.zeros((0, 3), np.float32), np.zeros((0, 3), np.float32), ("--draw",), 0),
     ],
 )
-def test_what_counts_as_a_difference(diff, tmp_path, a, b, options, status):
+def test_what_counts_as_a_difference(tmp_path, a, b, options, status):
     np.save(tmp_path / "a.npy", a)
     np.save(tmp_path / "b.npy", b)
     assert diff(tmp_path / "a.npy", tmp_path / "b.npy", *options)[0] == status
@@ -118,7 +72,7 @@ def test_what_counts_as_a_difference(diff, tmp_path, a, b, options, status):
         lambda text: ("\n" + text.replace("\n", " \n\n")).encode(),
     ],
 )
-def test_text_dumps_as_people_save_them(diff, tmp_path, saved):
+def test_text_dumps_as_people_save_them(tmp_path, saved):
     np.save(tmp_path / "x.npy", X)
     text = write_dump(tmp_path, "x", "dst0", Tensor.from_array(X), text=True).read_text()
     (tmp_path / "x_dst0.txt").write_bytes(saved(text))
@@ -127,22 +81,24 @@ def test_text_dumps_as_people_save_them(diff, tmp_path, saved):
     assert "first at [0, 0, 0, 1]" in diff(tmp_path / "x.npy", tmp_path / "x_dst0.txt")[1]
 
 
-def test_an_extension_in_capitals(diff, tmp_path):
+def test_an_extension_in_capitals(tmp_path):
     dump = write_dump(tmp_path, "x", "dst0", Tensor.from_array(X), text=True)
     assert diff(write_dump(tmp_path, "x", "dst0", Tensor.from_array(X)), dump.rename(dump.with_suffix(".TXT")))[0] == 0
 
 
-def test_two_folders_name_the_first_layer_that_differs(diff, model, tmp_path):
+def test_two_folders_name_the_first_layer_that_differs(model, tmp_path):
     samebits.load(model, "cpu").run(X, dump=samebits.Dump(tmp_path / "ours", "*"))
     good, bad = other_engine(tmp_path / "good"), other_engine(tmp_path / "bad", {"/stem/relu": wrong_tail})
-    assert diff(tmp_path / "ours", good, "--rtol", 1e-5)[0] == 0
-    status, printed = diff(good, bad)
-    assert status == 1
-    assert "5 compared, 3 wrong\nThe first layer that differs: type__stem_relu dst0" in printed
+    options = "--rtol", 1e-5, "--skip", "* src?", "--skip", "type_x"
+    assert diff(tmp_path / "ours", good, *options)[0] == 0
+    for pair in ((tmp_path / "ours", bad), (bad, tmp_path / "ours")):
+        status, printed = diff(*pair, *options)
+        assert status == 1
+        assert "4 compared, 3 wrong, 8 skipped\nThe first layer that differs: /stem/relu dst0" in printed
 
 
 @pytest.mark.parametrize(("dtype", "text"), [(np.float32, False), (np.float16, False), (np.float32, True)])
-def test_only_the_wrong_layer_is_blamed(diff, model, tmp_path, dtype, text):
+def test_only_the_wrong_layer_is_blamed(model, tmp_path, dtype, text):
     assert diff(model, other_engine(tmp_path / "good", None, dtype, text))[0] == 0
     status, printed = diff(model, other_engine(tmp_path / "bad", {"/stem/relu": wrong_tail}, dtype, text))
     assert status == 1
@@ -150,19 +106,19 @@ def test_only_the_wrong_layer_is_blamed(diff, model, tmp_path, dtype, text):
     assert "axis 1, of length 20: at 16-19" in printed
 
 
-def test_the_first_layer_that_overflows_is_named_even_where_it_is_right(diff, model, tmp_path):
+def test_the_first_layer_that_overflows_is_named_even_where_it_is_right(model, tmp_path):
     status, printed = diff(model, other_engine(tmp_path / "dumps", {"x": lambda x: x * 1500}, np.float16))
     assert status == 1
     assert "0 wrong\nThe first layer with NaN or infinity: conv2 (Conv) dst0" in printed
 
 
-def test_a_buffer_that_changes_between_two_layers_is_named(diff, model, tmp_path):
+def test_a_buffer_that_changes_between_two_layers_is_named(model, tmp_path):
     dumps = other_engine(tmp_path / "dumps", names={"conv2": None, "twice": None})
     write_dump(dumps, "conv2", "src0", Tensor.from_array(X))
     assert "wrong: conv2 (Conv) src0\n  it has changed since it was written" in diff(model, dumps)[1]
 
 
-def test_a_fault_does_not_spread_behind_a_reshape(diff, tmp_path):
+def test_a_fault_does_not_spread_behind_a_reshape(tmp_path):
     proto = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 19]>
         net (float[2, 3] x) => (float[1, 6] c) { a = Flatten<axis = 0>(x)  b = Relu(a)  c = Add(b, b) }""")
@@ -175,14 +131,14 @@ def test_a_fault_does_not_spread_behind_a_reshape(diff, tmp_path):
     assert "1 wrong\nThe first layer that is wrong: b (Relu)" in diff(tmp_path / "net.onnx", tmp_path / "dumps")[1]
 
 
-def test_a_dump_may_include_the_layers_that_were_fused_into_it(diff, model, tmp_path):
+def test_a_dump_may_include_the_layers_that_were_fused_into_it(model, tmp_path):
     names = {"/stem/conv1": None, "/stem/relu": "/stem/conv1"}
     status, printed = diff(model, other_engine(tmp_path / "dumps", names=names))
     assert status == 0
     assert "/stem/relu (Relu) dst0, fused into /stem/conv1" in printed
 
 
-def test_without_the_input_the_later_layers_are_still_checked(diff, model, tmp_path):
+def test_without_the_input_the_later_layers_are_still_checked(model, tmp_path):
     dumps = other_engine(tmp_path / "dumps", {"conv2": wrong_tail}, names={"x": None})
     printed = diff(model, dumps)[1]
     assert "3 compared, 1 wrong, 1 not compared\nThe first layer that is wrong: conv2" in printed
@@ -191,7 +147,7 @@ def test_without_the_input_the_later_layers_are_still_checked(diff, model, tmp_p
 
 
 @pytest.mark.parametrize(("layers", "precision"), [("*", None), ((), None), ((), "f16")])
-def test_our_own_dumps_of_a_quantized_model_are_exact(diff, tmp_path, layers, precision):
+def test_our_own_dumps_of_a_quantized_model_are_exact(tmp_path, layers, precision):
     model = os.path.join(os.path.dirname(__file__), "..", "..", "examples", "brain_unet_int8.onnx")
     image = RANDOM.standard_normal((1, 1, 8, 8, 8)).astype(np.float32)
     np.save(tmp_path / "image.npy", image)
@@ -202,7 +158,7 @@ def test_our_own_dumps_of_a_quantized_model_are_exact(diff, tmp_path, layers, pr
     assert printed.count("the same bits") > 20
 
 
-def test_bad_input_is_named(diff, model, tmp_path):
+def test_bad_input_is_named(model, tmp_path):
     a, b, empty = tmp_path / "a.npy", tmp_path / "b.npy", tmp_path / "empty"
     np.save(a, X)
     np.save(b, X[0].T)
@@ -225,7 +181,7 @@ def test_bad_input_is_named(diff, model, tmp_path):
         assert message in printed
 
 
-def test_every_array_of_two_archives_is_compared(diff, tmp_path):
+def test_every_array_of_two_archives_is_compared(tmp_path):
     np.savez(tmp_path / "a.npz", boxes=X, scores=X)
     np.savez(tmp_path / "b.npz", boxes=X, scores=-X, labels=X)
     status, printed = diff(tmp_path / "a.npz", tmp_path / "b.npz")
@@ -236,23 +192,7 @@ def test_every_array_of_two_archives_is_compared(diff, tmp_path):
     assert (status, "holds boxes, scores" in printed) == (2, True)
 
 
-def test_an_input_is_taken_from_an_archive_by_its_name(diff, model, tmp_path):
+def test_an_input_is_taken_from_an_archive_by_its_name(model, tmp_path):
     np.savez(tmp_path / "inputs.npz", labels=-X, x=X)
     dumps = other_engine(tmp_path / "dumps", names={"x": None})
     assert "4 compared, 0 wrong\n" in diff(model, dumps, "--input", tmp_path / "inputs.npz")[1]
-
-
-def test_dumps_that_are_written_within_one_tick_keep_their_order(diff, tmp_path, monkeypatch):
-    def on_a_slow_clock(*arguments, **options):
-        os.utime(path := write_dump(*arguments, **options), (1, 1))
-        return path
-
-    monkeypatch.setattr("samebits.runtime.taps.write_dump", on_a_slow_clock)
-    graph = samebits.Graph()
-    y, names = graph.input("x", (2,)), "zyxwvutsrq"
-    for name in names:
-        y = graph.reshape(y, (2,), name=name)
-    graph.output("y", y)
-    samebits.load(graph, "cpu").run(np.float32([1, 2]), dump=samebits.Dump(tmp_path, "*"))
-    titles = [line.split()[1:3] for line in diff(tmp_path, tmp_path)[1].splitlines() if line.startswith("ok")]
-    assert titles == [[name, port] for name in names for port in ("src0:", "dst0:")]

@@ -1,66 +1,26 @@
 """Compares two tensors by their logical values, whatever their formats and dtypes."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from layouts import ArgumentError
-from layouts.dtypes import NUMPY, Array, dtype_name
-from layouts.dumps import SUFFIXES, read_dump
-from layouts.files import read_arrays
+from layouts.dtypes import NUMPY, Array
+from layouts.text_dumps import LAST_DECIMAL
 from validation.checks.compare import shown
 from validation.checks.tolerance import Tolerance, is_float, ulps_apart
+from validation.diff.values import Values, first_of, name_of
 
 _COARSE_FIRST = ("bf16", "f16", "f32", "f64")
-_TEXT_ERROR = 1e-6  # a text dump has six decimals
 _RANGES_SHOWN = 6
-
-
-class Values(NamedTuple):
-    array: Array
-    is_text: bool = False
-
-
-def read_dumped(path: Path) -> Values:
-    return Values(np.asarray(read_dump(path)), path.suffix.lower() == ".txt")
-
-
-def read_values(path: Path) -> dict[str, Values]:
-    """The arrays of an .npz file by name, or that of a dump or any other array file under an empty name."""
-    if path.suffix.lower() in SUFFIXES:
-        return {"": read_dumped(path)}
-    return {name: Values(_comparable(array, path)) for name, array in read_arrays(path).items()}
-
-
-def _comparable(array: Array, path: Path) -> Array:
-    """float64 stays as it is; other dtypes that no op has become i64."""
-    native = array.dtype.newbyteorder("=")
-    if native not in (*NUMPY.values(), np.float64):
-        if native.kind not in "biu":
-            raise ArgumentError(f"{path} holds {array.dtype}; save it as float64, or as one of {', '.join(NUMPY)}")
-        native = NUMPY["i64"]
-    return array.astype(native, order="C", copy=False)
-
-
-def name_of(array: Array) -> str:
-    return "f64" if array.dtype == np.float64 else dtype_name(array.dtype)
+_LEAST_MASK = 8192  # attention masks are -10000 or beyond
+_MASK_GAP = 64  # times the largest other value
 
 
 def same_shape(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Engines add axes of length 1 as they please."""
     return [size for size in a if size != 1] == [size for size in b if size != 1]
-
-
-def non_finite(array: Array) -> str | None:
-    """How many values are NaN or infinite, and where the first one is."""
-    with np.errstate(invalid="ignore"):
-        bad = ~np.isfinite(array)
-        nans = int(np.isnan(array).sum())
-    if not bad.any():
-        return None
-    return f"{nans} NaN and {int(bad.sum()) - nans} infinite of {array.size} values, first at {list(_first(bad))}"
 
 
 @dataclass(frozen=True)
@@ -71,30 +31,43 @@ class Comparison:
     actual: Array
     wrong: Array
     tolerance: Tolerance
-    note: str = ""
+    note: str = ""  # on a conversion, if there was one
+    is_void: bool = False  # text has lost every value, so that agreement says nothing
 
     @classmethod
-    def of(cls, first: Values, second: Values, tolerance: Tolerance) -> "Comparison":
-        """Floats meet in the coarser of their dtypes. A text dump is allowed the decimals that it has lost."""
-        a, b = first.array, second.array
-        if not same_shape(a.shape, b.shape):
-            raise ArgumentError(f"the shapes differ: {list(a.shape)} and {list(b.shape)}")
-        names, notes = {name_of(a), name_of(b)}, []
-        if all(map(is_float, (a, b))):
+    def of(cls, first: Values, second: Values, tolerance: Tolerance, has_masks: bool = False) -> "Comparison":
+        """Floats meet in the coarser of their dtypes. A text dump is allowed the decimals that it has lost.
+
+        With `has_masks`, a few vast values do not widen a relative tolerance for the others.
+        """
+        if not same_shape(first.array.shape, second.array.shape):
+            raise ArgumentError(f"the shapes differ: {list(first.array.shape)} and {list(second.array.shape)}")
+        given = [np.atleast_1d(x.array.reshape(first.array.shape)) for x in (first, second)]
+        names, notes = [name_of(x) for x in given], []
+        if all(map(is_float, given)):
             dtype = min(names, key=_COARSE_FIRST.index)
         else:  # an integer meets a float, as from a text dump, in f64
-            dtype = "f64" if any(map(is_float, (a, b))) else "i64" if len(names) > 1 else name_of(a)
-        if len(names) > 1:
-            notes.append(f"{name_of(a)} and {name_of(b)}, compared as {dtype}")
+            dtype = "f64" if any(map(is_float, given)) else "i64" if names[0] != names[1] else names[0]
+        if names[0] != names[1]:
+            notes.append(f"{names[0]} and {names[1]}, compared as {dtype}")
         with np.errstate(all="ignore"):
-            a, b = (np.atleast_1d(x.reshape(a.shape)).astype(NUMPY.get(dtype, np.float64), copy=False) for x in (a, b))
-        if (first.is_text or second.is_text) and is_float(a):
-            # Half a last decimal, and as much again from rounding the decimal to the dtype.
-            tolerance = replace(tolerance, atol=tolerance.atol + _TEXT_ERROR)
+            a, b = (x.astype(NUMPY.get(dtype, np.float64), copy=False) for x in given)
+            lost = _lost(given[0], a) | _lost(given[1], b) if tolerance.is_exact else np.False_
+        if lost.any():
+            notes.append(f"{np.count_nonzero(lost)} do not fit {dtype}")
+        has_text = (first.is_text or second.is_text) and is_float(a)
+        if has_text:
+            # Half a last decimal, and as much again from rounding the decimal to the dtype. Two texts round alike.
+            are_alike = first.is_text and second.is_text and names[0] == names[1]
+            tolerance = replace(tolerance, atol=tolerance.atol + LAST_DECIMAL / (1 + are_alike))
             notes.append("text has six decimals")
-        return cls(a, b, tolerance.exceeded(a, b), tolerance, "; ".join(notes))
+        wrong = tolerance.exceeded(a, b) | lost
+        if has_masks and tolerance.rtol and (kept := _unmasked(a)) is not None:
+            wrong[kept] = tolerance.exceeded(a[kept], b[kept])
+        is_void = has_text and not wrong.any() and given[0].any() != given[1].any()
+        return cls(a, b, wrong, tolerance, "; ".join(notes), bool(is_void))
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(np.count_nonzero(self.wrong))
 
@@ -104,14 +77,20 @@ class Comparison:
             beyond = "differ" if self.tolerance.is_exact else f"are not {self.tolerance}"
             return f"{self.count} of {self.wrong.size} values {beyond}{self._largest()}{note}"
         if not Tolerance().exceeded(self.expected, self.actual).any():
-            return f"the same bits{note}"
+            return f"equal{note}" if note else "the same bits"
         return f"{self.tolerance}{self._largest()}{note}"
+
+    def distance(self) -> float:
+        """A measure by which the nearer of two wrong fits is chosen. A few wild values do not swamp it."""
+        with np.errstate(all="ignore"):
+            gaps = np.abs(self.expected[self.wrong].astype(np.float64) - self.actual[self.wrong].astype(np.float64))
+            return float(np.log1p(np.nan_to_num(gaps, nan=1e9, posinf=1e9)).sum())
 
     def details(self) -> list[str]:
         """Where the differences lie. A fault at a tail, an edge or a tile shows in the ranges."""
         if not self.count:
             return []
-        first = _first(self.wrong)
+        first = first_of(self.wrong)
         lines = [f"first at {list(first)}: expected {shown(self.expected, first)}, got {shown(self.actual, first)}"]
         for axis, size in enumerate(self.wrong.shape):
             if size > 1:
@@ -127,8 +106,21 @@ class Comparison:
         return f"; at most {gaps.max(where=finite, initial=0):.3g} or {ulps} ULPs apart" if ulps else ""
 
 
-def _first(mask: Array) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
+def _lost(given: Array, converted: Array) -> Array:
+    """Where a conversion has made a finite value infinite, or has rounded an integer."""
+    if is_float(given):
+        return np.asarray(np.isfinite(given) != np.isfinite(converted))
+    return np.asarray(converted.astype(given.dtype) != given)
+
+
+def _unmasked(expected: Array) -> Array | None:
+    """Where the ordinary values are, if there are also some that stand far above them all."""
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(expected.astype(np.float64))
+    is_ordinary = ~(sizes >= _LEAST_MASK)
+    largest = sizes.max(where=is_ordinary & np.isfinite(sizes), initial=0)
+    least_mask = sizes.min(where=~is_ordinary, initial=np.inf)
+    return is_ordinary if 0 < _MASK_GAP * largest <= least_mask < np.inf else None
 
 
 def _ranges(hit: Array) -> str:

@@ -1,120 +1,67 @@
-"""Finds the dumps in a folder, pairs them with layers, and compares two folders."""
+"""Compares what two folders or archives hold, by name."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
 
 from layouts import ArgumentError
-from layouts.dumps import SUFFIXES, parse_dump_name
 from validation.checks.tolerance import Tolerance
-from validation.diff.comparison import Comparison, Values, non_finite, read_dumped, same_shape
-
-Port = tuple[str, str]  # a layer, and "src0", "dst0" or so
-Source = TypeVar("Source")
-
-# OpenVINO's GPU plugin puts the numbers of its program, its network and the iteration before a layer's type and name.
-_ENGINE_PREFIX = re.compile(r"program\d+_network\d+_(\d+_)?")
+from validation.diff.comparison import Comparison, same_shape
+from validation.diff.findings import Finding
+from validation.diff.names import Match, Names, is_copy, without_run_prefix
+from validation.diff.sources import Entry, Source
+from validation.diff.values import non_finite
 
 
-class Finding(NamedTuple):
-    """What became of one dump or array."""
-
-    title: str
-    text: str
-    is_wrong: bool = False
-    comparison: Comparison | None = None
-    non_finite: str | None = None
-
-    @property
-    def is_judged(self) -> bool:
-        return self.is_wrong or self.comparison is not None
-
-
-def dumps_in(folder: Path, warn: Callable[[str], None]) -> dict[Port, Path]:
-    """In the order in which they were written. Where a port has both, the binary dump is taken and not the text."""
-    try:
-        files = [
-            path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith("._")
-        ]
-        files.sort(key=lambda path: (path.stat().st_mtime_ns, _natural(path.name)))
-    except OSError as error:
-        raise ArgumentError(f"{error.filename} cannot be read: {error.strerror}") from None
-    found: dict[Port, Path] = {}
-    for path in files:
-        try:
-            layer, port, _ = parse_dump_name(path)
-        except ArgumentError as error:
-            warn(f"skipped: {error}")
-            continue
-        key = _ENGINE_PREFIX.sub("", layer, count=1), port
-        if key in found and found[key].suffix.lower() == path.suffix.lower():
-            raise ArgumentError(f"{found[key]} and {path.name} are both {port} of {key[0]}; keep one run in a folder")
-        if key not in found or path.suffix.lower() == ".bin":
-            found[key] = path
-    if not found:
-        raise ArgumentError(
-            f"{folder} holds no dump; they are named <layer>_dst0__<dtype>__<dims>__<format>.bin or .txt"
-        )
-    return found
-
-
-def renamed(dumps: dict[Port, Path], layers: Collection[str]) -> dict[Port, Path]:
-    """Gives each dump the name of the layer that it stands for: the same name, or else the longest that ends it.
-
-    Engines put a layer's type before its name, and replace the characters that file names cannot hold.
-    """
-    plain: dict[str, list[str]] = {}
-    for layer in layers:
-        plain.setdefault(_plain(layer), []).append(layer)
-    found = {}
-    for (name, port), path in dumps.items():
-        words = _plain(name).split("_")
-        endings = (plain.get("_".join(words[start:])) for start in range(len(words)))
-        matches = [name] if name in layers else next(filter(None, endings), [])
-        is_clear = len(matches) == 1 and (matches[0], port) not in found and (matches[0], port) not in dumps
-        found[matches[0] if is_clear else name, port] = path
-    return found
-
-
-def compare_folders(first: Path, second: Path, tolerance: Tolerance, warn: Callable[[str], None]) -> Iterator[Finding]:
-    ours, theirs = dumps_in(first, warn), dumps_in(second, warn)
-    theirs = renamed(theirs, {layer for layer, _ in ours})
-    ours = renamed(ours, {layer for layer, _ in theirs})
-    expected, actual = ({" ".join(port): path for port, path in dumps.items()} for dumps in (ours, theirs))
-    return compare_by_name(first, second, expected, actual, read_dumped, tolerance)
-
-
-def compare_by_name(
-    first: Path,
-    second: Path,
-    ours: Mapping[str, Source],
-    theirs: Mapping[str, Source],
-    read: Callable[[Source], Values],
-    tolerance: Tolerance,
-) -> Iterator[Finding]:
-    """What two folders or archives hold, in the order of the first. One pair is read at a time."""
-    for name in ours:
-        if name not in theirs:
-            yield Finding(name, f"only in {first}")
-            continue
-        a, b = read(ours[name]), read(theirs[name])
-        bad = next(
-            (f"in {side}: {text}" for side, x in ((first, a), (second, b)) if (text := non_finite(x.array))), None
-        )
-        if same_shape(a.array.shape, b.array.shape):
-            comparison = Comparison.of(a, b, tolerance)
-            yield Finding(name, comparison.summary(), comparison.count > 0, comparison, bad)
+def compare_sources(first: Source, second: Source, tolerance: Tolerance) -> Iterator[Finding]:
+    """In the order of the first side that records one. One pair is read at a time."""
+    leader, other = (second, first) if second.is_ordered and not first.is_ordered else (first, second)
+    partners = _partners(leader.entries, other.entries)
+    for entry in leader.entries:
+        if (partner := partners.get(entry)) is None:
+            yield Finding(entry.title, f"not compared: only in {leader.path}", entry.names)
         else:
-            shapes = f"the shapes differ: {list(a.array.shape)} and {list(b.array.shape)}"
-            yield Finding(name, shapes, True, None, bad)
-    yield from (Finding(name, f"only in {second}") for name in theirs if name not in ours)
+            pair = (entry, partner) if leader is first else (partner, entry)
+            yield _compared(entry.title, dict(zip(pair, (first, second), strict=True)), tolerance)
+    paired = set(partners.values())
+    for entry in other.entries:
+        if entry not in paired:
+            yield Finding(entry.title, f"not compared: only in {other.path}", entry.names)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name).strip("_")
+def _partners(ours: list[Entry], theirs: list[Entry]) -> dict[Entry, Entry]:
+    """Equal names first, and looser readings for what is left. Either side may be the one with an engine's names."""
+    partners: dict[Entry, Entry] = {}
+    for find in (Names.exactly, Names.as_an_engine_writes, _by_ending):
+        for named, seekers in ((ours, theirs), (theirs, ours)):
+            taken = {*partners, *partners.values()}
+            names = Names(map(_name, named))
+            free = {(_name(entry), entry.port or "dst0"): entry for entry in named if entry not in taken}
+            for entry in seekers:
+                match = None if entry in taken else find(names, _name(entry) if find is Names.exactly else entry.layer)
+                if match is None or (entry.is_ours and not match.is_exact):
+                    continue
+                port = entry.port or "dst0"
+                port = f"dst{match.output}" if match.output is not None and port == "dst0" else port
+                if (found := free.pop((match.name, port), None)) is not None:
+                    partners.update({found: entry} if named is ours else {entry: found})
+    return partners
 
 
-def _natural(name: str) -> list[str]:
-    """conv2 sorts before conv10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+def _name(entry: Entry) -> str:
+    return entry.layer if entry.is_ours else without_run_prefix(entry.layer)
+
+
+def _by_ending(names: Names, layer: str) -> Match | None:
+    return None if is_copy(layer) else names.by_ending(layer)
+
+
+def _compared(title: str, pair: dict[Entry, Source], tolerance: Tolerance) -> Finding:
+    names = tuple(name for entry in pair for name in entry.names)
+    try:
+        a, b = (entry.read() for entry in pair)
+    except ArgumentError as error:
+        return Finding(title, f"not compared: {error}", names)
+    sides = zip(pair.values(), (a, b), strict=True)
+    bad = next((f"in {side.path}: {text}" for side, x in sides if (text := non_finite(x.array))), None)
+    if same_shape(a.array.shape, b.array.shape):
+        return Finding.of(title, Comparison.of(a, b, tolerance), names, bad)
+    return Finding(title, f"the shapes differ: {list(a.array.shape)} and {list(b.array.shape)}", names, True, None, bad)

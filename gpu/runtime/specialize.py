@@ -7,6 +7,7 @@ stays as it is, and so do the bits.
 
 import atexit
 import os
+import textwrap
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -34,10 +35,11 @@ class _Request(NamedTuple):
 
 
 def specialized(launch: Launch) -> Launch:
-    """Raises Declined if its kernel has nothing to compile in."""
+    """The launch itself if its kernel has nothing to compile in."""
     source, defines = source_of(launch.program), dict(launch.program.defines, SPECIALIZED="1")
     marked = [a for a in launch.arguments if isinstance(a, StructValue) and f"SPECIALIZABLE({a.type_name}," in source]
-    require(marked, f"{launch.kernel} has no SPECIALIZABLE argument")
+    if not marked:
+        return launch
     for value in marked:
         name = f"WORDS_OF_{value.type_name}"
         require(name not in defines, f"{launch.kernel} has two arguments of type {value.type_name}")
@@ -67,7 +69,7 @@ class Builder:
         """The specialized programs that are kept."""
         return len(self._kept)
 
-    def submit(self, plan: GpuPlan, deliver: Callable[[GpuPlan], None], fail: Callable[[str], None] = print) -> None:
+    def submit(self, plan: GpuPlan, deliver: Callable[[GpuPlan], None], fail: Callable[[str], None]) -> None:
         """Later, on any thread, `deliver` gets the specialized plan, or `fail` the reason why there is none."""
         with self._lock:
             self._jobs.append(_Request(plan, deliver, fail))
@@ -92,15 +94,17 @@ class Builder:
             try:
                 job.deliver(self._build(job.plan))
             except Exception as error:  # the shape-agnostic kernel stays in use, and the queue must go on
-                job.fail(str(error) or type(error).__name__)
+                job.fail(textwrap.shorten(str(error), 300) or type(error).__name__)
 
     def _build(self, plan: GpuPlan) -> GpuPlan:
         launches = [specialized(launch) for launch in plan.launches]
+        own = [new.program for new, old in zip(launches, plan.launches, strict=True) if new is not old]
+        require(own, "its kernel has no SPECIALIZABLE argument")
         try:
             return GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined)))
         finally:
-            for launch in launches:
-                self._kept[plan.device.programs, launch.program] = None
+            for program in own:
+                self._kept[plan.device.programs, program] = None
             while len(self._kept) > PROGRAMS_KEPT:
                 self._kept.popitem()
 

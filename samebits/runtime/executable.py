@@ -53,6 +53,7 @@ class Executable:
         launching = [step for step in self.work if step.launches]
         self.plans = {step: self._plan(step) for step in watched(launching)}
         self.specialized: set[Step] = set()
+        self.unspecialized: dict[Step, str] = {}  # why a step's specialization failed
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}
         self._constants = {value: constants.prepared(constant) for value, constant in used.items() if constant}
@@ -110,7 +111,8 @@ class Executable:
         if not self._is_specializing:
             for step, plan in self.plans.items():
                 if step.is_compute_bound and self.launch_counts[step]:
-                    builder.submit(plan, partial(_arrive, self._arrived, step))  # type: ignore[arg-type]
+                    fail = partial(self.unspecialized.__setitem__, step)
+                    builder.submit(plan, partial(_arrive, self._arrived, step), fail)  # type: ignore[arg-type]
             self._is_specializing = True
 
     def swap_in(self) -> None:

@@ -2,6 +2,7 @@
 
 from layouts import Layout
 from layouts.arguments import axis_index
+from opspec.ops.concat import Concat
 from samebits.ir.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
 from samebits.runtime.targets import Target
 
@@ -11,7 +12,7 @@ def concat_in_place(trace: Trace, target: Target) -> None:
     trace.link_views()
     copies_before: dict[Step, list[Step]] = {}
     for step in reversed(trace.steps):  # an outer concat places an inner one's output first
-        if step.op.name != "concat":
+        if not isinstance(step.op, Concat):
             continue
         if step.post or step.inputs[0].dtype != step.output.dtype:
             step.notes.append("copies: it converts its inputs")

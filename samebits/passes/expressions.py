@@ -14,6 +14,7 @@ from samebits.passes.formulas import POST_FORMULAS, Composer
 from samebits.runtime.targets import Target
 
 _LARGEST_GROUP = 24
+_MOST_POST_OPS = 48  # in a group; far more would not fit in an expression, and each try at that is slow
 _SHORT_ROW = 16  # a concat into rows this short would spend a launch on a few strided columns of each input
 
 
@@ -70,7 +71,7 @@ def _group_of(root: Step, uses: _Uses) -> list[Step]:
                 heapq.heappush(latest_first, -uses.written_at[value])
 
     want(root.inputs)
-    while latest_first and len(group) < _LARGEST_GROUP:
+    while latest_first and len(group) < _LARGEST_GROUP and sum(len(each.post) for each in group) < _MOST_POST_OPS:
         step = uses.steps[-heapq.heappop(latest_first)]
         value = step.output
         if not value.layout.count or value.is_pinned or not _has_formula(step):

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterator
 
 from layouts import Layout
+from opspec.ops.concat import Concat
 from opspec.ops.conv import Conv
 from opspec.ops.mvn import Mvn
 from samebits.ir.steps import Part, Reshape, Step, Trace, Value, copy_step
@@ -90,7 +91,7 @@ def _wishes(trace: Trace, target: Target) -> dict[Value, bool]:
             wish = False
         elif step.outputs and step.output.rank in (4, 5):
             wish = step.output.layout.order.inner != () if step.output.is_pinned else wishes.get(step.output)
-            shares_memory = isinstance(step.op, Part) or step.op.name == "concat"
+            shares_memory = isinstance(step.op, (Part, Concat))
             wish = wish if shares_memory else wish or None
         for value in _activations(step) if wish is not None else ():
             wishes[value] = bool(wish or wishes.get(value))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from layouts.dtypes import FLOATS
 from opspec import PostOp, Quantize, RoundTo
+from opspec.ops.concat import Concat
 from opspec.ops.reorder import Reorder
 from samebits.ir.steps import Step, Trace, Value
 from samebits.passes.formats import best_speed
@@ -72,7 +73,7 @@ def _move_before_concats(trace: Trace) -> bool:
     """A concat with post-ops cannot run in place, so each input gets them, where they may fuse further."""
     steps, producers = [], trace.producers()
     for step in trace.steps:
-        is_movable = step.op.name == "concat" and step.post and not step.problem().post_varies
+        is_movable = isinstance(step.op, Concat) and step.post and not step.problem().post_varies
         if is_movable and any(value in producers for value in step.inputs):
             parts = [Value(value.layout.replace(dtype=step.output.dtype, padding=None)) for value in step.inputs]
             name, *rest = step.fused or [step.name]

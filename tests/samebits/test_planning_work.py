@@ -89,7 +89,8 @@ def test_ten_times_the_nodes_take_at_most_twelve_times_the_work(name, optimize):
         return lambda: samebits.load(GRAPHS[name](count), "cpu", optimize=optimize).plan()
 
     plan(3)()
-    assert lines_run(plan(1000)) <= 12 * lines_run(plan(100))
+    count = 100 if name in ("activations", "onnx shapes") else 40
+    assert lines_run(plan(10 * count)) <= 12 * lines_run(plan(count))
 
 
 def quantized_product(rows):

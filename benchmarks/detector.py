@@ -161,7 +161,7 @@ class _Detector(Module):  # type: ignore[misc]
 
 
 def detector() -> onnx.ModelProto:
-    """`x` [batch, 3, height, width] in [0, 1), with sides that are multiples of 32 from 128, to `det` [batch, 300, 6]."""
+    """`x` [batch, 3, height, width] in [0, 1), with sides of 128, 160, 192..., to `det` [batch, 300, 6]."""
     return onnx.load_from_string(_detector_file())
 
 

@@ -1,5 +1,6 @@
 """QDQ models from onnxruntime's static quantizer, as users make them."""
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ import onnx
 from layouts.dtypes import Array
 
 
-def with_int8_convs(path: Path, calibration: Iterable[Mapping[str, Array]]) -> onnx.ModelProto:
+def with_int8_convs(model: onnx.ModelProto, calibration: Iterable[Mapping[str, Array]]) -> onnx.ModelProto:
     """Only Conv is quantized: u8 activations, and s8 weights with a scale for each output feature."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from onnxruntime.quantization import QuantType, quantize_static
@@ -19,7 +20,7 @@ def with_int8_convs(path: Path, calibration: Iterable[Mapping[str, Array]]) -> o
     samples = iter(calibration)
     with TemporaryDirectory() as folder:
         quantize_static(
-            onnx.load(path),
+            copy.deepcopy(model),  # the quantizer changes the one that it is given
             Path(folder, "model.onnx"),
             SimpleNamespace(get_next=lambda: next(samples, None)),
             op_types_to_quantize=["Conv"],

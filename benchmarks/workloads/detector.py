@@ -1,21 +1,18 @@
-"""A YOLO26-shaped detector, and its post-processing alone. Without the two models there are no workloads."""
+"""A YOLO26-shaped detector, and its post-processing alone."""
 
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
 import samebits
+from benchmarks.detector import detector, post_processing
 from benchmarks.eager import in_eager_torch
 from benchmarks.quantized import with_int8_convs
 from benchmarks.workload import Call, Contest, Machine, Workload, resident
 from layouts.dtypes import Array
 from opspec import Ops
-
-_MODELS = Path(__file__).parents[3] / "shared" / "models"
-_POSTPROCESS, _DETECTOR = _MODELS / "detector_postprocess.onnx", _MODELS / "detector_tiny.onnx"
 
 
 def _uniform(*shape: int) -> Array:
@@ -42,21 +39,20 @@ def _contest(model: onnx.ModelProto, x: Array, peer: Call, **options: Any) -> Co
 
 
 def _postprocess(machine: Machine) -> Contest:
-    model, x = onnx.load(_POSTPROCESS), _uniform(1, 84, 8400)
+    model, x = post_processing(), _uniform(1, 84, 8400)
     return _contest(model, x, in_eager_torch(model, machine.peer_tensor(x)))
 
 
 def _detector(is_int8: bool, machine: Machine) -> Contest:
-    model, x = onnx.load(_DETECTOR), _uniform(8, 3, 640, 640)
+    model, x = detector(), _uniform(8, 3, 640, 640)
     peer = in_eager_torch(model, machine.peer_tensor(x).half())
     if is_int8:
-        return _contest(with_int8_convs(_DETECTOR, [{"x": x[:1]}]), x, peer)
+        return _contest(with_int8_convs(model, [{"x": x[:1]}]), x, peer)
     return _contest(model, x.astype(np.float16), peer, precision="f16", accumulate="hopper")
 
 
-_ALL = [
+WORKLOADS = [
     Workload("Y1", "detector post-processing, f32 [1,84,8400]", _postprocess, speedup=1.5, cpu_speedup=None),
     Workload("Y2-f16", "the detector at [8,3,640,640], f16 hopper", partial(_detector, False), 1.5, cpu_speedup=None),
     Workload("Y2-i8", "the same with INT8 convolutions", partial(_detector, True), cpu_speedup=None),
 ]
-WORKLOADS = _ALL if _POSTPROCESS.exists() and _DETECTOR.exists() else []

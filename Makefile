@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint bench limits hashes oclgrind fences mutations
+.PHONY: validate test lint format bench limits hashes oclgrind fences mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -16,11 +16,19 @@ validate: $(READY)
 test: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m pytest -n 2 --dist loadfile $(ARGS)
 
+CLANG_FORMAT = $(PYTHON) -c 'from clang_format import clang_format as run; run()'
+KERNELS = $(shell find gpu examples -name '*.cl' -o -name '*.h')
+
 lint: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
+	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(KERNELS)
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as run; run()'
+
+format: $(READY:ready=ready-for-tests)
+	$(PYTHON) -m ruff format .
+	@echo clang-format && $(CLANG_FORMAT) -i $(KERNELS)
 
 hashes: $(READY)
 	$(PYTHON) -m validation.hashes $(ARGS)

@@ -1,4 +1,4 @@
-// f32 from bfyx to b_fs_yx_fsv16. Work-item (lane, position, block) moves one element, where blocks count over the batch.
+// f32 from bfyx to b_fs_yx_fsv16. Work-item (lane, position, block) moves one element, and blocks count over the batch.
 
 long source_offset(int features) {
     const int blocks = (features + 15) / 16, block = get_global_id(2);

@@ -9,9 +9,12 @@
 INLINE Pack load_evict_last(global const uchar *from) {
 #if PTX >= 80
     Pack pack = zero_pack();
-    __asm__("{ .reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
-            "ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
-            : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3]) : "l"(from));
+    __asm__(
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
+        "ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
+        : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
+        : "l"(from)
+    );
     return pack;
 #else
     return load_aligned(U8, 16, from, 0);
@@ -21,7 +24,9 @@ INLINE Pack load_evict_last(global const uchar *from) {
 // Starts to copy the first `bytes` of 16, and to zero the rest. Both sides are aligned to 16 bytes.
 INLINE void copy_async(local uchar *to, global const uchar *from, uint bytes) {
 #if PTX >= 80
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(shared_address(to)), "l"(from), "r"(bytes)
                      : "memory");
 #else
     store_local(U8, 16, to, 0, load_pack(U8, 16, from, 0, bytes));
@@ -52,8 +57,9 @@ typedef ulong Mbarrier;
 
 INLINE void init_mbarriers(local Mbarrier *mbarriers, int count) {
 #if PTX >= 90
-    UNROLL for (int i = 0; i < count; i++)
-        __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(mbarriers + i)) : "memory");
+    UNROLL for (int i = 0; i < count; i++) {
+        __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(mbarriers + i)) : "memory");
+    }
     __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
@@ -62,11 +68,15 @@ INLINE void init_mbarriers(local Mbarrier *mbarriers, int count) {
 INLINE void copy_bulk(local uchar *to, global const uchar *from, uint bytes, local Mbarrier *mbarrier) {
 #if PTX >= 90
     if (get_local_id(0)) return;
-    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                     :
+                     : "r"(shared_address(mbarrier)), "r"(bytes)
                      : "memory");
     if (bytes)
         __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                         ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier)) : "memory");
+                         :
+                         : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier))
+                         : "memory");
 #else
     for (uint at = 16 * get_local_id(0); at < bytes; at += 16 * get_local_size(0)) copy_async(to + at, from + at, 16);
 #endif
@@ -78,6 +88,8 @@ INLINE void wait_mbarrier(local Mbarrier *mbarrier, uint phase) {
     uint is_done = 0;
     while (!is_done)
         __asm__ volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                         : "=r"(is_done) : "r"(shared_address(mbarrier)), "r"(phase & 1) : "memory");
+                         : "=r"(is_done)
+                         : "r"(shared_address(mbarrier)), "r"(phase & 1)
+                         : "memory");
 #endif
 }

@@ -80,28 +80,28 @@ INLINE void pack_truncate(int dtype, int n, Pack *pack, int count) {
 }
 
 // OpenCL C 1.2 has no generic pointers, so the aligned moves are written once for both address spaces.
-#define READ_ALIGNED(space, bytes, pack, from)                                                       \
-    if ((bytes) >= 16) {                                                                             \
-        UNROLL for (int part = 0; part < (bytes) / 16; part++) {                                     \
-            const uint4 v = ((space const uint4 *)(from))[part];                                     \
-            pack.words[4 * part] = v.x, pack.words[4 * part + 1] = v.y;                              \
-            pack.words[4 * part + 2] = v.z, pack.words[4 * part + 3] = v.w;                          \
-        }                                                                                            \
-    } else if ((bytes) == 8) {                                                                       \
-        const uint2 v = *(space const uint2 *)(from);                                                \
-        pack.words[0] = v.x, pack.words[1] = v.y;                                                    \
-    } else if ((bytes) == 4) pack.words[0] = *(space const uint *)(from);                            \
+#define READ_ALIGNED(space, bytes, pack, from)                              \
+    if ((bytes) >= 16) {                                                    \
+        UNROLL for (int part = 0; part < (bytes) / 16; part++) {            \
+            const uint4 v = ((space const uint4 *)(from))[part];            \
+            pack.words[4 * part] = v.x, pack.words[4 * part + 1] = v.y;     \
+            pack.words[4 * part + 2] = v.z, pack.words[4 * part + 3] = v.w; \
+        }                                                                   \
+    } else if ((bytes) == 8) {                                              \
+        const uint2 v = *(space const uint2 *)(from);                       \
+        pack.words[0] = v.x, pack.words[1] = v.y;                           \
+    } else if ((bytes) == 4) pack.words[0] = *(space const uint *)(from);   \
     else pack.words[0] = (bytes) == 2 ? *(space const ushort *)(from) : *(from)
 
-#define WRITE_ALIGNED(space, bytes, pack, to)                                                        \
-    if ((bytes) >= 16) {                                                                             \
-        UNROLL for (int part = 0; part < (bytes) / 16; part++) {                                     \
-            const uint *w = pack.words + 4 * part;                                                   \
-            ((space uint4 *)(to))[part] = (uint4)(w[0], w[1], w[2], w[3]);                           \
-        }                                                                                            \
-    } else if ((bytes) == 8) *(space uint2 *)(to) = (uint2)(pack.words[0], pack.words[1]);           \
-    else if ((bytes) == 4) *(space uint *)(to) = pack.words[0];                                      \
-    else if ((bytes) == 2) *(space ushort *)(to) = (ushort)pack.words[0];                            \
+#define WRITE_ALIGNED(space, bytes, pack, to)                                              \
+    if ((bytes) >= 16) {                                                                   \
+        UNROLL for (int part = 0; part < (bytes) / 16; part++) {                           \
+            const uint *w = pack.words + 4 * part;                                         \
+            ((space uint4 *)(to))[part] = (uint4)(w[0], w[1], w[2], w[3]);                 \
+        }                                                                                  \
+    } else if ((bytes) == 8) *(space uint2 *)(to) = (uint2)(pack.words[0], pack.words[1]); \
+    else if ((bytes) == 4) *(space uint *)(to) = pack.words[0];                            \
+    else if ((bytes) == 2) *(space ushort *)(to) = (ushort)pack.words[0];                  \
     else *(to) = (uchar)pack.words[0]
 
 INLINE bool is_aligned(int dtype, int n, long index) {

@@ -15,7 +15,8 @@ INLINE void ldmatrix_x4(uint *words, local const uchar *tiles, uint offset, Exch
 #if PTX >= 75
     __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                     : "r"(shared_address(tiles) + offset) : "memory");
+                     : "r"(shared_address(tiles) + offset)
+                     : "memory");
 #else
     const uint item = get_local_id(0), lane = item % WARP;
     exchange[item] = offset;

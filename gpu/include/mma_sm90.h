@@ -5,14 +5,17 @@
 // registers. PTX ISA: Asynchronous Warpgroup Level Matrix Multiply-Accumulate Instructions; Matrix Descriptor Format.
 #include "mma_sm80.h"
 
-// Where an operand's rows of 32 bytes lie in `tiles`, a local array that is aligned to 1024 bytes. In units of 16 bytes,
-// bits 0 to 13 hold the start, 16 to 29 the leading byte offset, and 32 to 45 the stride byte offset. Bit 62 swizzles.
+// Where an operand's rows of 32 bytes lie in `tiles`, a local array that is aligned to 1024 bytes. In units of 16
+// bytes, bits 0 to 13 hold the start, 16 to 29 the leading byte offset, and 32 to 45 the stride byte offset. Bit 62
+// selects the 128-byte swizzle.
 typedef ulong MatrixDescriptor;
 
-// A core matrix is the first 16 bytes of eight rows, side by side. Their second 16 bytes lie `leading_bytes` further on,
-// and the next eight rows after `stride_bytes`. All three numbers are multiples of 16.
-INLINE MatrixDescriptor unswizzled_descriptor(local const uchar *tiles, uint offset, uint leading_bytes, uint stride_bytes) {
-    return upsample(stride_bytes / 16, (((PTX ? shared_address(tiles) : 0) + offset) / 16 & 0x3FFF) + (leading_bytes << 12));
+// A core matrix is the first 16 bytes of eight rows, side by side. Their second 16 bytes lie `leading_bytes` further
+// on, and the next eight rows after `stride_bytes`. All three numbers are multiples of 16.
+INLINE MatrixDescriptor
+unswizzled_descriptor(local const uchar *tiles, uint offset, uint leading_bytes, uint stride_bytes) {
+    const uint start = ((PTX ? shared_address(tiles) : 0) + offset) / 16 & 0x3FFF;
+    return upsample(stride_bytes / 16, start + (leading_bytes << 12));
 }
 
 // Rows lie 128 bytes apart from a multiple of 1024 on, and hold four steps. Their bytes lie where `swizzled` says.
@@ -30,7 +33,8 @@ INLINE uint swizzled(uint offset) { return offset ^ (offset >> 3 & 0x70); }
 INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descriptor, uint row, uint second_half) {
     const uint start = ((uint)descriptor & 0x3FFF) * 16, leading_bytes = ((uint)descriptor >> 16) * 16;
     const uint group = start + row / 8 * ((uint)(descriptor >> 32) & 0x3FFF) * 16 + second_half * leading_bytes;
-    return (descriptor >> 62 ? swizzled(group + row % 8 * 128) : group + row % 8 * 16) - (PTX ? shared_address(tiles) : 0);
+    return (descriptor >> 62 ? swizzled(group + row % 8 * 128) : group + row % 8 * 16) -
+           (PTX ? shared_address(tiles) : 0);
 }
 
 // wgmma needs the target sm_90a, which no build option selects. The driver removes this comment mark from the PTX text
@@ -57,17 +61,15 @@ INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descrip
 #define NAMES_10 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
 #define NAMES_30 NAMES_10 TEN(1) TEN(2)
 #define NAMES_60 NAMES_30 TEN(3) TEN(4) TEN(5)
-#define WGMMA_FOR_EACH_N(issue)                                                                               \
-    if (n == 8) issue(8, "%0,%1,%2,%3", SUMS_4(0), "%4", "%5", "%5,%6,%7,%8");                                \
-    if (n == 16) issue(16, "%0,%1,%2,%3,%4,%5,%6,%7", SUMS_8(0), "%8", "%9", "%9,%10,%11,%12");               \
-    if (n == 32) issue(32, NAMES_10 ",%10,%11,%12,%13,%14,%15", SUMS_16(0), "%16", "%17", "%17,%18,%19,%20"); \
-    if (n == 64) issue(64, NAMES_30 ",%30,%31", SUMS_32(0), "%32", "%33", "%33,%34,%35,%36");                 \
-    if (n == 96)                                                                                              \
-        issue(96, NAMES_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47", SUMS_48(0), "%48", "%49",               \
-              "%49,%50,%51,%52");                                                                             \
-    if (n == 128) issue(128, NAMES_60 ",%60,%61,%62,%63", SUMS_64(0), "%64", "%65", "%65,%66,%67,%68");       \
-    if (n == 144)                                                                                             \
-        issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76")
+#define WGMMA_FOR_EACH_N(issue)                                                                                     \
+    if (n == 8) issue(8, "%0,%1,%2,%3", SUMS_4(0), "%4", "%5", "%5,%6,%7,%8");                                      \
+    if (n == 16) issue(16, "%0,%1,%2,%3,%4,%5,%6,%7", SUMS_8(0), "%8", "%9", "%9,%10,%11,%12");                     \
+    if (n == 32) issue(32, NAMES_10 ",%10,%11,%12,%13,%14,%15", SUMS_16(0), "%16", "%17", "%17,%18,%19,%20");       \
+    if (n == 64) issue(64, NAMES_30 ",%30,%31", SUMS_32(0), "%32", "%33", "%33,%34,%35,%36");                       \
+    if (n == 96)                                                                                                    \
+        issue(96, NAMES_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47", SUMS_48(0), "%48", "%49", "%49,%50,%51,%52"); \
+    if (n == 128) issue(128, NAMES_60 ",%60,%61,%62,%63", SUMS_64(0), "%64", "%65", "%65,%66,%67,%68");             \
+    if (n == 144) issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76")
 #if IS_FLOAT(MMA_A)
 #define WGMMA_SS_FLAGS ", 1, 1, 1, 0, 0;\n"
 #define WGMMA_RS_FLAGS ", 1, 1, 1, 0;\n"
@@ -75,12 +77,12 @@ INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descrip
 #define WGMMA_SS_FLAGS ", 1;\n"
 #define WGMMA_RS_FLAGS ", 1;\n"
 #endif
-#define WGMMA_SS(n, names, outputs, b_name, a_name, a_names)                                                 \
-    __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, " a_name ", " b_name WGMMA_SS_FLAGS \
-                     : outputs : "l"(b), "l"(a))
-#define WGMMA_RS(n, names, outputs, b_name, a_name, a_names)                                                     \
+#define WGMMA_SS(n, names, outputs, b_name, a_name, a_names) \
+    __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, " a_name ", " b_name WGMMA_SS_FLAGS : outputs : "l"(b), "l"(a))
+#define WGMMA_RS(n, names, outputs, b_name, a_name, a_names)                                    \
     __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, {" a_names "}, " b_name WGMMA_RS_FLAGS \
-                     : outputs : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+                     : outputs                                                                  \
+                     : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 // Call this between writing operands to local memory, by stores or by copy_async, and the barrier before their use.
 INLINE void fence_async_proxy(void) {
@@ -137,7 +139,9 @@ INLINE void wgmma_rs(
 #elif PTX
     UNROLL for (int column = 0; column < n; column += 16) {
         uint words[4];
-        ldmatrix_x4(words, tiles, descriptor_offset(tiles, b, (column + lane / 16 * 8 + lane % 8) % n, lane / 8 % 2), 0);
+        ldmatrix_x4(
+            words, tiles, descriptor_offset(tiles, b, (column + lane / 16 * 8 + lane % 8) % n, lane / 8 % 2), 0
+        );
         mma_sync(sums + column / 2, a, words, 0);
         if (n > 8) mma_sync(sums + column / 2 + 4, a, words + 2, 0);
     }

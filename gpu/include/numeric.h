@@ -19,11 +19,11 @@
 // its body opens with `SPECIALIZE(Type, name);`. The host finds the value by its type, of which a kernel has only one.
 #ifdef SPECIALIZED
 #define SPECIALIZABLE(Type, name) Type name##_unused
-#define SPECIALIZE(Type, name)             \
-    const union {                          \
-        uint words[sizeof(Type) / 4];      \
-        Type value;                        \
-    } name##_bits = {{WORDS_OF_##Type}};   \
+#define SPECIALIZE(Type, name)           \
+    const union {                        \
+        uint words[sizeof(Type) / 4];    \
+        Type value;                      \
+    } name##_bits = {{WORDS_OF_##Type}}; \
     Type name = name##_bits.value
 #else
 #define SPECIALIZABLE(Type, name) Type name
@@ -49,13 +49,9 @@
 #include "division.h"
 
 // NaN wins, and -0 ranks below +0.
-INLINE float maximum(float a, float b) {
-    return a == b ? as_float(as_uint(a) & as_uint(b)) : a > b || a != a ? a : b;
-}
+INLINE float maximum(float a, float b) { return a == b ? as_float(as_uint(a) & as_uint(b)) : a > b || a != a ? a : b; }
 
-INLINE float minimum(float a, float b) {
-    return a == b ? as_float(as_uint(a) | as_uint(b)) : a < b || a != a ? a : b;
-}
+INLINE float minimum(float a, float b) { return a == b ? as_float(as_uint(a) | as_uint(b)) : a < b || a != a ? a : b; }
 
 // 2^k times the degree-7 Taylor polynomial of x - k ln 2, where k = rint(x log2 e).
 INLINE float exponential(float x) {

@@ -11,8 +11,9 @@ INLINE uint dp4a(int a_dtype, uint a, int b_dtype, uint b, uint sum) {
     else if (b_dtype == I8) DP4A("u32.s32");
     else DP4A("u32.u32");
 #else
-    UNROLL for (int i = 0; i < 32; i += 8)
+    UNROLL for (int i = 0; i < 32; i += 8) {
         sum += (int)to_integer(a_dtype, a >> i & 0xFF) * (int)to_integer(b_dtype, b >> i & 0xFF);
+    }
 #endif
     return sum;
 }
@@ -40,12 +41,12 @@ INLINE uint broadcast_half(uint word, bool is_upper) {
 
 // Arithmetic on words that hold two F16 or two BF16, rounded to even. A difference must be exact in f32.
 #if PTX >= 90
-#define ON_PAIRS(name, operator)                                                 \
+#define ON_PAIRS(name, operator)                                                \
     if (dtype == F16) __asm__(name ".rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); \
     else __asm__(name ".rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));             \
     return a
 #else
-#define ON_PAIRS(name, operator)                                                             \
+#define ON_PAIRS(name, operator)                                                                 \
     return from_float(dtype, to_float(dtype, a & 0xFFFF) operator to_float(dtype, b & 0xFFFF)) | \
            from_float(dtype, to_float(dtype, a >> 16) operator to_float(dtype, b >> 16)) << 16
 #endif

@@ -105,8 +105,6 @@ class Builder:
         finally:
             for program in own:
                 self._kept[plan.device.programs, program] = None
-            while len(self._kept) > PROGRAMS_KEPT:
-                self._kept.popitem()
 
     def _next_job(self) -> _Request | None:
         with self._lock:

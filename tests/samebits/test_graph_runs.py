@@ -283,7 +283,7 @@ def test_a_specialized_convolution_has_the_same_bits():
 
 
 def test_specialized_programs_are_bounded(monkeypatch):
-    monkeypatch.setattr(specialize, "PROGRAMS_KEPT", 1)
+    monkeypatch.setattr(specialize.builder, "_kept", specialize._KeptPrograms(1))
     model, programs = samebits.load(PRODUCT, "gpu"), gpu.backend.device.programs
     model.specialize((5, 24))
     count = len(programs)

@@ -15,8 +15,9 @@ INLINE void add_step(const ConvArgs *args, float *sums, const Inputs *inputs, gl
     }
     UNROLL_ON_GPU for (int j = 0; j < WIDTH; j++) {
         UNROLL for (int k = 0; k < DEPTH; k++) b[k] = hopper_factor(SRC, ((global const float *)panel)[k * WIDTH + j]);
-        UNROLL_ON_GPU for (int i = 0; i < ROWS; i++)
+        UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
             sums[i * WIDTH + j] = hopper_add(SRC, DEPTH, a[i] + (DEPTHWISE ? j : 0), b, sums[i * WIDTH + j]);
+        }
     }
 }
 
@@ -27,8 +28,9 @@ INLINE void add_step(const ConvArgs *args, float *sums, const Inputs *inputs, gl
         float b[WIDTH];
         UNROLL for (int j = 0; j < WIDTH; j += 4) unpack4(b + j, panel[(k * WIDTH + j) / 4]);
         UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
-            UNROLL for (int j = 0; j < WIDTH; j++)
+            UNROLL for (int j = 0; j < WIDTH; j++) {
                 sums[i * WIDTH + j] = fma(input_value(args, inputs + i, DEPTHWISE ? j : k), b[j], sums[i * WIDTH + j]);
+            }
         }
     }
 }
@@ -46,7 +48,9 @@ kernel GROUP_OF(ITEMS) void conv_direct(CONV_PARAMETERS) {
     if (tile >= args.tiles) return;
 
     Reader readers[ROWS];
-    UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) readers[i] = reader_of(&args, place_of(&args, phase, first + i * spacing));
+    UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
+        readers[i] = reader_of(&args, place_of(&args, phase, first + i * spacing));
+    }
     float sums[ROWS * WIDTH];
     Sum totals[ROWS * WIDTH];
     UNROLL_ON_GPU for (int i = 0; i < ROWS * WIDTH; i++) sums[i] = 0.0f, totals[i] = 0;
@@ -54,13 +58,15 @@ kernel GROUP_OF(ITEMS) void conv_direct(CONV_PARAMETERS) {
     const uint blocks = place_of(&args, phase, first).batch < args.batches ? args.blocks : 0;
     for (uint block = 0, step = 0; block < blocks; block++) {
         global const long *offsets = feature_offsets + (DEPTHWISE ? tile : set * args.blocks + block) * INPUTS;
-        global const float4 *block_panels = panels + (tile * args.blocks + block) * args.kernel_taps * (DEPTH * WIDTH / 4);
+        global const float4 *block_panels =
+            panels + (tile * args.blocks + block) * args.kernel_taps * (DEPTH * WIDTH / 4);
         for (uint tap_number = 0; tap_number < phase.taps; tap_number++) {
             const Tap tap = taps[phase.first_tap + tap_number];
             Inputs inputs[ROWS];
             UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) inputs[i] = load_inputs(&args, x, offsets, readers[i], tap);
-            UNROLL_ON_GPU for (int i = 0; i < (DEPTHWISE ? 0 : ROWS); i++)
+            UNROLL_ON_GPU for (int i = 0; i < (DEPTHWISE ? 0 : ROWS); i++) {
                 clear_missing(inputs + i, args.group_inputs - block * DEPTH);
+            }
             add_step(&args, sums, inputs, block_panels + tap.number * (DEPTH * WIDTH / 4));
             if (INTEGER_SUM && LONG_SUMS && ++step % EXACT_STEPS == 0) settle(ROWS * WIDTH, totals, sums);
         }

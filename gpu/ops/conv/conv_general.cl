@@ -28,7 +28,8 @@ INLINE long input_of(Window w, bool is_transposed, long output, long tap) {
 
 // Adds one block of features at one tap. `x_at` is negative for a padded position.
 INLINE Sum add_block(
-    Sum sum, const GeneralConvArgs *args, Source x, long x_at, Source weights, long tap_at, int weight_zero, long feature, long block
+    Sum sum, const GeneralConvArgs *args, Source x, long x_at, Source weights, long tap_at, int weight_zero,
+    long feature, long block
 ) {
     const long first_input = feature / args->group_outputs * args->group_inputs;
     HopperFactor left[16], right[16];
@@ -40,7 +41,8 @@ INLINE Sum add_block(
         const ulong a = is_inside ? load_bits(SRC, x, x_at + axis_offset(args->x.feature, first_input + input)) : 0;
         const ulong b = is_real ? load_bits(WEIGHTS, weights, filter + tap_at) : 0;
         if (INTEGER_SUM) {
-            if (is_inside) sum += (int)(to_integer(SRC, a) - args->zero_point) * (int)(to_integer(WEIGHTS, b) - weight_zero);
+            if (is_inside)
+                sum += (int)(to_integer(SRC, a) - args->zero_point) * (int)(to_integer(WEIGHTS, b) - weight_zero);
         } else if (HOPPER) {
             left[k] = hopper_factor(SRC, to_float(SRC, a)), right[k] = hopper_factor(SRC, to_float(SRC, b));
         } else {
@@ -75,7 +77,8 @@ INLINE long element_offset(const Volume *volume, const long *at) {
 }
 
 kernel GROUP_OF(GROUP) void conv_general(
-    Source x, Source weights, global const int *weight_zeros, Target y, EPILOGUE_PARAMETERS, SPECIALIZABLE(GeneralConvArgs, args)
+    Source x, Source weights, global const int *weight_zeros, Target y, EPILOGUE_PARAMETERS,
+    SPECIALIZABLE(GeneralConvArgs, args)
 ) {
     SPECIALIZE_EPILOGUE;
     SPECIALIZE(GeneralConvArgs, args);
@@ -85,7 +88,8 @@ kernel GROUP_OF(GROUP) void conv_general(
         ulong bits = 0;
         if (is_inside(&index, &args.shape)) {
             const Sum sum = sum_at(&args, x, weights, weight_zeros[feature], index.at);
-            const ulong addend = HAS_RESIDUAL ? load_bits(RESIDUAL, residual, element_offset(&args.residual, index.at)) : 0;
+            const ulong addend =
+                HAS_RESIDUAL ? load_bits(RESIDUAL, residual, element_offset(&args.residual, index.at)) : 0;
             bits = finish_sum(sum, finish_load(bias, bias_at, post, feature), addend);
         }
         store_bits(DST, y, element_offset(&args.y, index.at), bits);

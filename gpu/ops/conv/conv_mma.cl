@@ -37,7 +37,8 @@
 kernel GROUP_OF(ITEMS) void conv_mma(
     Source x, Source packed, Target y, global const Tile *restrict tiles, global const Slot *restrict slots,
     global const Row *restrict rows, global const ushort *restrict step_table,
-    global const ColumnSet *restrict column_sets, global const Run *restrict runs, SPECIALIZABLE(MmaConvArgs, args), EPILOGUE_PARAMETERS
+    global const ColumnSet *restrict column_sets, global const Run *restrict runs, SPECIALIZABLE(MmaConvArgs, args),
+    EPILOGUE_PARAMETERS
 ) {
     SPECIALIZE(MmaConvArgs, args);
     SPECIALIZE_EPILOGUE;
@@ -70,8 +71,9 @@ kernel GROUP_OF(ITEMS) void conv_mma(
 
     // Fill the ring.
     Loader loader = {0, 0, own_tiles, columns};
-    ROLLED for (uint stage = 0; stage < args.depth - IS_STAGGERED; stage++)
+    ROLLED for (uint stage = 0; stage < args.depth - IS_STAGGERED; stage++) {
         load_stage(memory, stage, &tables, &loader, &args, x, weights);
+    }
     for (uint i = item; i < args.stage_slices * columns.taps; i += ITEMS)
         tables.step_slots[i] = step_table[columns.first_step + i];
     gather_finishes(&tables, (global const uint *)packed + set * COLUMNS, &args, bias, bias_at, post);
@@ -89,7 +91,8 @@ kernel GROUP_OF(ITEMS) void conv_mma(
             // With no other work-group to fill the gap, one warpgroup loads while the other already multiplies.
             if (IS_STAGGERED) load_stage(memory, (stage ? stage : args.depth) - 1, &tables, &loader, &args, x, weights);
             const uint halo_at = stage * args.stage_bytes + 16 * first_slot;
-            const uint skipped = args.keeps_weights ? slice * columns.taps * STEP_BYTES : stage * args.stage_weight_bytes;
+            const uint skipped =
+                args.keeps_weights ? slice * columns.taps * STEP_BYTES : stage * args.stage_weight_bytes;
             const uint steps = min(args.stage_slices, args.slices - slice) * columns.taps;
             multiply_stage(sums, memory, halo_at, args.weights_at + skipped, steps, tables.step_slots, &args);
 #if !IS_STAGGERED

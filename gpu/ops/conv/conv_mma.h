@@ -21,7 +21,9 @@
 typedef uint Coords;
 #define GUARD_BITS 0x80802000u
 
-INLINE bool is_at_least(Coords coords, Coords least) { return ((coords + GUARD_BITS - least) & GUARD_BITS) == GUARD_BITS; }
+INLINE bool is_at_least(Coords coords, Coords least) {
+    return ((coords + GUARD_BITS - least) & GUARD_BITS) == GUARD_BITS;
+}
 INLINE bool is_below(Coords coords, Coords end) { return ((coords + GUARD_BITS - end) & GUARD_BITS) == 0; }
 
 // Offsets in x count chunks of 16 bytes with LOADS_CHUNKS, and elements otherwise.

@@ -36,7 +36,7 @@ INLINE void load_halo(
         if (left > LOADERS / 2) next = *(place += LOADERS / 2);
         global const uint4 *from = origin + slot.offset;
         if (!is_in_x(slot, halo)) {
-            ROLLED for (uint i = 0; i < slices; i++) *(local uint4 *)(to + 2 * i * args->half_step) = padding;
+            ROLLED for (uint i = 0; i < slices; i++) { *(local uint4 *)(to + 2 * i * args->half_step) = padding; }
             continue;
         }
         if (whole) copy_async(to, (global const uchar *)(from + first_offset), 16);
@@ -96,7 +96,8 @@ typedef struct {
 } Loader;
 
 INLINE void load_stage(
-    local uchar *memory, uint stage, local Tables *tables, Loader *loader, const MmaConvArgs *args, Source x, Source weights
+    local uchar *memory, uint stage, local Tables *tables, Loader *loader, const MmaConvArgs *args, Source x,
+    Source weights
 ) {
     if (loader->tile < loader->tiles) {
         const uint slices = min(args->stage_slices, args->slices - loader->slice), taps = loader->columns.taps;

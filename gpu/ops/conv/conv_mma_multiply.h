@@ -3,8 +3,8 @@
 
 // Takes `count` steps at a time while that many are left. `next` holds the slots of the next steps, read ahead.
 INLINE void take_steps(
-    int count, int *left, uint sums[BLOCKS][SUMS], local const uchar *memory, MatrixDescriptor halo, MatrixDescriptor *weights,
-    local const ushort **step_slots, uint *next, const MmaConvArgs *args
+    int count, int *left, uint sums[BLOCKS][SUMS], local const uchar *memory, MatrixDescriptor halo,
+    MatrixDescriptor *weights, local const ushort **step_slots, uint *next, const MmaConvArgs *args
 ) {
     ROLLED for (; *left >= count; *left -= count) {
         MatrixDescriptor windows[STEPS_AT_ONCE];

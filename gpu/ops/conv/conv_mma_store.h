@@ -2,7 +2,8 @@
 #include "conv_mma.h"
 
 INLINE void gather_finishes(
-    local Tables *tables, global const uint *corrections, const MmaConvArgs *args, Source bias, BiasAt bias_at, PostTable post
+    local Tables *tables, global const uint *corrections, const MmaConvArgs *args, Source bias, BiasAt bias_at,
+    PostTable post
 ) {
     for (uint column = get_local_id(0); column < COLUMNS; column += ITEMS) {
         local const Run *run = tables->runs + column / RUN;

@@ -43,10 +43,10 @@ typedef struct {
     uint number;  // in the kernel
 } Tap;
 
-#define CONV_PARAMETERS                                                                                  \
-    Source x, global const float4 *restrict panels, global const long *restrict feature_offsets,         \
-    global const Phase *restrict phases, global const Tap *restrict taps, Target y, EPILOGUE_PARAMETERS, \
-    SPECIALIZABLE(ConvArgs, args)
+#define CONV_PARAMETERS                                                                                      \
+    Source x, global const float4 *restrict panels, global const long *restrict feature_offsets,             \
+        global const Phase *restrict phases, global const Tap *restrict taps, Target y, EPILOGUE_PARAMETERS, \
+        SPECIALIZABLE(ConvArgs, args)
 
 // Takes an item's tile off its work-group's number.
 INLINE uint near_tile(const ConvArgs *args, uint *group, uint near_shift) {
@@ -104,8 +104,9 @@ INLINE Inputs load_position(const ConvArgs *args, Source x, global const long *o
             const long offset = offsets[first];
             if (inside) {
                 const Pack piece = load_aligned(SRC, PIECE, x, at + offset);
-                UNROLL for (int w = 0; w < min(INPUT_WORDS, 4); w++)
+                UNROLL for (int w = 0; w < min(INPUT_WORDS, 4); w++) {
                     inputs.words[first * SIZE_OF(SRC) / 4 + w] = piece.words[w];
+                }
             }
         }
     } else {
@@ -196,7 +197,8 @@ INLINE Pack load_residual(const ConvArgs *args, Source residual, Spot spot, cons
         return load_aligned(RESIDUAL, RUN, residual, spot.in_residual + run->in_residual[0]);
     Pack pack = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
-        if (i < count) pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, spot.in_residual + run->in_residual[i]));
+        if (i < count)
+            pack_put(RESIDUAL, &pack, i, load_bits(RESIDUAL, residual, spot.in_residual + run->in_residual[i]));
     }
     return pack;
 }

@@ -27,14 +27,16 @@ kernel GROUP_OF(ITEMS) void conv_sliding(CONV_PARAMETERS) {
     const Reader reader = reader_of(&args, place);
     const int leftmost = reader.at[2] + taps[0].shift[2];
     // A bit for each column.
-    const uint inside = ~(~0u << clamp(args.input_size[2] - leftmost, 0, COLUMNS)) & ~0u << clamp(-leftmost, 0, COLUMNS);
+    const uint inside =
+        ~(~0u << clamp(args.input_size[2] - leftmost, 0, COLUMNS)) & ~0u << clamp(-leftmost, 0, COLUMNS);
 
     float sums[ROWS * WIDTH];
     UNROLL_ON_GPU for (int i = 0; i < ROWS * WIDTH; i++) sums[i] = 0.0f;
     for (uint line = 0; line < args.kernel_taps; line += TAPS) {
         Inputs inputs[COLUMNS];
         const Tap tap = taps[line];
-        const uint wanted = is_inside_along(&args, reader, tap, 0) && is_inside_along(&args, reader, tap, 1) ? inside : 0;
+        const uint wanted =
+            is_inside_along(&args, reader, tap, 0) && is_inside_along(&args, reader, tap, 1) ? inside : 0;
         UNROLL_ON_GPU for (int column = 0; column < COLUMNS; column++) {
             const long at = reader.offset + tap.offset + column * (X_STEP ? X_STEP : args.x.strides[2]);
             inputs[column] = load_position(&args, x, feature_offsets + tile * INPUTS, at, wanted >> column & 1);

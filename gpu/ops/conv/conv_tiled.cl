@@ -35,15 +35,17 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
         if (step < steps) {
             const Tap tap = taps[phase.first_tap + tap_number];
             inputs = load_inputs(&args, x, feature_offsets + (set * args.blocks + block) * INPUTS, reader, tap);
-            global const float4 *panel = panels + ((tile * args.blocks + block) * args.kernel_taps + tap.number) * PANEL;
+            global const float4 *panel =
+                panels + ((tile * args.blocks + block) * args.kernel_taps + tap.number) * PANEL;
             UNROLL for (int i = 0; i < PANEL_LOADS; i++) weights[i] = panel[(item + i * ITEMS) % PANEL];
         }
         if (step) {
             UNROLL_ON_GPU for (int k = 0; k < DEPTH; k++) {
                 float a[ROWS], b[RUN];
                 UNROLL for (int i = 0; i < ROWS; i += 4) unpack4(a + i, shared_inputs[k][i / 4 * ROW_ITEMS + row]);
-                UNROLL for (int j = 0; j < RUN; j += 4)
+                UNROLL for (int j = 0; j < RUN; j += 4) {
                     unpack4(b + j, shared_weights[k * (WIDTH / 4) + column * (RUN / 4) + j / 4]);
+                }
                 UNROLL_ON_GPU for (int i = 0; i < ROWS; i++) {
                     UNROLL for (int j = 0; j < RUN; j++) sums[i * RUN + j] = fma(a[i], b[j], sums[i * RUN + j]);
                 }
@@ -53,7 +55,9 @@ kernel GROUP_OF(ITEMS) void conv_tiled(CONV_PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (step < steps) {
             clear_missing(&inputs, args.group_inputs - block * DEPTH);
-            UNROLL for (int k = 0; k < DEPTH; k++) ((local float *)shared_inputs[k])[item] = input_value(&args, &inputs, k);
+            UNROLL for (int k = 0; k < DEPTH; k++) {
+                ((local float *)shared_inputs[k])[item] = input_value(&args, &inputs, k);
+            }
             UNROLL for (int i = 0; i < PANEL_LOADS; i++) {
                 if (item + i * ITEMS < PANEL) shared_weights[item + i * ITEMS] = weights[i];
             }

@@ -7,8 +7,8 @@ typedef struct {
 } Volume;
 
 INLINE long position_offset(const Volume *volume, long batch, long z, long y, long x) {
-    return volume->base + axis_offset(volume->batch, batch) + z * volume->strides[0] + y * volume->strides[1]
-        + x * volume->strides[2];
+    return volume->base + axis_offset(volume->batch, batch) + z * volume->strides[0] + y * volume->strides[1] +
+           x * volume->strides[2];
 }
 
 // Where weight [output feature, input feature of the group] has its first tap.

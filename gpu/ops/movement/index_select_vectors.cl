@@ -41,8 +41,11 @@ kernel GROUP_OF(GROUP) void index_select_vectors(
     UNROLL for (int k = 0; k < DEPTH; k++) {
         if (own[k].feature & PADS_MASK) selected[k] = zero_pack();
         Pack done = PATH == COPY ? selected[k] : zero_pack();
-        UNROLL for (int i = 0; i < (PATH == COPY ? 0 : VECTOR); i++)
-            pack_put(DST, &done, i, finish_selected(pack_get(SRC, &selected[k], i), post, feature_of(&grid, own[k], i)));
+        UNROLL for (int i = 0; i < (PATH == COPY ? 0 : VECTOR); i++) {
+            pack_put(
+                DST, &done, i, finish_selected(pack_get(SRC, &selected[k], i), post, feature_of(&grid, own[k], i))
+            );
+        }
         if (first_row + k < grid.rows) store_vector(DST, y, &grid, own[k], done);
     }
 }

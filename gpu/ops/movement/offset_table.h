@@ -33,7 +33,9 @@ INLINE OffsetEntry entry_at(OffsetTable table, uint index) {
 
 // The tables lie one after the other.
 INLINE OffsetEntry column_entry(OffsetTable table, const Grid *grid, uint column) { return entry_at(table, column); }
-INLINE OffsetEntry row_entry(OffsetTable table, const Grid *grid, uint row) { return entry_at(table, grid->columns.value + row); }
+INLINE OffsetEntry row_entry(OffsetTable table, const Grid *grid, uint row) {
+    return entry_at(table, grid->columns.value + row);
+}
 INLINE OffsetEntry plane_entry(OffsetTable table, const Grid *grid, uint plane) {
     return entry_at(table, grid->columns.value + grid->rows + plane);
 }
@@ -46,8 +48,7 @@ INLINE Pack load_vector(int dtype, int n, Source x, const Grid *grid, uint from)
     if (ALIGNED) return load_aligned(dtype, n, x, from);
     if (from + n <= grid->source_size) return load_whole(dtype, n, x, from);
     Pack pack = zero_pack();
-    ROLLED for (uint i = grid->source_size; i > from; i--)
-        pack_push(dtype, n, &pack, load_bits(dtype, x, i - 1));
+    ROLLED for (uint i = grid->source_size; i > from; i--) pack_push(dtype, n, &pack, load_bits(dtype, x, i - 1));
     return pack;
 }
 
@@ -59,8 +60,9 @@ INLINE void store_vector(int dtype, Target y, const Grid *grid, OffsetEntry entr
         store_aligned(dtype, VECTOR, y, entry.to, pack);
         return;
     }
-    ROLLED for (int i = 0; i < min(writable, VECTOR); i++)
+    ROLLED for (int i = 0; i < min(writable, VECTOR); i++) {
         store_bits(dtype, y, entry.to + i, pack_pop(dtype, VECTOR, &pack));
+    }
 }
 
 // With LANES_ARE_FEATURES, lanes past the last feature borrow its post-op parameters.

@@ -9,8 +9,8 @@
 #define TABLE_FEATURES 32
 
 kernel GROUP_OF(GROUP) void transform_packs(
-    Source x, Target y, Terms terms, PostTable post, TransformArgs args, Divisor packs, Divisor items, Divisor tiles, uint width,
-    uint rounds
+    Source x, Target y, Terms terms, PostTable post, TransformArgs args, Divisor packs, Divisor items, Divisor tiles,
+    uint width, uint rounds
 ) {
     uint batch = work_item();
     const uint pack = take_digit(&batch, packs), item = take_digit(&batch, items), tile = take_digit(&batch, tiles);
@@ -30,15 +30,17 @@ kernel GROUP_OF(GROUP) void transform_packs(
     if (batch >= args.written_batches || feature >= args.written_features) return;
     const int real = batch < args.batches ? clamp((int)(args.features - feature), 0, PACK) : 0;
     const int readable = real ? args.source.readable_features - feature : 0, writable = args.written_features - feature;
-    const long from = real ? plane_offset(&args.source, batch, feature) : 0, to = plane_offset(&args.target, batch, feature);
+    const long from = real ? plane_offset(&args.source, batch, feature) : 0,
+               to = plane_offset(&args.target, batch, feature);
 
     uint first = first_place(item, width, DEPTH * rounds);
     for (uint round = 0; round < rounds; round++, first += DEPTH * width) {
         Pack held[DEPTH];
         long at[DEPTH];
         walk_offsets(args.source.positions, from, DEPTH, first, width, args.positions - 1, at);
-        UNROLL for (int k = 0; k < DEPTH; k++)
+        UNROLL for (int k = 0; k < DEPTH; k++) {
             held[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], readable);
+        }
         UNROLL for (int k = 0; k < DEPTH; k++) {
             ulong each[PACK];
             UNROLL for (int i = 0; i < PACK; i++) {

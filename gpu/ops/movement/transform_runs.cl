@@ -13,8 +13,9 @@ kernel GROUP_OF(GROUP) void transform_runs(
     const int first = first_place(item, width, DEPTH) * RUN - early, stride = width * RUN;
 
     Pack runs[DEPTH];
-    UNROLL for (int k = 0; k < DEPTH; k++)
+    UNROLL for (int k = 0; k < DEPTH; k++) {
         runs[k] = load_run(SRC, RUN, x, from, args.source.positions, first + k * stride, args.positions);
+    }
     const Step step = step_at(&args, terms, post, batch, feature);
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const Pack run = transform_run(RUN, runs[k], &step);

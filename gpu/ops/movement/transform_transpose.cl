@@ -53,7 +53,8 @@ kernel GROUP_OF(GROUP) void transform_transpose(
 #if TO_PACKS
     Pack runs[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const uint own = first_feature + RUN_ROW(k), size = batch < args.batches && own < args.features ? args.positions : 0;
+        const uint own = first_feature + RUN_ROW(k),
+                   size = batch < args.batches && own < args.features ? args.positions : 0;
         const long from = plane_offset(&args.source, batch, own);
         runs[k] = load_hinted_run(x, from, args.source.positions, first_position + RUN_COLUMN(k), size);
     }
@@ -96,8 +97,10 @@ kernel GROUP_OF(GROUP) void transform_transpose(
         if (own >= args.features) continue;
         const Step step = step_at(&args, terms, post, batch, own);
         const Pack run = load_local(SRC, RUN, tile, slot_of(RUN_ROW(k), RUN_COLUMN(k), positions));
-        store_run(DST, RUN, y, plane_offset(&args.target, batch, own), args.target.positions, first_position + RUN_COLUMN(k),
-                  args.positions, transform_run(RUN, run, &step));
+        store_run(
+            DST, RUN, y, plane_offset(&args.target, batch, own), args.target.positions, first_position + RUN_COLUMN(k),
+            args.positions, transform_run(RUN, run, &step)
+        );
     }
 #endif
 }

@@ -26,7 +26,8 @@ kernel GROUP_OF(GROUP) void mvn_measure(
 
 // `width` items per group. Each item takes `each` neighbouring parts; both numbers are powers of two.
 kernel GROUP_OF(GROUP) void mvn_merge(
-    global const Moments *parts, global float4 *terms, Rule rule, long group_count, long part_count, uint width, long each
+    global const Moments *parts, global float4 *terms, Rule rule, long group_count, long part_count, uint width,
+    long each
 ) {
     local Moments shared[GROUP];
     const long group = get_global_id(0) / width, first = (get_local_id(0) & (width - 1)) * each;

@@ -36,8 +36,9 @@ INLINE void measure_part(Source x, Rule rule, Walk positions, Item item, local M
         Pack loaded[DEPTH];
         long at[DEPTH];
         walk_offsets(positions, item.origin, DEPTH, item.first + row * rule.lanes, rule.lanes, rule.length - 1, at);
-        UNROLL for (int k = 0; k < DEPTH; k++)
+        UNROLL for (int k = 0; k < DEPTH; k++) {
             loaded[k] = BLOCKED ? load_aligned(SRC, PACK, x, at[k]) : load_pack(SRC, PACK, x, at[k], item.readable);
+        }
         if (row == 0) {
             UNROLL for (int i = 0; i < PACK; i++) lanes[i] = lane_start(pack_get(SRC, &loaded[0], i));
         }

@@ -16,8 +16,9 @@ kernel GROUP_OF(ITEMS) void mvn_rows(
     const long source = walk_offset(from, row) + first, target = walk_offset(to, row) + first;
 
     Pack runs[ROW_DEPTH];
-    UNROLL for (int k = 0; k < ROW_DEPTH; k++)
+    UNROLL for (int k = 0; k < ROW_DEPTH; k++) {
         runs[k] = k < count ? load_aligned(SRC, RUN, x, source + k * rule.lanes) : zero_pack();
+    }
     Lane lanes[RUN];
     UNROLL for (int i = 0; i < RUN; i++) lanes[i] = lane_start(pack_get(SRC, &runs[0], i));
     UNROLL for (int k = 0; k < ROW_DEPTH; k++) {
@@ -35,7 +36,8 @@ kernel GROUP_OF(ITEMS) void mvn_rows(
         if (k >= count) continue;
         Pack done = zero_pack();
         UNROLL for (int i = 0; i < RUN; i++) {
-            if (FEATURES_IN_ROW) step.post = post_load(post, quotient(first + k * rule.lanes + i, elements_per_feature));
+            if (FEATURES_IN_ROW)
+                step.post = post_load(post, quotient(first + k * rule.lanes + i, elements_per_feature));
             pack_put(DST, &done, i, transform(pack_get(SRC, &runs[k], i), &step));
         }
         store_aligned(DST, RUN, y, target + k * rule.lanes, done);

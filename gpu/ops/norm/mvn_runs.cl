@@ -1,4 +1,5 @@
-// Statistics of groups whose elements lie side by side. An item keeps RUN neighbouring lanes, and `width` items a segment.
+// Statistics of groups whose elements lie side by side. An item keeps RUN neighbouring lanes, and `width` items
+// keep a segment.
 // It has DEPTH loads in flight.
 #include "mvn.h"
 
@@ -15,8 +16,9 @@ kernel GROUP_OF(ITEMS) void mvn_runs(
     UNROLL for (int i = 0; i < RUN; i++) lanes[i] = lane_start(0);
     for (int row = 0; row < lane_count(length - first, rule.lanes); row += DEPTH) {
         Pack runs[DEPTH];
-        UNROLL for (int k = 0; k < DEPTH; k++)
+        UNROLL for (int k = 0; k < DEPTH; k++) {
             runs[k] = load_run(SRC, RUN, x, origin, elements, first + (row + k) * rule.lanes, length);
+        }
         if (row == 0) {
             UNROLL for (int i = 0; i < RUN; i++) lanes[i] = lane_start(pack_get(SRC, &runs[0], i));
         }

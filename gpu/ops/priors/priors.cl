@@ -12,7 +12,8 @@ typedef struct {
 } Anchors;
 
 kernel GROUP_OF(GROUP) void priors(
-    Target y, PostTable post, global const Prior *restrict shapes, Anchors anchors, Axis to_row, Axis to_column, long boxes
+    Target y, PostTable post, global const Prior *restrict shapes, Anchors anchors, Axis to_row, Axis to_column,
+    long boxes
 ) {
     const float step_x = anchors.has_steps ? anchors.step_x : divide(anchors.image_width, anchors.columns);
     const float step_y = anchors.has_steps ? anchors.step_y : divide(anchors.image_height, anchors.rows);

@@ -9,8 +9,8 @@ INLINE ulong finish(Value total, float count, Post post) {
 }
 
 kernel GROUP_OF(GROUP) void reduce(
-    Source x, Target y, global Value *restrict parts, PostTable post, Partition split, Span groups, Span elements, Span to,
-    float count
+    Source x, Target y, global Value *restrict parts, PostTable post, Partition split, Span groups, Span elements,
+    Span to, float count
 ) {
     local Value shared[STAGES][GROUP];
     const long group = group_of(&split), length = group < split.groups ? split.length : 0;
@@ -19,7 +19,8 @@ kernel GROUP_OF(GROUP) void reduce(
     for (long chunk = 0; chunk < split.chunks; chunk++) {
         load_values(values, x, origin, &elements, first_element(&split, chunk), length, identity(HOW));
         const Value reduced = reduce_in_item(HOW, values);
-        total = HOW == SUM && IS_FLOAT(SRC) && split.chunks > 1 ? push(HOW, stack, chunk, reduced) : join(HOW, total, reduced);
+        total = HOW == SUM && IS_FLOAT(SRC) && split.chunks > 1 ? push(HOW, stack, chunk, reduced)
+                                                                : join(HOW, total, reduced);
     }
     total = join(HOW, identity(HOW), reduce_across_items(HOW, total, &split, shared));  // a zero sum becomes +0
     if (group >= split.groups || rank_of(&split)) return;

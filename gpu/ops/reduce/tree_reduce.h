@@ -61,8 +61,8 @@ INLINE uint rank_of(const Partition *split) {
 }
 
 INLINE long group_of(const Partition *split) {
-    const uint own = split->rank_shift ? get_local_id(0) & ((1u << split->rank_shift) - 1)
-                                         : get_local_id(0) >> split->size_shift;
+    const uint own =
+        split->rank_shift ? get_local_id(0) & ((1u << split->rank_shift) - 1) : get_local_id(0) >> split->size_shift;
     return (long)get_group_id(0) * (GROUP >> split->size_shift) + own;
 }
 
@@ -78,7 +78,9 @@ INLINE long feature_of(const Partition *split, long group) {
 #define VECTOR (SIZE_OF(SRC) == 8 ? 4 : DEPTH)  // what a Pack holds
 
 // Elements from `length` on are `missing`.
-INLINE void load_values(Value *values, Source x, long origin, const Span *span, long first, long length, Value missing) {
+INLINE void load_values(
+    Value *values, Source x, long origin, const Span *span, long first, long length, Value missing
+) {
 #if STRIDED
     if (span->step == 1 && first + DEPTH <= length && stays_in_line(*span, first, DEPTH)) {
         UNROLL for (int part = 0; part < DEPTH; part += VECTOR) {
@@ -95,8 +97,9 @@ INLINE void load_values(Value *values, Source x, long origin, const Span *span, 
         values[i] = first + i < length ? value : missing;
     }
 #else
-    ROLLED for (int i = 0; i < DEPTH; i++)
+    ROLLED for (int i = 0; i < DEPTH; i++) {
         values[i] = first + i < length ? VALUE_OF(load_bits(SRC, x, origin + span_offset(span, first + i))) : missing;
+    }
 #endif
 }
 
@@ -118,9 +121,9 @@ INLINE Value reduce_stage(int how, local const Value *shared, uint shift, uint c
 #define STAGES 3
 
 INLINE Value reduce_across_items(int how, Value own, const Partition *split, local Value (*shared)[GROUP]) {
-#define STAGE(stage)                                                                      \
-    shared[stage][get_local_id(0)] = own;                                                 \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                         \
+#define STAGE(stage)                      \
+    shared[stage][get_local_id(0)] = own; \
+    barrier(CLK_LOCAL_MEM_FENCE);         \
     own = reduce_stage(how, shared[stage], 3 * stage + split->rank_shift, (1u << split->size_shift) >> 3 * stage)
     STAGE(0);
     STAGE(1);

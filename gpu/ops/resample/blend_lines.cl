@@ -29,7 +29,9 @@ kernel GROUP_OF(ITEMS) void blend_lines(
         }
         UNROLL for (int i = 0; i < 8; i++) {
             Pack turned = zero_pack();
-            UNROLL for (int line = 0; line < LINES; line++) pack_put(SRC, &turned, line, pack_get(SRC, &block[line], i));
+            UNROLL for (int line = 0; line < LINES; line++) {
+                pack_put(SRC, &turned, line, pack_get(SRC, &block[line], i));
+            }
             store_local(SRC, LINES, columns, slot_of(8 * item) + i * LINES, turned);
         }
     }
@@ -43,8 +45,9 @@ kernel GROUP_OF(ITEMS) void blend_lines(
     _Pragma("unroll 4") for (uint k = 0; k < taps; k++) {
         const Pack tap = load_local(SRC, LINES, columns, slot_of(first_column + k));
         const Value weight = weights[k * outputs + o];
-        UNROLL for (int line = 0; line < LINES; line++)
+        UNROLL for (int line = 0; line < LINES; line++) {
             sums[line] = add_tap(sums[line], weight, value_of(pack_get(SRC, &tap, line)));
+        }
     }
     const long target = walk_offset(to, first_line) + axis_offset(to_output, o);
     UNROLL for (int line = 0; line < LINES; line++) {

@@ -27,8 +27,9 @@ typedef struct {
 INLINE void load_slice(Loaded *loaded, Source x, const Stencil *stencil, const Steps *steps, uint index) {
     UNROLL for (int line = 0; line < MIDDLE_TAPS; line++) {
         const Source start = x + (ulong)(index * steps->outer_step + line * steps->middle_step) * SIZE_OF(SRC);
-        UNROLL for (int j = 0; j < LOADS; j++)
+        UNROLL for (int j = 0; j < LOADS; j++) {
             loaded->lines[line][j] = load_aligned(SRC, READS == PACKED ? VECTOR : 1, start, stencil->from[j]);
+        }
     }
 }
 

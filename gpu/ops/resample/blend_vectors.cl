@@ -6,8 +6,8 @@
 
 // The rows of the table are the outputs, and their `from` leads to the first tap.
 kernel GROUP_OF(GROUP) void blend_vectors(
-    Source x, Target y, PostTable post, OffsetTable table, global const uint *restrict lanes, Grid grid, Weights weights,
-    uint taps, uint tap_step
+    Source x, Target y, PostTable post, OffsetTable table, global const uint *restrict lanes, Grid grid,
+    Weights weights, uint taps, uint tap_step
 ) {
     uint plane = get_global_id(0);
     const uint column = take_digit(&plane, grid.columns), row = take_digit(&plane, grid.chunks);
@@ -26,11 +26,14 @@ kernel GROUP_OF(GROUP) void blend_vectors(
             weight[k] = tap + k < taps ? weights[(tap + k) * grid.rows + row] : 0;
         }
         UNROLL for (int k = 0; k < BATCH; k++) {
-            UNROLL for (int i = 0; i < VECTOR; i++)
+            UNROLL for (int i = 0; i < VECTOR; i++) {
                 sums[i] = add_tap(sums[i], weight[k], value_of(pack_get(SRC, &loaded[k], i)));
+            }
         }
     }
     Pack done = zero_pack();
-    UNROLL for (int i = 0; i < VECTOR; i++) pack_put(DST, &done, i, finish_sum(sums[i], post, feature_of(&grid, entry, i)));
+    UNROLL for (int i = 0; i < VECTOR; i++) {
+        pack_put(DST, &done, i, finish_sum(sums[i], post, feature_of(&grid, entry, i)));
+    }
     store_vector(DST, y, &grid, entry, done);
 }

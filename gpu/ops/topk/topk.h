@@ -86,8 +86,9 @@ INLINE Pack load_elements(const Line *line, Count first) {
         return load_whole(DTYPE, PACK, line->data, line->origin + line->along.lower + first);
     const Key worst = bits_with(0, line->flip);
     Pack pack = zero_pack();
-    UNROLL for (int i = 0; i < PACK; i++)
+    UNROLL for (int i = 0; i < PACK; i++) {
         pack_put(DTYPE, &pack, i, first + i < line->length ? element_at(line, first + i) : worst);
+    }
     return pack;
 }
 

@@ -6,8 +6,9 @@ typedef struct {
 } Span;
 
 // Lists the winners in a span of packs. `seen` tallies all that precedes it.
-INLINE void list_winners(const Field *field, Span span, Cut cut, Tally seen, global Entry *list,
-                         local Exchange *exchange) {
+INLINE void list_winners(
+    const Field *field, Span span, Cut cut, Tally seen, global Entry *list, local Exchange *exchange
+) {
     do {
         Winners winners = winners_in_tile(field, span.start, span.stop, cut, &seen, exchange);
         while (winners.bits) {
@@ -46,8 +47,9 @@ INLINE Cut cut_before(int shift, global const Cut *cuts, ulong row, Parts parts)
     return cuts[row];
 }
 
-kernel GROUP_OF(GROUP) void topk_count(Source x, global const Cut *cuts, global uint *counts, Rows rows, Order order,
-                                       Parts parts, int shift) {
+kernel GROUP_OF(GROUP) void topk_count(
+    Source x, global const Cut *cuts, global uint *counts, Rows rows, Order order, Parts parts, int shift
+) {
     local uint bins[BIN_WORDS];
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
@@ -56,12 +58,14 @@ kernel GROUP_OF(GROUP) void topk_count(Source x, global const Cut *cuts, global 
     counts[get_global_id(0)] = count_digits(&field, part.start, part.stop, cut, shift, bins);
 }
 
-kernel GROUP_OF(GROUP) void topk_narrow(global const Cut *cuts, global const uint *counts, global Cut *next_cuts,
-                                        Parts parts, int shift) {
+kernel GROUP_OF(GROUP) void topk_narrow(
+    global const Cut *cuts, global const uint *counts, global Cut *next_cuts, Parts parts, int shift
+) {
     local Exchange exchange;
     const ulong row = get_group_id(0);
     Count count = 0;
-    for (uint part = 0; part < parts.count; part++) count += counts[(row * parts.count + part) * BINS + get_local_id(0)];
+    for (uint part = 0; part < parts.count; part++)
+        count += counts[(row * parts.count + part) * BINS + get_local_id(0)];
     const Cut cut = narrowed(cut_before(shift, cuts, row, parts), count, shift, &exchange);
     if (get_local_id(0) == 0) next_cuts[row] = cut;
 }
@@ -75,8 +79,9 @@ INLINE Tally sum_over_group(Tally own, local Exchange *exchange) {
     return total;
 }
 
-kernel GROUP_OF(GROUP) void topk_tally(Source x, global const Cut *cuts, global Tally *tallies, Rows rows, Order order,
-                                       Parts parts) {
+kernel GROUP_OF(GROUP) void topk_tally(
+    Source x, global const Cut *cuts, global Tally *tallies, Rows rows, Order order, Parts parts
+) {
     local Exchange exchange;
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
@@ -90,8 +95,10 @@ kernel GROUP_OF(GROUP) void topk_tally(Source x, global const Cut *cuts, global 
     if (get_local_id(0) == 0) tallies[get_group_id(0)] = total;
 }
 
-kernel GROUP_OF(GROUP) void topk_list_part(Source x, global const Cut *cuts, global const Tally *tallies,
-                                           global Entry *lists, Rows rows, Order order, Parts parts) {
+kernel GROUP_OF(GROUP) void topk_list_part(
+    Source x, global const Cut *cuts, global const Tally *tallies, global Entry *lists, Rows rows, Order order,
+    Parts parts
+) {
     local Exchange exchange;
     const ulong row = get_group_id(0) / parts.count;
     const Field field = whole_row(line_of(x, &rows, row, order));
@@ -128,15 +135,19 @@ INLINE ulong merged_place(global const Entry *list, ulong k, ulong place, uint r
     return merged;
 }
 
-kernel GROUP_OF(GROUP) void topk_merge(global const Entry *lists, global Entry *merged, ulong k, ulong total,
-                                       uint run_shift, uint merged_shift) {
+kernel GROUP_OF(GROUP) void topk_merge(
+    global const Entry *lists, global Entry *merged, ulong k, ulong total, uint run_shift, uint merged_shift
+) {
     const ulong flat = get_global_id(0), first = flat / k * k;
-    if (flat < total) merged[first + merged_place(lists + first, k, flat - first, run_shift, merged_shift)] = lists[flat];
+    if (flat < total)
+        merged[first + merged_place(lists + first, k, flat - first, run_shift, merged_shift)] = lists[flat];
 }
 
 // The last merge writes the outputs.
-kernel GROUP_OF(GROUP) void topk_finish(Source x, Target values, Target indices, global const Entry *lists, Rows rows,
-                                        Rows results, Order order, ulong total, uint run_shift, uint merged_shift) {
+kernel GROUP_OF(GROUP) void topk_finish(
+    Source x, Target values, Target indices, global const Entry *lists, Rows rows, Rows results, Order order,
+    ulong total, uint run_shift, uint merged_shift
+) {
     const ulong flat = get_global_id(0), k = results.length, row = flat / k;
     if (flat >= total) return;
     const ulong place = merged_place(lists + row * k, k, flat - row * k, run_shift, merged_shift);

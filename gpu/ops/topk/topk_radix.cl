@@ -2,7 +2,8 @@
 //
 // A long row first gets a pyramid: level l + 1 holds the best element of each chunk of level l, and level 0 is the row.
 // Every winner of a level lies in the k chunks that win on the level above, ties included, since each of those chunks
-// holds an element that beats all of any other chunk. So the work-group reads the top, and k chunks of each level below.
+// holds an element that beats all of any other chunk. So the work-group reads the top, and k chunks of each level
+// below.
 #include "topk_select.h"
 
 // A row's levels lie one after another, the top first, each rounded up to whole packs.
@@ -24,8 +25,10 @@ INLINE Line level_of(Line row_line, global const uchar *maxima, Pyramid pyramid,
 }
 
 // A work-item finds the best of one chunk. Neighbours take neighbouring chunks, or rows where those are closer.
-kernel GROUP_OF(GROUP) void topk_maxima(Source x, global uchar *maxima, Rows rows, Order order, Pyramid pyramid,
-                                        uint level, uint items, Divisor fastest, uint rows_are_fastest) {
+kernel GROUP_OF(GROUP) void topk_maxima(
+    Source x, global uchar *maxima, Rows rows, Order order, Pyramid pyramid, uint level, uint items, Divisor fastest,
+    uint rows_are_fastest
+) {
     uint slow = get_global_id(0);
     if (slow >= items) return;
     const uint fast = take_digit(&slow, fastest);
@@ -40,8 +43,10 @@ kernel GROUP_OF(GROUP) void topk_maxima(Source x, global uchar *maxima, Rows row
     store_bits(DTYPE, maxima, origin + chunk, bits_with(best, below.flip));
 }
 
-kernel GROUP_OF(GROUP) void topk_radix(Source x, Target values, Target indices, Source maxima, Rows rows, Rows results,
-                                       Order order, Pyramid pyramid, uint sort_size) {
+kernel GROUP_OF(GROUP) void topk_radix(
+    Source x, Target values, Target indices, Source maxima, Rows rows, Rows results, Order order, Pyramid pyramid,
+    uint sort_size
+) {
     local union {
         uint bins[BIN_WORDS], winners[MOST_K];
         Entry entries[MOST_K];

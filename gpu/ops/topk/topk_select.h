@@ -144,14 +144,16 @@ typedef struct {
 } Winners;
 
 // `seen` tallies all that precedes the tile, and moves past it.
-INLINE Winners winners_in_tile(const Field *field, Count tile, Count stop, Cut cut, Tally *seen,
-                               local Exchange *exchange) {
+INLINE Winners
+winners_in_tile(const Field *field, Count tile, Count stop, Cut cut, Tally *seen, local Exchange *exchange) {
     const Marks marks = mark_tile(field, tile, stop, cut);
     const uint before = sum_before(popcount(marks.above) << 16 | popcount(marks.tied), exchange);
     const Count ties_taken = min(seen->tied + (before & 0xFFFF), cut.ties);
     uint losers = marks.tied;
     for (Count left = cut.ties - ties_taken; left > 0 && losers; left--) losers &= losers - 1;
-    const Winners winners = {marks.start, seen->above + (before >> 16) + ties_taken, marks.above | (marks.tied ^ losers)};
+    const Winners winners = {
+        marks.start, seen->above + (before >> 16) + ties_taken, marks.above | (marks.tied ^ losers)
+    };
     const uint total = last_total(exchange);
     seen->above += total >> 16, seen->tied += total & 0xFFFF;
     return winners;

@@ -14,8 +14,9 @@ INLINE void insert(Best *best, Entry entry) {
     }
 }
 
-kernel GROUP_OF(GROUP) void topk_short(Source x, Target values, Target indices, Rows rows, Rows results, Order order,
-                                       uint row_count, uint lane_shift) {
+kernel GROUP_OF(GROUP) void topk_short(
+    Source x, Target values, Target indices, Rows rows, Rows results, Order order, uint row_count, uint lane_shift
+) {
     local Entry handed[DEPTH][GROUP / 2];
     const uint item = get_local_id(0), lanes = 1u << lane_shift, lane = item & (lanes - 1);
     const uint row = get_group_id(0) * (GROUP >> lane_shift) + (item >> lane_shift);

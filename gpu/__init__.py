@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from gpu.drivers.opencl.discovery import list_devices
 from gpu.errors import DeviceError
-from gpu.runtime.devices import list_devices
 from gpu.runtime.dispatch import GpuBackend, on, to_device, trace
 from gpu.runtime.tensor import DeviceTensor
 from opspec.functions import functions_of

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
+from cachetools import FIFOCache
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import PairsLike
@@ -50,7 +51,7 @@ class Backend(ABC):
     tensor_type: ClassVar[type[BaseTensor]]
 
     def __init__(self) -> None:
-        self._plans: dict[Any, Plan] = {}
+        self._plans: FIFOCache[Any, Plan] = FIFOCache(PLANS_KEPT)
 
     @abstractmethod
     def plan(self, problem: Problem[Any]) -> Plan:
@@ -74,6 +75,14 @@ class Backend(ABC):
             return Tensor(layout, np.require(array, NUMPY[layout.dtype], ["C", "A"]))
         except MemoryError:
             raise too_large(layout) from None
+
+    def flags(self, value: Any, argument: str) -> BaseTensor:
+        """`tensor` for truth values, which are held as bytes of 0 and 1."""
+        if isinstance(value, BaseTensor):
+            return value
+        array = host_array(value, argument)
+        is_bytes = array.dtype in (np.bool_, np.uint8)
+        return self.tensor((array.view(np.uint8) != 0).view(np.uint8) if is_bytes else array, argument)
 
     def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = PLAIN, padding: Padding = None) -> Any:
         """A tensor of zeros on this backend, for use as `out=`."""
@@ -148,8 +157,6 @@ class Backend(ABC):
             if key is not None:
                 with _PLANS_LOCK:
                     self._plans[key] = plan
-                    if len(self._plans) > PLANS_KEPT:
-                        del self._plans[next(iter(self._plans))]
         return plan
 
     def _kept_plan(
@@ -159,7 +166,9 @@ class Backend(ABC):
         try:
             # A pickle takes lists, and tells 1 from 1.0 and True, which == does not.
             key = (op_type, pickle.dumps(arguments), tuple(post) if type(post) is list else post, out, *inputs)
-            return key, self._plans.get(key)
+            return key, self._plans[key]
+        except KeyError:
+            return key, None
         except (TypeError, AttributeError, pickle.PicklingError):
             return None, None
 

@@ -1,7 +1,7 @@
 """Chooses a variant for a problem."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,8 +26,10 @@ def variants_of(op_name: str) -> Sequence[Variant]:
     return [variant for variant in variants if variant.only_for in (None, op_name)]
 
 
-def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> Choice:
-    """The first variant that suits the problem, or the forced one."""
+def choose(
+    problem: Problem[Any], traits: Traits, forced: str | None = None, unfit: Mapping[str, str] | None = None
+) -> Choice:
+    """The first variant that suits the problem, or the forced one. `unfit` has those to pass over, with the reasons."""
     variants = variants_of(problem.op.name)
     if forced is not None:
         variants = [variant for variant in variants if variant.name == forced]
@@ -39,6 +41,8 @@ def choose(problem: Problem[Any], traits: Traits, forced: str | None = None) -> 
     declined: dict[str, str] = {}
     for variant in variants:
         try:
+            if unfit and variant.name in unfit:
+                raise Declined(unfit[variant.name])
             if forced is None:
                 require(variant.needs in (None, *traits.arch.features), "needs NVIDIA instructions")
                 reason = variant.slow_when and variant.slow_when(problem, traits)

@@ -1,32 +1,16 @@
-"""Finds OpenCL devices and opens the best one that passes the self-test."""
+"""Opens the best device that passes the self-test, through the best driver that it has."""
 
-import os
 import threading
 from typing import Any
 
-from gpu.drivers.opencl.library import INSTALL_HINT, opencl
+from gpu.drivers.opencl import discovery
+from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.errors import DeviceError
 from gpu.runtime.device import Device
 from layouts import ArgumentTypeError
 
 _opened: dict[Any, Device] = {}
 _lock = threading.RLock()
-
-
-def list_devices() -> list[Any]:
-    """Every `pyopencl.Device`: GPUs first, discrete ones before integrated ones."""
-    cl = opencl()
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    found = []
-    for platform in platforms:
-        try:
-            found += platform.get_devices()
-        except cl.Error:
-            continue
-    return sorted(found, key=lambda device: (not device.type & cl.device_type.GPU, bool(device.host_unified_memory)))
 
 
 def open_device(choice: Any = None) -> Device:
@@ -36,46 +20,33 @@ def open_device(choice: Any = None) -> Device:
     """
     if isinstance(choice, Device):
         return choice
-    cl = opencl()
-    if not (choice is None or isinstance(choice, (str, cl.Device, cl.CommandQueue))):
+    if not (choice is None or isinstance(choice, str) or discovery.is_device(choice) or discovery.is_queue(choice)):
         raise ArgumentTypeError(f"device must be a name, a pyopencl.Device or a pyopencl.CommandQueue, not {choice!r}")
     with _lock:
         if choice not in _opened:
-            if isinstance(choice, cl.CommandQueue):
-                _opened[choice] = Device(choice)
-            elif isinstance(choice, cl.Device):
-                context = cl.Context([choice])  # Intel's driver drops a context that only a queue refers to
-                device = Device(cl.CommandQueue(context))
-                _opened[choice] = _opened[device.queue] = device
+            if choice is None or isinstance(choice, str):
+                _opened[choice] = _first_that_opens(discovery.devices_named(choice))
             else:
-                _opened[choice] = _first_that_opens(_candidates(choice))
+                driver = OpenclDriver(choice)
+                _opened[choice] = _opened[driver.queue] = Device(driver)
         return _opened[choice]
 
 
-def _candidates(name: str | None) -> list[Any]:
-    cl, devices = opencl(), list_devices()
-    if not devices:
-        raise DeviceError(
-            f"no OpenCL device was found; {INSTALL_HINT}. PoCL also lists none when its cache folder "
-            "(POCL_CACHE_DIR) cannot be written"
-        )
-    listed = ", ".join(device.name.strip() for device in devices)
-    if name is None:
-        if not os.environ.get("PYOPENCL_CTX"):
-            return devices
-        try:
-            return list(cl.choose_devices(interactive=False))
-        except (cl.Error, RuntimeError) as error:
-            setting = os.environ["PYOPENCL_CTX"]
-            raise DeviceError(f"PYOPENCL_CTX={setting} names no device ({error}); there are: {listed}") from None
-    kind = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}.get(name.lower())
-    if kind is None:
-        matches = [device for device in devices if name.lower() in f"{device.name} {device.platform.name}".lower()]
-    else:
-        matches = [device for device in devices if device.type & kind]
-    if not matches:
-        raise DeviceError(f"no OpenCL device matches {name!r}; there are: {listed}")
-    return matches
+def open_gpu() -> Device | None:
+    """The default device if it is a GPU, and None where there is none. No other kind of device is opened.
+
+    Raises DeviceError with the reason where there is a GPU that cannot be used.
+    """
+    try:
+        listed = discovery.list_devices()
+    except DeviceError:
+        return None
+    if not any(map(discovery.is_gpu, listed)):
+        if reason := discovery.why_nvidia_is_unlisted():
+            raise DeviceError(reason)
+        return None
+    gpus = [device for device in discovery.devices_named(None) if discovery.is_gpu(device)]
+    return _first_that_opens(gpus) if gpus else None
 
 
 def _first_that_opens(candidates: list[Any]) -> Device:
@@ -83,6 +54,6 @@ def _first_that_opens(candidates: list[Any]) -> Device:
     for candidate in candidates:
         try:
             return open_device(candidate)
-        except (DeviceError, opencl().Error) as error:
+        except DeviceError as error:
             refusals.append(f"{candidate.name.strip()}: {error}")
     raise DeviceError("no usable OpenCL device. " + "; ".join(refusals))

@@ -1,4 +1,4 @@
-"""The OpenCL backend: check, describe, choose, launch."""
+"""The GPU backend: check, describe, choose, launch."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,13 +7,16 @@ from functools import cached_property
 from typing import Any
 
 from gpu.arch import PORTABLE
-from gpu.drivers.opencl.interop import byte_span, from_opencl_array, is_opencl_array, write_back
+from gpu.drivers.opencl import arrays as opencl_arrays
+from gpu.drivers.opencl.arrays import is_opencl_array
 from gpu.runtime.choice import Choice, choose
 from gpu.runtime.device import Device
 from gpu.runtime.devices import open_device
+from gpu.runtime.launch import Declined
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.tensor import DeviceTensor, new_output
 from layouts import ArgumentError, Layout, Tensor
+from layouts.dtypes import dtype_name
 from layouts.ieee import ieee_arithmetic
 from layouts.layout import too_large
 from layouts.tensor import BaseTensor
@@ -44,22 +47,30 @@ class GpuBackend(Ops):
 
     def synchronize(self) -> None:
         """Waits for all work on the device."""
-        self.device.queue.finish()
+        self.device.synchronize()
 
     def plan(self, problem: Problem[Any], variant: str | None = None) -> GpuPlan:
         device = self.device
-        device.require_same_process()
+        device.driver.require_same_process()
         for layout in (*problem.inputs, *problem.outputs):
-            if layout.nbytes > device.largest_buffer:
+            if layout.nbytes > device.driver.description.largest_buffer:
                 raise too_large(layout, device.name)
         device.trim()
-        return GpuPlan(device, problem, self.choose(problem, variant))
+        unfit: dict[str, str] = {}
+        while True:
+            choice = self.choose(problem, variant, unfit)
+            try:
+                return GpuPlan(device, problem, choice)
+            except Declined as reason:  # what a kernel takes of a device is known only once it is built
+                unfit[choice.variant] = str(reason)
 
-    def choose(self, problem: Problem[Any], variant: str | None = None) -> Choice:
+    def choose(
+        self, problem: Problem[Any], variant: str | None = None, unfit: Mapping[str, str] | None = None
+    ) -> Choice:
         """The variant and the launches that a plan would have. It builds nothing."""
         traits = self.device.traits._replace(arch=PORTABLE) if self._portable else self.device.traits
         with ieee_arithmetic():
-            return choose(problem, traits, variant or self._variants.get(problem.op.name))
+            return choose(problem, traits, variant or self._variants.get(problem.op.name), unfit)
 
     def allocate(self, layout: Layout) -> DeviceTensor:
         return new_output(layout, self.device)
@@ -67,7 +78,7 @@ class GpuBackend(Ops):
     def resident(self, tensor: BaseTensor) -> DeviceTensor:
         device = self.device
         if not isinstance(tensor, DeviceTensor):
-            return DeviceTensor(tensor.layout, device.upload(tensor.raw()), device)
+            return DeviceTensor(tensor.layout, device.driver.upload(tensor.raw()), device)
         if tensor.device is not device:
             raise ArgumentError(f"operands are on different devices or queues ({device}); move them with to_device")
         return tensor
@@ -75,8 +86,8 @@ class GpuBackend(Ops):
     def zeros(self, shape: Sequence[int], dtype: Any = "f32", format: str = "plain", padding: Padding = None) -> Any:
         layout = Layout(shape, dtype, format, padding)
         self.device.trim()
-        tensor = DeviceTensor(layout, self.device.allocate(layout.nbytes), self.device)
-        self.device.zero(tensor.buffer, layout.nbytes)
+        tensor = DeviceTensor(layout, self.device.driver.allocate(layout.nbytes), self.device)
+        self.device.driver.fill(tensor.buffer, layout.nbytes, 0)
         return tensor
 
     def to_device(self, x: Any) -> Any:
@@ -94,8 +105,12 @@ class GpuBackend(Ops):
 
     def tensor(self, value: Any, argument: str = "x") -> BaseTensor:
         if is_opencl_array(value):
-            return from_opencl_array(value, self._following(value).device, argument)
+            layout, device = Layout(value.shape, dtype_name(value.dtype, argument)), self._following(value).device
+            return DeviceTensor(layout, opencl_arrays.buffer_of(value, device.driver, argument), device)
         return super().tensor(value, argument)
+
+    def flags(self, value: Any, argument: str) -> BaseTensor:
+        return self.tensor(value, argument) if is_opencl_array(value) else super().flags(value, argument)
 
     def call(
         self,
@@ -148,14 +163,20 @@ class GpuBackend(Ops):
             return super()._overlap(out, target, operand, tensor)
         if out is target and operand is tensor:
             return bool(target.buffer.int_ptr == tensor.buffer.int_ptr and target.layout.overlaps(tensor.layout))
-        (buffer, span), (other_buffer, other) = byte_span(out), byte_span(operand)
+        (buffer, span), (other_buffer, other) = _byte_span(out), _byte_span(operand)
         return buffer == other_buffer and max(span.start, other.start) < min(span.stop, other.stop)
 
     def _write_back(self, written: BaseTensor, target: BaseTensor, out: Any) -> None:
         if not isinstance(target, DeviceTensor):
             super()._write_back(written, target, out)
         elif out is not target:
-            write_back(target, out)
+            opencl_arrays.write_back(target.buffer, target.device.driver, out)
+
+
+def _byte_span(value: Any) -> tuple[int, range]:
+    if isinstance(value, DeviceTensor):
+        return value.buffer.int_ptr, range(value.layout.nbytes)
+    return opencl_arrays.byte_span(value)
 
 
 def on(device: Any = None, *, variants: Mapping[str, str] | None = None, portable: bool = False) -> GpuBackend:

@@ -1,9 +1,11 @@
 """Launches that are bound to a device, so that a run only sets buffers and enqueues."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from gpu.drivers.opencl.enqueue import Enqueue, enqueuer
+from gpu.drivers.interface import Kernel
 from gpu.runtime.choice import Choice
 from gpu.runtime.device import Device
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Scratch
@@ -18,9 +20,14 @@ Allocate = Callable[[int], Any]
 class Command(NamedTuple):
     """A kernel that lacks only its buffers, each given with its position among the arguments."""
 
-    kernel: Any
+    kernel: Kernel
     buffers: list[tuple[int, Any]]
-    enqueue: Enqueue
+    label: str | None  # what SAMEBITS_VERBOSE prints at each launch
+
+
+def announce(labels: Sequence[str]) -> None:
+    for label in labels:
+        print(f"samebits: {label}", file=sys.stderr)
 
 
 class GpuPlan(Plan):
@@ -38,14 +45,14 @@ class GpuPlan(Plan):
         self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate | None = None
     ) -> None:
         """Scratch comes from `allocate`, by default the device's pool."""
-        self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.allocate)
+        self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.driver.allocate)
 
     def results(self, inputs: Sequence[DeviceTensor]) -> DeviceTensor | tuple[DeviceTensor, ...]:
         """Runs into fresh tensors. Returns the one output, or a tuple of them."""
         device, layouts = self.device, self.problem.outputs
         if len(layouts) == 1:
             output = new_output(layouts[0], device)
-            self._bound.run(inputs, [output.buffer], device.allocate)
+            self._bound.run(inputs, [output.buffer], device.driver.allocate)
             return output
         outputs = tuple([new_output(layout, device) for layout in layouts])
         self.run(inputs, outputs)
@@ -64,7 +71,7 @@ class _BoundLaunches:
     def __init__(
         self, device: Device, launches: Sequence[Launch], inputs: int, outputs: int, label: str | None
     ) -> None:
-        self._device, self._label = device, label
+        self._device, self._driver = device, device.driver
         self._constants: dict[Constant, Any] = {}
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
@@ -73,10 +80,13 @@ class _BoundLaunches:
             for need in self.needs
             if isinstance(need, Packed)
         }
-        self._steps = [self._bind(launch, inputs, outputs) for launch in launches]
+        self._steps = [self._bind(launch, inputs, outputs, label) for launch in launches]
+        self._kernels = [step.kernel for step in self._steps]
+        self._labels = [step.label for step in self._steps if step.label]
 
-    def _bind(self, launch: Launch, inputs: int, outputs: int) -> tuple[Any, ...]:
-        kernel = self._device.programs.kernel(launch.program, launch.kernel)
+    def _bind(self, launch: Launch, inputs: int, outputs: int, label: str | None) -> Command:
+        """Its buffers are given by their places in a run's list."""
+        kernel = self._device.programs.kernel(launch)
         varying = []
         for position, argument in enumerate(launch.arguments):
             if isinstance(argument, (Input, Output)):
@@ -85,26 +95,26 @@ class _BoundLaunches:
                 varying.append((position, inputs + outputs + self.needs.index(argument)))
             elif isinstance(argument, Constant):
                 if argument not in self._constants:
-                    self._constants[argument] = self._device.upload(argument.values)
+                    self._constants[argument] = self._driver.upload_table(argument.values)
                 kernel.set_arg(position, self._constants[argument])
             else:
                 kernel.set_arg(position, argument)
-        first, *rest = (launch.groups,) if isinstance(launch.groups, int) else launch.groups
-        items, group = (first * launch.group_size, *rest), (launch.group_size, *(1 for _ in rest))
-        return kernel, varying, enqueuer(self._device, kernel, items, group, self._label)
+        return Command(kernel, varying, label and f"{launch.kernel} {launch.groups} x {launch.group_size} {label}")
 
     def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
         buffers = [tensor.buffer for tensor in inputs] + outputs
-        with self._device.lock:
+        with self._driver.lock:
             for need in self.needs:
                 if isinstance(need, Scratch):
                     buffers.append(allocate(need.nbytes))
                 else:
                     buffers.append(self._pack(need, need.key, inputs, allocate))
-            for kernel, varying, enqueue in self._steps:
+            for kernel, varying, _ in self._steps:
                 for position, slot in varying:
                     kernel.set_arg(position, buffers[slot])
-                enqueue()
+            if self._labels:
+                announce(self._labels)
+            self._driver.submit(self._kernels)
 
     def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
         buffers = [tensor.buffer for tensor in inputs] + outputs
@@ -116,19 +126,20 @@ class _BoundLaunches:
             read = [inputs[a.number] for launch in need.launches for a in launch.arguments if isinstance(a, Input)]
             if all(tensor.packed is not None for tensor in read):
                 key = (need.key, *(tensor for tensor in read if tensor is not inputs[need.source]))
-                buffers.append(self._pack(need, key, inputs, self._device.allocate))
+                buffers.append(self._pack(need, key, inputs, self._driver.allocate))
             else:
                 buffers.append(allocate(need.nbytes))
                 yield from self._packers[need].commands(inputs, buffers[-1:], allocate)
-        for kernel, varying, enqueue in self._steps:
-            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], enqueue)
+        for kernel, varying, label in self._steps:
+            yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], label)
 
     def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed
         if kept and (buffer := kept.get(key)) is not None:
             return buffer
-        buffer = allocate(need.nbytes) if kept is None else self._device.allocate(need.nbytes)
-        self._packers[need].run(inputs, [buffer], allocate)
+        buffer = allocate(need.nbytes) if kept is None else self._driver.allocate(need.nbytes)
+        with nullcontext() if kept is None else self._driver.uncaptured():  # later calls will read it too
+            self._packers[need].run(inputs, [buffer], allocate)
         if kept is not None:
             kept[key] = buffer
         return buffer

@@ -1,12 +1,10 @@
 """Checks a device's arithmetic when it is opened."""
 
-from typing import Any
-
 import numpy as np
 
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.interface import Driver
 from gpu.errors import DeviceError
-from gpu.runtime.launch import GROUP, Program
+from gpu.runtime.launch import GROUP, Declined, Launch, Program
 from gpu.runtime.programs import Programs
 from layouts.dtypes import Array
 from layouts.ieee import ieee_arithmetic
@@ -24,30 +22,36 @@ _FAULTS = {
 }
 
 
-def self_test(queue: Any, programs: Programs) -> None:
+def self_test(driver: Driver, programs: Programs) -> None:
     """Raises DeviceError with the reason. Switches to our own divide and square root where the device's are inexact."""
-    if not queue.device.endian_little or queue.device.address_bits < 64:
-        raise DeviceError("it is not a 64-bit little-endian device")
-    failed = _failed_checks(queue, programs)
+    failed = _failed_checks(driver, programs)
     if failed and set(failed) <= {"divide", "sqrt"}:
         programs.own_division = True
-        failed = _failed_checks(queue, programs)
+        failed = _failed_checks(driver, programs)
     if failed:
         raise DeviceError(f"the self-test failed: {_FAULTS[failed[0]]}")
+    driver.pool.free_held()
 
 
-def _failed_checks(queue: Any, programs: Programs) -> list[str]:
-    cl = opencl()
-    with ieee_arithmetic():
-        operands, expected = _samples()
-    results = np.zeros_like(expected)
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in (operands, results)]
-    kernel = programs.kernel(Program.of("selftest.cl", {}), "self_test")
+def run_checks(driver: Driver, programs: Programs, operands: Array) -> Array:
+    """A row of results for each row of operands, of which there must be a multiple of GROUP."""
+    results = np.zeros((len(operands), len(_CHECKS)), np.float32)
+    group = min(GROUP // 4, driver.description.max_group)
+    try:
+        kernel = programs.kernel(Launch(Program.of("selftest.cl", {}), "self_test", len(operands) // group, (), group))
+    except Declined as reason:
+        raise DeviceError(str(reason)) from None
+    buffers = [driver.upload(array) for array in (operands, results)]
     for number, buffer in enumerate(buffers):
         kernel.set_arg(number, buffer)
-    cl.enqueue_nd_range_kernel(queue, kernel, (_SAMPLES,), (min(GROUP, queue.device.max_work_group_size),))
-    cl.enqueue_copy(queue, results, buffers[1])
+    driver.submit([kernel])
+    return driver.download(buffers[1], results.nbytes).view(np.float32).reshape(results.shape)
+
+
+def _failed_checks(driver: Driver, programs: Programs) -> list[str]:
+    with ieee_arithmetic():
+        operands, expected = _samples()
+    results = run_checks(driver, programs, operands)
     wrong = (results.view(np.uint32) != expected.view(np.uint32)).any(axis=0)
     return [check for check, is_wrong in zip(_CHECKS, wrong, strict=True) if is_wrong]
 

@@ -27,7 +27,7 @@ class DeviceTensor(BaseTensor):
 
 def new_output(layout: Layout, device: Device) -> DeviceTensor:
     """A tensor whose declared padding holds zeros. The rest is for an op to write."""
-    buffer = device.allocate(layout.nbytes)
+    buffer = device.driver.allocate(layout.nbytes)
     if layout.is_padded:
-        device.zero(buffer, layout.nbytes)
+        device.driver.fill(buffer, layout.nbytes, 0)
     return DeviceTensor(layout, buffer, device)

@@ -4,12 +4,8 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from gpu.drivers.opencl.interop import is_opencl_array
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integer, integers
-from layouts.host_arrays import host_array
 from layouts.tensor import BaseTensor
 from layouts.text import printable
 from opspec import Ops
@@ -53,13 +49,7 @@ def fed(graph: Graph, inputs: Mapping[str, Any]) -> Mapping[str, Input]:
 
 
 def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
-    if isinstance(value, BaseTensor):
-        return value
-    argument = f"input {name!r}"
-    if declared.dtype == "bool" and not is_opencl_array(value):
-        array = host_array(value, argument)
-        value = (array.view(np.uint8) != 0).view(np.uint8) if array.dtype in (np.bool_, np.uint8) else array
-    return ops.tensor(value, argument)
+    return (ops.flags if declared.dtype == "bool" else ops.tensor)(value, f"input {name!r}")
 
 
 def described(declared: Input) -> str:

@@ -11,7 +11,7 @@ from gpu import DeviceTensor, GpuBackend
 from gpu.runtime.choice import variants_of
 from gpu.runtime.recording import Later, Recording
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
-from layouts.dtypes import NUMPY
+from layouts.dtypes import NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Plan
@@ -80,6 +80,17 @@ class Target(ABC):
         """Waits for the work that was started."""
         return
 
+    def watch(self, tensor: BaseTensor, judge: Callable[[Array], None]) -> None:
+        """Calls `judge` with what a small dense tensor holds after the work so far, without waiting for a device.
+
+        There it is called by the next read on the host, `synchronize` or `poll`, which raises whatever it raises.
+        """
+        judge(np.asarray(tensor))
+
+    def poll(self) -> None:
+        """Judges the watched tensors that have reached the host."""
+        return
+
     def runs_before_specializing(self) -> int | None:
         """How often a shape must have run to be worth kernels of its own. None where there are no such kernels."""
         return None
@@ -140,10 +151,10 @@ class GpuTarget(Target):
         return Speed(names.index(choice.variant) if is_graded else int(is_general), "; ".join(reasons), is_general)
 
     def reserve(self, nbytes: int) -> Any:
-        return self.ops.device.allocate_unpooled(nbytes)
+        return self.ops.device.driver.allocate_unpooled(nbytes)
 
     def fill(self, buffer: Any, byte: int) -> None:
-        self.ops.device.fill(buffer, buffer.size, byte)
+        self.ops.device.driver.fill(buffer, buffer.size, byte)
 
     def tensor(self, layout: Layout, buffer: Any) -> BaseTensor:
         return DeviceTensor(layout, buffer, self.ops.device)
@@ -156,6 +167,15 @@ class GpuTarget(Target):
 
     def synchronize(self) -> None:
         self.ops.synchronize()
+
+    def watch(self, tensor: BaseTensor, judge: Callable[[Array], None]) -> None:
+        dtype, shape = NUMPY[tensor.dtype], tensor.shape
+        self.ops.device.watches.add(
+            tensor.buffer, tensor.layout.nbytes, lambda data: judge(data.view(dtype).reshape(shape))
+        )
+
+    def poll(self) -> None:
+        self.ops.device.watches.settle(wait=False)
 
     def runs_before_specializing(self) -> int:
         # A CPU driver builds for seconds, on the very cores that run the kernels.

@@ -5,11 +5,11 @@ import pytest
 
 import gpu
 import refimpl
+from gpu.drivers.ptx import for_sm_90a
 from gpu.ops.conv import conv_mma_tiling
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.runtime.choice import Choice, choose, launches_of
 from gpu.runtime.plan import GpuPlan
-from gpu.runtime.programs import for_sm_90a
 from layouts import ArgumentError, Layout
 from opspec.op import describe
 from opspec.ops.conv import Conv
@@ -88,7 +88,7 @@ def test_fma_never_runs_on_tensor_cores(forced):
 
 def test_ptx_is_retargeted_and_its_marked_instructions_let_in():
     ptx = b".target sm_90, texmode_independent\n.entry k()\n.reqntid 256, 1, 1\n{\n//sm_90a wgmma.fence;\n// a note\n}"
-    assert for_sm_90a(ptx, "2") == (
+    assert for_sm_90a(ptx, 2) == (
         b".target sm_90a, texmode_independent\n.entry k()\n.reqntid 256, 1, 1\n.minnctapersm 2\n"
         b"{\nwgmma.fence;\n// a note\n}"
     )

@@ -14,10 +14,11 @@ import gpu
 import gpu.runtime.programs
 import refimpl
 from gpu.arch import nvidia
-from gpu.drivers.opencl.enqueue import enqueuer
-from gpu.drivers.opencl.staging import Staging
+from gpu.drivers.opencl.driver import OpenclDriver
+from gpu.drivers.staging import Staging
 from gpu.runtime.device import Device
-from gpu.runtime.launch import Program
+from gpu.runtime.launch import Launch, Program
+from gpu.runtime.selftest import run_checks
 from layouts import ArgumentError
 
 X = np.arange(64, dtype=np.float32).reshape(1, 4, 4, 4)
@@ -33,7 +34,7 @@ def python(code, **environment):
 
 
 def new_queue(**options):
-    return cl.CommandQueue(gpu.backend.device.context, **options)
+    return cl.CommandQueue(gpu.backend.device.driver.context, **options)
 
 
 WITHOUT_A_DEVICE = """
@@ -125,7 +126,7 @@ def test_a_faulty_device_is_refused_with_the_reason(monkeypatch, correct, faulty
     source_of = gpu.runtime.programs.source_of
     monkeypatch.setattr(gpu.runtime.programs, "source_of", lambda program: source_of(program).replace(correct, faulty))
     with pytest.raises(gpu.DeviceError, match=message):
-        Device(new_queue())
+        Device(OpenclDriver(new_queue()))
 
 
 def test_our_own_division_stands_in_for_an_inexact_one(monkeypatch):
@@ -139,15 +140,13 @@ def test_our_own_division_stands_in_for_an_inexact_one(monkeypatch):
         return source
 
     monkeypatch.setattr(gpu.runtime.programs, "source_of", on_an_inexact_device)
-    device = Device(new_queue())
+    device = Device(OpenclDriver(new_queue()))
     assert device.programs.own_division
 
     operands = np.frombuffer(np.random.default_rng(0).bytes(16 << 20), np.float32).reshape(-1, 4).copy()
     special = np.float32([0, -0.0, 1, 2, 3, -1, np.inf, np.nan, 1e-45, 4e-45, 2**-126, 3.4e38])
     operands[: special.size**2, :2] = np.stack(np.meshgrid(special, special), -1).reshape(-1, 2)
-    kernel, results = device.programs.kernel(Program.of("selftest.cl", {}), "self_test"), device.allocate(28 << 20)
-    kernel(device.queue, (len(operands),), (256,), device.upload(operands), results)
-    ours = device.download(results, 28 << 20).view(np.float32).reshape(-1, 7)[:, 4:6]
+    ours = run_checks(device.driver, device.programs, operands)[:, 4:6]
     with np.errstate(all="ignore"):
         exact = np.stack([operands[:, 0] / operands[:, 1], np.sqrt(operands[:, 0])], axis=1)
     assert np.array_equal(np.isnan(ours), np.isnan(exact))
@@ -161,7 +160,7 @@ def test_pyopencl_arrays_run_on_their_own_queue():
     queue = new_queue()
     array = cl.array.to_device(queue, X.reshape(-1))
     result = gpu.reorder(array[3:10])
-    assert result.device.queue == queue
+    assert result.device.driver.queue == queue
     assert np.asarray(result).tolist() == list(range(3, 10))
     gpu.reorder(array[:4], out=array[61 - 4 : 61])
     assert array.get()[56:62].tolist() == [56, 0, 1, 2, 3, 61]
@@ -172,12 +171,12 @@ def test_pyopencl_arrays_run_on_their_own_queue():
 
 
 def test_prepare_and_moe_follow_an_array_to_its_context():
-    queue = cl.CommandQueue(cl.Context([gpu.backend.device.info]))
+    queue = cl.CommandQueue(cl.Context([gpu.list_devices()[0]]))
     x, router, gate_up, down = (np.full(shape, 0.5, np.float32) for shape in ((3, 8), (2, 8), (2, 16, 8), (2, 8, 8)))
     array = cl.array.to_device(queue, x)
-    assert gpu.prepare(array).device.queue == queue
+    assert gpu.prepare(array).device.driver.queue == queue
     result = gpu.moe(array, router, gate_up, down, top_k=1)
-    assert result.device.queue == queue
+    assert result.device.driver.queue == queue
     assert np.array_equal(result, refimpl.moe(x, router, gate_up, down, top_k=1))
 
 
@@ -203,19 +202,26 @@ def test_the_pool_reuses_buffers_and_stays_bounded():
     x = ops.to_device(X)
     for _ in range(50):
         ops.reorder(x)
-    assert (ops.device.pool.active_blocks, ops.device.pool.held_blocks) == (1, 1)
+    assert (ops.device.driver.pool.active_blocks, ops.device.driver.pool.held_blocks) == (1, 1)
     for megabytes in range(20, 90, 4):
         ops.zeros((megabytes, 1 << 18))
-    assert ops.device.pool.managed_bytes < 400 << 20
+    assert ops.device.driver.pool.managed_bytes < 400 << 20
 
 
-def test_staged_transfers_keep_every_byte():
-    device = gpu.backend.device
-    data = np.random.default_rng(0).integers(0, 256, 3 * Staging.WORTHWHILE + 5, np.uint8)
-    staging, buffer, back = Staging(device.queue), device.allocate(data.size), np.empty_like(data)
+def test_staged_transfers_keep_every_byte_and_recycle_only_dropped_results(monkeypatch):
+    monkeypatch.setattr("gpu.drivers.staging._CHUNK", 1 << 12)
+    driver = gpu.backend.device.driver
+    data = np.random.default_rng(0).integers(0, 256, 300_005, np.uint8)
+    staging, buffer = Staging(driver.allocate_pinned, driver.start_write, driver.start_read), driver.allocate(data.size)
     staging.upload(buffer, data)
-    staging.download(back, buffer)
-    assert np.array_equal(back, data)
+    kept = staging.download(buffer, data.size)[5:].view(np.int32).reshape(3, -1)
+    staging.upload(buffer, ~data)
+    second = staging.download(buffer, data.size)
+    assert kept.tobytes() == data[5:].tobytes()
+    assert np.array_equal(second, ~data) and second.flags.writeable
+    address = second.ctypes.data
+    del second
+    assert staging.download(buffer, data.size).ctypes.data == address
 
 
 def test_running_out_of_device_memory_is_a_clear_error():
@@ -230,7 +236,7 @@ except gpu.DeviceError as error:
 held.clear()
 print(gpu.reorder([1, 2]))
 """
-    if "Portable" not in gpu.backend.device.info.platform.name:
+    if "Portable" not in gpu.backend.device.driver.description.platform:
         pytest.skip("only PoCL's memory can be made small")
     output = python(code, POCL_MEMORY_LIMIT="1")
     assert "cannot allocate 134,217,728 bytes" in output
@@ -256,9 +262,9 @@ for ops in (refimpl, gpu):
 
 
 def test_a_launch_without_an_event_runs_or_gives_the_drivers_reason():
-    device = Device(new_queue())
-    device.traits = device.traits._replace(arch=nvidia(50))  # takes NVIDIA's way to enqueue, and no PTX variant
+    device = Device(OpenclDriver(new_queue()))
+    device.driver.description = device.driver.description._replace(arch=nvidia(50))  # takes NVIDIA's way to enqueue
     assert np.array_equal(gpu.on(device).reorder(X, "byxf"), X)
-    unset = device.programs.kernel(Program.of("selftest.cl", {}), "self_test")
+    unset = device.programs.kernel(Launch(Program.of("selftest.cl", {}), "self_test", 1, ()))
     with pytest.raises(gpu.DeviceError, match="could not launch self_test: INVALID_KERNEL_ARGS"):
-        enqueuer(device, unset, (256,), (256,), None)()
+        device.driver.submit([unset])

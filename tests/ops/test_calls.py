@@ -54,7 +54,7 @@ def test_torch_tensors(ops):
 
 
 def test_the_reference_refuses_an_opencl_array_without_walking_it():
-    array = pytest.importorskip("pyopencl.array").empty(gpu.backend.device.queue, 1 << 24, np.float32)
+    array = pytest.importorskip("pyopencl.array").empty(gpu.backend.device.driver.queue, 1 << 24, np.float32)
     with pytest.raises(ArgumentTypeError, match=r"x cannot be read .*pyopencl\.array\.Array"):
         refimpl.reorder(array)
 

@@ -8,6 +8,7 @@ import pytest
 import gpu
 import gpu.ops.movement.reorder
 import refimpl.ops.movement.reorder
+from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.runtime.device import Device
 from gpu.runtime.launch import Declined, Variant
 from layouts import ArgumentError, Layout
@@ -46,7 +47,7 @@ def with_fault(monkeypatch):
         monkeypatch.setattr(
             gpu.runtime.programs, "source_of", lambda program: source_of(program).replace(STORE, faulty)
         )
-        return gpu.on(Device(gpu.backend.device.queue))
+        return gpu.on(Device(OpenclDriver(gpu.backend.device.driver.queue)))
 
     return build
 

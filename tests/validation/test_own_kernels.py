@@ -69,7 +69,7 @@ def test_the_planted_bug_is_found_shrunk_saved_and_replayed(tmp_path, capsys):
     assert properties == {name: str(value) for name, value in report["environment"].items()}
     assert (properties["device"], properties["driver"], properties["seed"]) == (
         device.name,
-        device.info.driver_version,
+        device.driver.description.version,
         "3",
     )
 

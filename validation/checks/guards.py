@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpu.drivers.opencl.library import opencl
-from gpu.runtime.device import GRANULE, Device
+from gpu.drivers.interface import whole_granules
+from gpu.runtime.device import Device
 from layouts import Layout
 from layouts.dtypes import NUMPY, Array
 from layouts.placement import write_logical
@@ -21,7 +21,7 @@ class Guarded:
 
     def __init__(self, label: str, nbytes: int, poison: int) -> None:
         self.label, self.nbytes, self.poison = label, nbytes, poison
-        self._span = -(-max(nbytes, 1) // GRANULE) * GRANULE
+        self._span = whole_granules(nbytes)
         self.whole: Array = np.full(GUARD + self._span + GUARD, poison, np.uint8)
         self._on_device: Any = None
 
@@ -37,10 +37,9 @@ class Guarded:
 
     def upload(self, device: Device) -> Any:
         """The part between the guards, as a device buffer."""
-        cl = opencl()
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        self._on_device = cl.Buffer(device.context, flags, hostbuf=self.whole)
-        self._inner = self._on_device.get_sub_region(GUARD, self._span)
+        self._on_device = device.driver.allocate_unpooled(self.whole.nbytes)
+        device.driver.write(self._on_device, self.whole)
+        self._inner = device.driver.part(self._on_device, GUARD, self._span)
         return self._inner
 
     def download(self, device: Device) -> Array:

@@ -95,7 +95,9 @@ class Trial:
         sources = [backend.resident(tensor) for tensor in _tensors(self._device_inputs, layouts)]
         wanted = self._expected(0)
         for _ in range(2 if backend.device.traits.is_gpu else 1):
-            dirty = [backend.device.upload(np.full(y.nbytes, NAN_POISON, np.uint8)) for y in self.problem.outputs]
+            dirty = [
+                backend.device.driver.upload(np.full(y.nbytes, NAN_POISON, np.uint8)) for y in self.problem.outputs
+            ]
             dirty.clear()
             targets = [backend.allocate(y) for y in self.problem.outputs]
             plan.run(sources, targets)

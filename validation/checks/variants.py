@@ -54,8 +54,15 @@ def judge(
         return
     problem, device = case.problem, backend.device
 
+    past_limits: set[str] = set()
+
     def check_choice(choice: Choice) -> str | None:
-        return trial.check_plan(GpuPlan(device, problem, choice))
+        try:
+            plan = GpuPlan(device, problem, choice)
+        except Declined:
+            past_limits.add(choice.variant)
+            return None
+        return trial.check_plan(plan)
 
     if only in (None, REFERENCE):
         yield Verdict(REFERENCE, fault_of(lambda: trial.check_reference(with_oracle=not is_huge)))
@@ -70,8 +77,9 @@ def judge(
             yield Verdict(variant.name, traceback.format_exc())
             continue
         watch(variant.name)
-        programs = [each.program for each in choice.launches]
-        yield Verdict(variant.name, fault_of(partial(check_choice, choice), backend), programs)
+        fault = fault_of(partial(check_choice, choice), backend)
+        if variant.name not in past_limits:
+            yield Verdict(variant.name, fault, [each.program for each in choice.launches])
     if only in (None, FRESH) and not is_huge:
         watch(FRESH)
         yield Verdict(FRESH, fault_of(lambda: trial.check_fresh(backend, backend.plan(problem)), backend))

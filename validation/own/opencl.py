@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpu import DeviceError, DeviceTensor
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.opencl.driver import OpenclDriver
+from gpu.drivers.opencl.foreign_source import kernels_of, run_and_wait
 from gpu.runtime.device import Device
 from layouts import ArgumentError, ArgumentTypeError
 from opspec.op import Problem
@@ -43,19 +43,15 @@ class OpenclSource:
 
     def kernel(self, device: Device, run: Run, name: str) -> tuple[Any, Any]:
         """The kernel, and what tells its program from the file's others."""
-        cl = opencl()
         defines = {macro: int(value) if isinstance(value, bool) else value for macro, value in run.defines.items()}
         key = "".join(f"#define {macro} {value}\n" for macro, value in defines.items()), tuple(run.options)
         if (device, key) not in self._built:
-            program = cl.Program(device.context, f"{key[0]}#line 1\n{self._text}")
             try:
-                # Drivers split their options at spaces, which a folder's name may hold.
-                with warnings.catch_warnings(), contextlib.chdir(self.path.parent):
-                    warnings.simplefilter("ignore", cl.CompilerWarning)
-                    program.build(["-I", ".", *run.options], [device.info], cache_dir=False)
-            except cl.Error as error:
+                with contextlib.chdir(self.path.parent):  # drivers split their options at spaces, which a path may hold
+                    text, options = f"{key[0]}#line 1\n{self._text}", ["-I", ".", *run.options]
+                    self._built[device, key] = kernels_of(_driver_of(device), text, options)
+            except DeviceError as error:
                 raise ArgumentError(f"{self.path} does not build on {device.name}: {error}") from None
-            self._built[device, key] = {kernel.function_name: kernel for kernel in program.all_kernels()}
         kernels = self._built[device, key]
         if name not in kernels:
             raise ArgumentError(f"{self.path} has no kernel {name!r}; it has {', '.join(kernels) or 'none'}")
@@ -77,22 +73,26 @@ class OpenclPlan:
     def run(
         self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Callable[[int], Any]
     ) -> None:
-        cl, operands = opencl(), [tensor.buffer for tensor in (*inputs, *outputs)]
+        operands = [tensor.buffer for tensor in (*inputs, *outputs)]
         count = max(len(run.scratch) for run in self._runs)
         scratch = [allocate(max(run.scratch[i] for run in self._runs if len(run.scratch) > i)) for i in range(count)]
         for kernel, run in zip(self._kernels, self._runs, strict=True):
             rest = [
-                self.device.upload(np.ascontiguousarray(a)) if isinstance(a, np.ndarray) else a for a in run.arguments
+                self.device.driver.upload(np.ascontiguousarray(a)) if isinstance(a, np.ndarray) else a
+                for a in run.arguments
             ]
             try:
-                for position, argument in enumerate((*operands, *scratch[: len(run.scratch)], *rest)):
-                    kernel.set_arg(position, argument)
+                arguments = [*operands, *scratch[: len(run.scratch)], *rest]
                 local_size = None if run.local_size is None else _sizes(run.local_size)
-                cl.enqueue_nd_range_kernel(self.device.queue, kernel, _sizes(run.global_size), local_size)
-                self.device.queue.finish()
-            except cl.Error as error:
+                run_and_wait(_driver_of(self.device), kernel, arguments, _sizes(run.global_size), local_size)
+            except DeviceError as error:
                 sizes = f"global size {run.global_size} and local size {run.local_size}"
                 raise DeviceError(f"{kernel.function_name} could not run with {sizes}: {error}") from None
+
+
+def _driver_of(device: Device) -> OpenclDriver:
+    assert isinstance(device.driver, OpenclDriver)
+    return device.driver
 
 
 def _digest_with_includes(path: Path) -> str:

@@ -18,9 +18,11 @@ import numpy as np
 
 import gpu
 import refimpl
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.interface import whole_granules
+from gpu.drivers.opencl.discovery import devices_named
+from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.runtime.choice import variants_of
-from gpu.runtime.device import GRANULE, Device
+from gpu.runtime.device import Device
 from gpu.runtime.plan import GpuPlan
 from layouts import Tensor
 from validation.cases.case import Case, to_replay_string
@@ -30,25 +32,25 @@ from validation.proof.cases import accepted, first_cases
 _FENCE = 1 << 20  # bytes
 
 
-class FencedDevice(Device):
-    def __init__(self, queue: Any) -> None:
-        super().__init__(queue)
+class FencedDriver(OpenclDriver):
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
         self.in_use: list[Any] = []  # a kernel argument does not keep its buffer alive
 
     def allocate(self, nbytes: int) -> Any:
-        cl, size = opencl(), -(-max(nbytes, 1) // GRANULE) * GRANULE
+        size = whole_granules(nbytes)
         end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         memory = np.frombuffer(mmap.mmap(-1, end + _FENCE), np.uint8)
         if ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(_FENCE), 0):
             raise OSError("mprotect refused to put up a fence")
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-        self.in_use.append(cl.Buffer(self.context, flags, hostbuf=memory[end - size : end]))
+        self.in_use.append(self.in_host_memory(memory[end - size : end]))
         return self.in_use[-1]
 
 
 def run_fenced(cases: Iterable[Case]) -> None:
     """Prints each run before it starts, since a stray access ends the process."""
-    device = FencedDevice(gpu.on("cpu").device.queue)
+    driver = FencedDriver(devices_named("cpu")[0])
+    device = Device(driver)
     ops = gpu.on(device)
     for case in cases:
         problem, replay = case.problem, to_replay_string(case)
@@ -59,7 +61,7 @@ def run_fenced(cases: Iterable[Case]) -> None:
                 print(variant.name, replay, flush=True)
                 GpuPlan(device, problem, choice).results(inputs)
                 ops.synchronize()
-        device.in_use.clear()
+        driver.in_use.clear()
 
 
 def _stays_inside(op: str) -> bool:

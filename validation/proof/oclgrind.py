@@ -21,7 +21,7 @@ from unittest import mock
 
 import gpu
 import refimpl
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.runtime.choice import Choice, variants_of
 from gpu.runtime.device import Device
 from gpu.runtime.launch import Traits
@@ -57,8 +57,7 @@ def _simulator(tracks_unwritten: bool) -> tuple[Device, Path]:
     """A device and its log. Oclgrind reads its settings anew for each context."""
     log = Path(os.environ["OCLGRIND_LOG"]).with_name(f"log-{tracks_unwritten}")
     os.environ.update(OCLGRIND_LOG=str(log), OCLGRIND_UNINITIALIZED=str(int(tracks_unwritten)))
-    cl = opencl()
-    return Device(cl.CommandQueue(cl.Context(gpu.list_devices()[:1]))), log
+    return Device(OpenclDriver(gpu.list_devices()[0])), log
 
 
 def _simulated(trial: Trial, choice: Choice, tracks_unwritten: bool) -> str:
@@ -69,7 +68,9 @@ def _simulated(trial: Trial, choice: Choice, tracks_unwritten: bool) -> str:
     with tempfile.TemporaryFile("w+") as fault:
         if not (child := os.fork()):
             try:
-                with mock.patch.object(device, "require_same_process"):  # unlike a driver, Oclgrind survives a fork
+                with mock.patch.object(
+                    device.driver, "require_same_process"
+                ):  # unlike a driver, Oclgrind survives a fork
                     print(trial.check_plan(plan) or "", file=fault, flush=True)
                 os._exit(0)
             finally:

@@ -30,7 +30,7 @@ class Environment:
         """Python functions run without a device."""
         name, runtime, driver = "host", "", ""
         if device is not None:
-            name, runtime, driver = device.name, device.info.platform.name, device.info.driver_version
+            name, runtime, driver = device.name, device.driver.description.platform, device.driver.description.version
         version = next((each.version for each in metadata.distributions(name="samebits")), "not installed")
         host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
         return cls(name, runtime, driver, host, version, seed, f"{shard[0]}/{shard[1]}")

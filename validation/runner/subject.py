@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gpu
-from gpu.drivers.opencl.library import opencl
 from gpu.runtime.launch import Traits
 from validation.cases.case import from_replay_string, to_replay_string
 from validation.cases.dice import Dice
@@ -85,6 +84,6 @@ def fault_of(check: Callable[[], str | None], backend: gpu.GpuBackend | None = N
 def _still_works(backend: gpu.GpuBackend) -> bool:
     try:
         backend.zeros((1,)).raw()
-    except (gpu.DeviceError, opencl().Error):
+    except gpu.DeviceError:
         return False
     return True

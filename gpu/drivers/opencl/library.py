@@ -1,6 +1,8 @@
 """pyopencl, imported at first use, so that `import gpu` works without it."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,3 +21,11 @@ def opencl() -> Any:
         return importlib.import_module("pyopencl")
     except ImportError as error:
         raise DeviceError(f"pyopencl is missing ({error}); run `pip install pyopencl`, and {INSTALL_HINT}") from None
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except opencl().Error as error:
+        raise DeviceError(str(error)) from None

@@ -15,7 +15,7 @@ import numpy as np
 import gpu
 import refimpl
 from layouts import ArgumentError, ArgumentTypeError
-from layouts.files import read_array
+from layouts.files import read_array, scalar_volume
 from opspec import Affine, LeakyRelu, Ops, Quantize
 
 POST = [Affine(1.5, 0.25), LeakyRelu(0.01), Quantize(0.05)]
@@ -39,9 +39,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Normalises a volume on both backends and compares the bytes.")
     parser.add_argument("volume", type=Path, help="a 3D volume: .npy, .npz (its first array) or .nii.gz")
     try:
-        voxels = read_array(parser.parse_args().volume)
-        if voxels.ndim != 3:
-            raise ArgumentError(f"the volume has shape {list(voxels.shape)}; it needs three axes")
+        voxels = scalar_volume(read_array(parser.parse_args().volume))
+        if max(float(voxels.max()), -float(voxels.min())) > float(np.finfo(np.float16).max):
+            raise ArgumentError("the volume has intensities past 65504, which f16 cannot hold; scale it down")
         volume = (voxels if voxels.dtype == np.uint8 else voxels.astype(np.float32))[None, None]
         on_cpu = report("refimpl", lambda: normalize(refimpl.backend, volume), lambda: None)
         on_device = gpu.to_device(volume)

@@ -17,7 +17,8 @@ import gpu
 import samebits
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import Array
-from layouts.files import read_arrays
+from layouts.files import read_arrays, scalar_volume
+from layouts.saving import check_replaceable, replacing
 
 MODEL = Path(__file__).with_name("brain_unet_int8.onnx")
 MEAN, DEVIATION = 38.44, 74.82  # of the volume that the model was trained on
@@ -42,12 +43,23 @@ def picture(volume: Array, labels: Array) -> Array:
     return np.hstack(columns).astype(np.uint8)
 
 
+def in_training_range(volume: Array) -> Array:
+    """The model's first step clamps intensities to those it was trained on, 0 to 255. Scanners choose their own."""
+    brightest = float(volume.max())
+    if brightest <= 0 or 1 < brightest < 256:
+        return volume
+    print(f"scaling the intensities so that the brightest, {brightest:g}, becomes 255")
+    return volume.astype(np.float64) * (255 / brightest)
+
+
 def segment(options: argparse.Namespace) -> tuple[Array, Array]:
     arrays = read_arrays(options.volume)
-    volume = arrays.get("t1", next(iter(arrays.values()), np.empty(0)))
-    if volume.ndim != 3 or min(volume.shape) < 4:
+    volume = in_training_range(scalar_volume(arrays.get("t1", next(iter(arrays.values()), np.empty(0)))))
+    if min(volume.shape) < 4:
         raise ArgumentError(f"the volume has shape {list(volume.shape)}; it needs three axes of at least 4 voxels")
     crop = tuple(slice(size - size % 4) for size in volume.shape)  # the model halves each axis twice
+    if volume[crop].shape != volume.shape:
+        print(f"leaving out the last {[size % 4 for size in volume.shape]} slices, to get multiples of 4")
     image = (volume[crop].astype(np.float32) - np.float32(MEAN)) / np.float32(DEVIATION)
 
     model = samebits.load(options.model, options.backend)
@@ -65,7 +77,7 @@ def segment(options: argparse.Namespace) -> tuple[Array, Array]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Segments a T1 brain MRI, and saves a picture of slices.")
-    parser.add_argument("volume", type=Path, help="a 3D volume with intensities of 0 to 255: .npy, .npz or .nii.gz")
+    parser.add_argument("volume", type=Path, help="a 3D volume: .npy, .npz or .nii.gz")
     parser.add_argument("-o", "--output", type=Path, default=Path("slices.png"), help="default: slices.png")
     parser.add_argument("--model", type=Path, default=MODEL)
     parser.add_argument("--backend", choices=("auto", "cpu", "gpu"), default="auto")
@@ -74,8 +86,13 @@ def main() -> None:
         from PIL import Image
     except ImportError:
         parser.error("the picture needs Pillow; run `pip install Pillow`")
+    if (kind := Image.registered_extensions().get(options.output.suffix.lower())) not in Image.SAVE:
+        parser.error(f"{options.output} is of an unknown kind; name a .png file")
     try:
-        Image.fromarray(picture(*segment(options))).save(options.output)
+        check_replaceable(options.output)
+        slices = Image.fromarray(picture(*segment(options)))
+        with replacing(options.output) as file:
+            slices.save(file, kind)
     except (ValueError, ArgumentTypeError, OSError, gpu.DeviceError) as error:
         parser.error(str(error))
     print(f"saved {options.output}")

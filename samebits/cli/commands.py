@@ -2,20 +2,27 @@
 
 import argparse
 import hashlib
+import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import gpu
 from layouts import ArgumentError, ArgumentTypeError
+from layouts.dtypes import Array
 from layouts.dumps import parse_dump_name
 from layouts.files import check_writable, write_arrays
+from layouts.nifti import Origin
+from layouts.text import printable
 from opspec.ops.conv import ACCUMULATE_MODES
-from samebits import Dump, Model, load
+from samebits import Dump, Graph, Model, __version__, load
 from samebits.cli.devices import show_devices
-from samebits.cli.input_files import is_volume, named_path, next_input, read_inputs
+from samebits.cli.input_files import InputFile, named_path, read_input_files, read_inputs
+from samebits.cli.progress_bar import progress_bar
+from samebits.cli.random_inputs import random_input
+from samebits.cli.shapes import Shape, missing_shapes
+from samebits.ir import signature
 from samebits.lowering.precision import PRECISIONS
 from samebits.passes import SWITCHES
 
@@ -23,15 +30,21 @@ from samebits.passes import SWITCHES
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if all is well, and 2 for bad input or a device that cannot be used."""
     options = _parsed(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot encode every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.command(options)
         sys.stdout.flush()
     except (ArgumentError, ArgumentTypeError, gpu.DeviceError, MemoryError) as error:
-        print(f"samebits: {str(error) or 'out of memory'}", file=sys.stderr)
+        lines = f"samebits: {str(error) or 'out of memory'}".split("\n")
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
         return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return 141
+    except OSError as error:  # such as a full disk behind standard output
+        print(printable(f"samebits: {error}"), file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("samebits: interrupted", file=sys.stderr)
         return 130
@@ -43,7 +56,7 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options, rest = parser.parse_known_args(argv)
     if unknown := [word for word in rest if word.startswith("-") or "inputs" not in options]:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))
     if rest:
         options.inputs = [*options.inputs, *rest]
     return options
@@ -53,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="samebits", description="Runs ONNX models with the same bits on every device."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("devices", help="list the OpenCL devices").set_defaults(command=show_devices)
 
@@ -65,9 +79,13 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("--no-optimize", action="store_true", help="turn every pass off")
     shared.add_argument("--disable", action="append", choices=SWITCHES, default=[], help="turn one pass off")
     files = "an .npy, .npz, .nii or .nii.gz file; NAME=FILE says which input it is"
+    shape = "an input's shape, or AXIS=SIZE for a dynamic axis"
 
     run = commands.add_parser("run", parents=[shared], help="run a model and print each output's hash")
     run.add_argument("inputs", nargs="*", metavar="INPUT", help=files)
+    run.add_argument("--random", action="store_true", help="fill the other inputs with the same numbers everywhere")
+    run.add_argument("--seed", type=int, help="for --random (default: 0)")
+    run.add_argument("--shape", action="append", default=[], metavar="[NAME=]1,3,64,64", help=f"for --random: {shape}")
     run.add_argument("-o", "--output", type=Path, help="an .npz file, or for one output .npy, .nii or .nii.gz")
     run.add_argument("--dump", type=Path, metavar="FOLDER", help="write layers' tensors here")
     run.add_argument("--dump-layer", action="append", default=[], metavar="PATTERN", help="just these, with inputs")
@@ -77,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
 
     plan = commands.add_parser("plan", parents=[shared], help="show each node's kernel, formats, fusions and memory")
     plan.add_argument("inputs", nargs="*", metavar="INPUT", help=files)
-    plan.add_argument("--shape", action="append", default=[], metavar="[NAME=]1,3,64,64", help="in place of a file")
+    plan.add_argument("--shape", action="append", default=[], metavar="[NAME=]1,3,64,64", help=shape)
     plan.add_argument("--measure", action="store_true", help="time each node")
     plan.add_argument("--memory", action="store_true", help="show the memory pool too")
     plan.set_defaults(command=_plan)
@@ -87,54 +105,68 @@ def _parser() -> argparse.ArgumentParser:
 def _run(options: argparse.Namespace) -> None:
     if options.dump is None and (options.dump_layer or options.dump_text):
         raise ArgumentError("--dump-layer and --dump-text need --dump FOLDER")
-    model = _load(options)
+    if not options.random and (options.shape or options.seed is not None):
+        raise ArgumentError("--shape and --seed need --random")
+    model, paths = _load(options), [named_path(text)[1] for text in options.inputs]
     if options.output:
-        check_writable(options.output, len(model.outputs))
-    inputs, files = read_inputs(model.graph, options.inputs), [named_path(text)[1] for text in options.inputs]
-    if options.output and options.output.exists() and any(map(options.output.samefile, [options.model, *files])):
+        check_writable(options.output, model.outputs)
+    files = read_input_files(model.graph, options.inputs)
+    if options.output and os.path.exists(options.output) and any(map(options.output.samefile, [options.model, *paths])):
         raise ArgumentError(f"{options.output} is also an input; write to another file")
+    inputs = {name: file.array for name, file in files.items()}
+    if options.random:
+        inputs |= _random_inputs(model.graph, missing_shapes(model.graph, inputs, options.shape), options.seed or 0)
+    elif missing := [name for name in model.inputs if name not in inputs]:
+        raise ArgumentError(
+            f"input {missing[0]!r} is missing; give a file that holds {model.inputs[missing[0]]}, or use --random"
+        )
     replace: dict[str, list[Path]] = {}
     for layer, path in map(named_path, options.replace):
         replace.setdefault(layer or parse_dump_name(path).layer, []).append(path)
     dump = options.dump and Dump(options.dump, options.dump_layer, options.dump_text)
-    outputs = model.run(inputs, dump=dump, replace=replace or None)
+    with progress_bar():
+        outputs = model.run(inputs, dump=dump, replace=replace or None)
     if options.output:
-        write_arrays(options.output, outputs, like=next(filter(is_volume, files), None))
+        write_arrays(options.output, outputs, _origin(model.graph, files, paths))
     for name, array in outputs.items():
-        print(f"{name}  {array.dtype} {list(array.shape)}  sha256 {hashlib.sha256(array.tobytes()).hexdigest()}")
+        digest = hashlib.sha256(array.tobytes()).hexdigest()
+        print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")
+
+
+def _random_inputs(graph: Graph, shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
+    declared = signature.accepted(graph)
+    layouts = {name: signature.declared_layout(declared[name], shape) for name, shape in shapes.items()}
+    signature.check_layouts(graph, layouts, {}, None)  # before the work of filling them
+    return {name: random_input(name, shape, declared[name].dtype, seed) for name, shape in shapes.items()}
+
+
+def _origin(graph: Graph, files: Mapping[str, InputFile], paths: Sequence[Path]) -> Origin | None:
+    """The first NIfTI file on the command line."""
+    is_resampled = any(node.kind in ("Resize", "Upsample") for node in graph.nodes)
+    in_order = sorted(files.values(), key=lambda file: paths.index(file.path))
+    return next((Origin(file.path, file.axes, is_resampled) for file in in_order if file.axes), None)
 
 
 def _plan(options: argparse.Namespace) -> None:
     model = _load(options)
-    inputs: dict[str, Any] = read_inputs(model.graph, options.inputs)
-    for text in sorted(options.shape, key=lambda text: "=" not in text):
-        name, _, sizes = text.rpartition("=")
-        words = sizes.strip("[]() ").replace("x", " ").replace(",", " ").split()
-        if not all(word.isdecimal() for word in words):
-            raise ArgumentError(f"--shape {text}: give sizes such as 1,3,64,64")
-        inputs[name or next_input(model.graph, inputs, f"--shape {text}")] = tuple(map(int, words))
-    for name, declared in model.graph.inputs.items():
-        if name not in inputs and declared.shape is not None:
-            inputs[name] = _example_shape(declared.shape)
-            if inputs[name] != declared.shape:
-                print(f"assuming {name} has shape {list(inputs[name])}; --shape gives another")
-    print(model.plan(inputs, measure=options.measure))
+    arrays = read_inputs(model.graph, options.inputs)
+    inputs = {**arrays, **missing_shapes(model.graph, arrays, options.shape)}
+    with progress_bar():
+        plan = model.plan(inputs)
+    print(model.plan(inputs, measure=True) if options.measure else plan)  # drawing the bar would disturb the timing
     if options.memory:
         print(f"\n{model.pool}")
-
-
-def _example_shape(dims: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(dim if isinstance(dim, int) else 64 if axis else 1 for axis, dim in enumerate(dims))
 
 
 def _load(options: argparse.Namespace) -> Model:
     if options.device and options.backend == "cpu":
         raise ArgumentError("--device names an OpenCL device, which --backend cpu does not use; give one of them")
-    return load(
-        options.model,
-        gpu.on(options.device) if options.device else options.backend,
-        optimize=not options.no_optimize,
-        accumulate=options.accumulate,
-        precision=options.precision,
-        disable=options.disable,
-    )
+    with progress_bar():  # a model without dynamic axes is planned as it loads
+        return load(
+            options.model,
+            gpu.on(options.device) if options.device else options.backend,
+            optimize=not options.no_optimize,
+            accumulate=options.accumulate,
+            precision=options.precision,
+            disable=options.disable,
+        )

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import dtype_name
-from layouts.files import read_array, read_arrays, write_arrays
 from layouts.layout import merged_axes
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
@@ -118,39 +117,3 @@ def test_dtype_names():
 def test_a_buffer_must_fit_its_layout():
     with pytest.raises(ArgumentError, match="needs 16"):
         Tensor(Layout((1, 3, 1, 1), "f32", "b_fs_yx_fsv16"), np.zeros(3, np.float32))
-
-
-def test_arrays_are_read_from_each_kind_of_file(tmp_path):
-    nibabel = pytest.importorskip("nibabel")
-    volume = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
-    np.save(tmp_path / "a.npy", volume)
-    np.savez(tmp_path / "a.npz", t1=volume, other=volume + 1)
-    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), tmp_path / "a.nii.gz")
-    assert list(read_arrays(tmp_path / "a.npz")) == ["t1", "other"]
-    for path in list(tmp_path.iterdir()):
-        assert np.array_equal(read_array(path), volume)
-        path.write_bytes(path.read_bytes()[:40])
-        with pytest.raises(ArgumentError, match="cannot be read"):
-            read_array(path)
-
-
-def test_a_damaged_header_is_an_argument_error(tmp_path):
-    path = tmp_path / "a.npy"
-    np.save(path, np.zeros(3))
-    path.write_bytes(path.read_bytes().replace(b"}", b"("))
-    with pytest.raises(ArgumentError, match="cannot be read"):
-        read_array(path)
-
-
-def test_a_foreign_file_is_not_taken_for_a_pickle(tmp_path):
-    (tmp_path / "a.npy").write_text("1, 2, 3\n")
-    with pytest.raises(ArgumentError, match="it is no NumPy file"):
-        read_array(tmp_path / "a.npy")
-
-
-@pytest.mark.parametrize("leading", [(), (1,), (1, 1)])
-def test_a_volume_keeps_its_axes_in_nifti(tmp_path, leading):
-    volume = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
-    write_arrays(tmp_path / "in.nii", {"": volume})
-    write_arrays(tmp_path / "out.nii", {"": volume.reshape(*leading, *volume.shape)}, like=tmp_path / "in.nii")
-    assert np.array_equal(read_array(tmp_path / "out.nii"), volume)

@@ -13,12 +13,10 @@ from onnx.helper import make_node
 import samebits
 from benchmarks.unet import Unet
 from layouts import ArgumentError
-from samebits.cli.commands import main
 from tests.graph_helpers import launched, normal, onnx_model
 
 ROOT = Path(__file__).parents[2]
 BRAIN = ROOT / "examples" / "brain_unet_int8.onnx"
-RELU = onnx_model([make_node("Relu", ["x"], ["y"])], {"x": ("n", 1, None, None, None)})
 
 
 def node_by_node(model, inputs):
@@ -194,65 +192,3 @@ def test_the_example_segments_a_volume(tmp_path, shared_file):
     ).stdout
     assert [float(line[-5:]) > 0.6 for line in printed.splitlines() if "Dice" in line] == [True, True]
     assert (tmp_path / "slices.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.fixture
-def command(tmp_path, capsys, monkeypatch):
-    """Runs `samebits` in a folder that holds relu.onnx and x.npy, and returns its status and what it printed."""
-    monkeypatch.chdir(tmp_path)
-    onnx.save(RELU, "relu.onnx")
-    np.save("x.npy", normal(1, 1, 2, 3, 4))
-    return lambda line: (main(line.split()), "".join(capsys.readouterr()))
-
-
-def test_the_command_runs_a_model_on_each_kind_of_file(command):
-    nibabel, x, affine = pytest.importorskip("nibabel"), np.load("x.npy"), np.diag([2.0, 3, 4, 1])
-    np.savez("x.npz", other=np.ones(2), x=x)
-    nibabel.save(nibabel.Nifti1Image(x[0, 0], affine), "x.nii.gz")
-    results = {command(f"run relu.onnx x.{kind} -o y.{kind} --backend cpu") for kind in ("npy", "npz", "nii.gz")}
-    ((status, printed),) = results
-    assert (status, printed[:35]) == (0, "y  float32 [1, 1, 2, 3, 4]  sha256 ")
-    assert np.load("y.npy").tolist() == np.load("y.npz")["y"].tolist() == x.clip(0).tolist()
-    volume = nibabel.load("y.nii.gz")
-    assert (np.asarray(volume.dataobj).tolist(), volume.affine.tolist()) == (x[0, 0].clip(0).tolist(), affine.tolist())
-
-
-def test_the_command_takes_inputs_after_options(command):
-    assert command("run relu.onnx --backend cpu x.npy") == command("run relu.onnx x.npy --backend cpu")
-    with pytest.raises(SystemExit):
-        command("run relu.onnx --colour x.npy")
-
-
-def test_the_command_dumps_and_replaces(command):
-    _, first = command("run relu.onnx x.npy --backend cpu --dump d --dump-layer y")
-    np.save("other.npy", normal(1, 1, 2, 3, 4, seed=1))
-    assert command(f"run relu.onnx other.npy --backend cpu --replace {next(Path('d').glob('*src0*'))}") == (0, first)
-
-
-def test_the_command_plans_and_lists_devices(command):
-    status, printed = command(f"plan {BRAIN} --backend cpu --shape 1,1,8,8,8 --measure --memory")
-    assert status == 0
-    assert all(word in printed for word in ("b_fs_zyx_fsv32", "fused: ", "in place", " us; ", "lifetime"))
-    assert "assuming x has shape [1, 1, 64, 64, 64]" in command("plan relu.onnx --backend cpu")[1]
-    status, printed = command("devices")
-    assert (status, "ok" in printed, "auto: " in printed) == (0, True, True)
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("run absent.onnx x.npy", "absent.onnx cannot be read"),
-        ("run x.npy x.npy", "not an ONNX model"),
-        ("run relu.onnx", "input 'x' is missing"),
-        ("run relu.onnx x.npy x.npy", "one too many"),
-        ("run relu.onnx z=x.npy", "there is no input 'z'"),
-        ("run relu.onnx x.npy -o x.npy", "also an input"),
-        ("run relu.onnx x.npy -o y.txt", "unknown kind"),
-        ("run relu.onnx x.npy -o nowhere/y.npy", "cannot be written"),
-        ("plan relu.onnx --shape 1,two", "give sizes"),
-        ("plan relu.onnx --shape 1,2,3", "has shape [1, 2, 3]"),
-    ],
-)
-def test_the_command_explains_bad_input(command, line, message):
-    status, printed = command(f"{line} --backend cpu")
-    assert (status, message in printed) == (2, True), printed

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 from typing import IO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -48,16 +48,10 @@ def scalar_volume(array: Array) -> Array:
     return array.reshape(array.shape[:3])
 
 
-def member_name(name: str) -> str:
-    """An array's name in an .npz file. One that would lead out of a folder or steer a terminal is percent-encoded."""
-    path = PureWindowsPath(f"{name}.npy")  # which knows both kinds of slash, and drives
-    return name if name.isprintable() and not path.root and ".." not in path.parts else quote(name, safe="")
-
-
 def check_writable(path: Path, names: Collection[str]) -> None:
     """Refuses a path that cannot take the arrays of these names, before the work of making them."""
     if _kind(path) == ".npz":
-        members = {f"{member_name(name)}.npy".encode() for name in names}
+        members = {f"{_member_name(name)}.npy".encode() for name in names}
         if len(members) < len(names) or any(len(member) > _LONGEST_MEMBER_NAME for member in members):
             raise ArgumentError(f"{path} cannot hold these names: one is too long, or two are equal once encoded")
     elif len(names) != 1:
@@ -81,7 +75,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array], origin: Origin | None 
         elif kind == ".npz":
             with zipfile.ZipFile(file, "w") as archive:  # np.savez would take some names for its own keywords
                 for name, array in arrays.items():
-                    with archive.open(f"{member_name(name)}.npy", "w", force_zip64=True) as member:
+                    with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
                         _write_npy(member, array)
         else:
             write_nifti(file, first, origin, compress=kind == ".nii.gz")
@@ -92,6 +86,17 @@ def _kind(path: Path) -> str:
         if path.name.lower().endswith(kind):
             return kind
     raise ArgumentError(f"{path} is of an unknown kind; give an .npy, .npz, .nii or .nii.gz file")
+
+
+def _member_name(name: str) -> str:
+    """An array's name in an .npz file. One that would lead out of a folder or steer a terminal is percent-encoded."""
+    path = PureWindowsPath(f"{name}.npy")  # which knows both kinds of slash, and drives
+    return name if name.isprintable() and not path.root and ".." not in path.parts else quote(name, safe="")
+
+
+def _array_name(member: str) -> str:
+    name = member.removesuffix(".npy")
+    return unquote(name) if _member_name(unquote(name)) == name else name
 
 
 def _read_numpy(path: Path) -> dict[str, Array]:
@@ -107,7 +112,7 @@ def _read_numpy(path: Path) -> dict[str, Array]:
             for name in archive.namelist():
                 with archive.open(name) as member:
                     if member.peek(6).startswith(np.lib.format.MAGIC_PREFIX):  # type: ignore[attr-defined]
-                        if (key := name.removesuffix(".npy")) in arrays:
+                        if (key := _array_name(name)) in arrays:
                             raise ValueError(f"it holds two arrays named {key!r}")
                         arrays[key] = _read_npy(member)
                     elif name.endswith(".npy") and not name.startswith("__MACOSX/"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS, NUMPY, Array
-from layouts.files import member_name, read_arrays
+from layouts.files import read_arrays
 from layouts.nifti_axes import Axes, as_tensor, axes_for
 from layouts.text import printable
 from samebits.ir.graph import Graph, Input
@@ -52,8 +52,8 @@ def read_input_files(graph: Graph, arguments: Sequence[str], read: Reader = read
     for name, path in sorted(map(named_path, arguments), key=lambda pair: not pair[0]):
         if name and name not in declared:
             raise ArgumentError(f"{name}={path}: there is no input {name!r}; use {input_names(graph)}")
-        arrays, wanted = read(path), [name] if name else declared
-        found = {each: arrays[key] for each in wanted for key in (member_name(each), each) if key and key in arrays}
+        arrays = read(path)
+        found = {key: arrays[key] for key in ([name] if name else declared) if key in arrays}
         if not found:
             if len(arrays) != 1:
                 raise ArgumentError(f"{path} holds {list(arrays)}; name its arrays as the inputs: {list(graph.inputs)}")

@@ -24,6 +24,8 @@ def arithmetic(expression: str, ops: Tracer, *operands: Value) -> Any:
 
 def per_feature(ops: Tracer, x: Value, operand: Value) -> Array | None:
     """An operand's values, if they can be the parameter of a post-op on x: known, finite, and one for each feature."""
+    if ops.keeps_f32:  # the rule of reduced precision must see where an operand comes from
+        return None
     if x.is_static or not operand.is_static or x.dtype not in FLOATS or operand.rank > x.rank:
         return None
     if operand.dtype != x.dtype and not (x.dtype == ops.precision and operand.dtype == "f32"):

@@ -1,23 +1,38 @@
 """A backend that runs nothing: each call of an op is checked and recorded as a step."""
 
+import enum
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.arguments import axis_index, integers
-from layouts.dtypes import NUMPY, Array
+from layouts.dtypes import FLOATS, NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import Dequantize, Ops
 from opspec.backend import Padding, Post
-from opspec.op import Op, describe
+from opspec.op import Op, Problem, describe
+from opspec.ops.elementwise import Elementwise
+from opspec.ops.gather import Gather
+from opspec.ops.matmul import Gemm
+from opspec.ops.reduce import Reduce
+from opspec.ops.reorder import Reorder
 from samebits.ir.steps import Constant, Part, Quantized, Reshape, Step, Trace, Value, steps_behind
 
 
 class ValuesNeeded(ArgumentError):
     """The steps depend on what an input holds, and only its shape was given."""
+
+
+class Width(enum.Enum):
+    """How a node of a model with reduced precision treats f32."""
+
+    NARROW = "reads and writes the narrow type"
+    WIDE = "stays f32, but for the factors of its products"
+    FULL = "stays f32, products too"
 
 
 class Tracer(Ops):
@@ -36,24 +51,54 @@ class Tracer(Ops):
         self._given, self._accumulate, self.precision = given, accumulate, precision
         self.producers: dict[Value, Step] = {}
         self._known: dict[Value, Tensor] = {}
+        self.parameters: set[Value] = set()  # values that vary, and were read on the host
+        self.narrowed_from: dict[Value, Value] = {}
+        self._widened_from: dict[Value, Value] = {}
+        self._other_width: dict[Value, Value] = {}
         self.begin("")
 
-    def begin(self, node_name: str) -> None:
+    def twin(self) -> "Tracer":
+        """A new tracer for the same inputs and settings."""
+        other = Tracer(self._given, self._accumulate, self.precision)
+        other.consulted = self.consulted
+        return other
+
+    def begin(self, node_name: str, width: Width = Width.NARROW) -> None:
         """The steps from here on belong to this node."""
-        self._node_name, self._node_varies = node_name, False
+        self._node_name, self._node_varies, self._width = node_name, False, width
+
+    @property
+    def keeps_f32(self) -> bool:
+        """Whether this node is one that reduced precision leaves in f32."""
+        return self._width is not Width.NARROW
 
     def accumulate_for(self, x: Value, *weights: Value) -> str:
         """The model's `accumulate` where it applies, which is to f16 and bf16."""
-        dtype = self.precision if x.dtype == "f32" and self._rounds_to_f16([x, *weights]) else x.dtype
-        return self._accumulate if dtype in ("f16", "bf16") else "fma"
+        return self._accumulate if x.dtype in ("f16", "bf16") or self._narrows_factors([x, *weights]) else "fma"
 
     def result_dtype(self, dtype: str, *sources: Value) -> str:
-        """In an f16 model, an f32 result becomes f16 unless it follows from constants and shapes alone."""
-        return (
-            self.precision
-            if self.precision and dtype == "f32" and not all(each.is_static for each in sources)
-            else dtype
-        )
+        """In a narrow node, an f32 result becomes narrow unless it follows from constants and shapes alone."""
+        if self.precision is None or self.keeps_f32 or dtype != "f32":
+            return dtype
+        return dtype if all(each.is_static for each in sources) else self.precision
+
+    def narrowed(self, x: Value) -> Value:
+        """An f32 value in the model's precision, and any other as it is."""
+        if x.dtype != "f32" or self.precision is None:
+            return x
+        if x not in self._other_width:
+            self._other_width[x] = narrow = self.cast(x, self.precision)
+            narrow.quantized, self.narrowed_from[narrow] = x.quantized, x
+        return self._other_width[x]
+
+    def widened(self, x: Value) -> Value:
+        """A value of the model's precision in f32, and any other as it is."""
+        if x.dtype != self.precision:
+            return x
+        if x not in self._other_width:
+            self._other_width[x] = wide = self.cast(x, "f32")
+            wide.quantized, self._widened_from[wide], self._other_width[wide] = x.quantized, x, x
+        return self._other_width[x]
 
     def value(self, operand: Any, argument: str = "x") -> Value:
         """A value as it is, and any other array or tensor as a constant."""
@@ -71,7 +116,9 @@ class Tracer(Ops):
     def known(self, operand: Any) -> Array:
         """A value's contents, worked out on the host. If they come from an input, each content gets its own plan."""
         value = self.value(operand)
-        self._node_varies |= not value.is_static
+        if not value.is_static:
+            self._node_varies = True
+            self.parameters.add(value)
         for step in steps_behind(value, self.producers, self._known.__contains__):
             results = evaluate(step, [self._contents(each) for each in step.inputs])
             self._known.update(zip(step.outputs, results, strict=True))
@@ -144,9 +191,12 @@ class Tracer(Ops):
             if out is not None:
                 raise ArgumentError("a graph owns its buffers; leave `out` out")
             values = [self.value(operand, op_type.input_name(i)) for i, operand in enumerate(operands)]
-            inputs = self._in_model_precision(values, op_type)
+            op = op_type(*parameters)
+            inputs = self._in_model_precision(op, values)
             layouts = [value.layout for value in inputs]
-            problem = describe(op_type(*parameters), layouts, format=format, dtype=dtype, padding=padding, post=post)
+            problem = describe(op, layouts, format=format, dtype=dtype, padding=padding, post=post)
+            if self.keeps_f32:
+                inputs, problem = self._with_wide_result(problem, inputs, values[:1] if dtype is None else [])
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{op_type.name}: {error}") from None
         outputs = [Value(layout) for layout in problem.outputs]
@@ -161,19 +211,40 @@ class Tracer(Ops):
             self.producers[output] = step
         self.trace.steps.append(step)
 
-    def _rounds_to_f16(self, inputs: Sequence[Value]) -> bool:
-        return any(value.dtype == self.precision for value in inputs)
+    def _narrows_factors(self, factors: Sequence[Value]) -> bool:
+        if self.precision is None or self._width is Width.FULL or factors[0].dtype not in FLOATS:
+            return False
+        floats = {each.dtype for each in factors}.intersection(FLOATS)
+        is_constant = floats == {"f32"} and all(each.is_static for each in factors)
+        return floats <= {"f32", self.precision} and not is_constant
 
-    def _in_model_precision(self, inputs: list[Value], op_type: type[Op]) -> list[Value]:
-        """In an f16 model a constant stays f32, as sizes and scales must, until it meets f16 data."""
-        if not self._rounds_to_f16(inputs):
+    def _in_model_precision(self, op: Op, inputs: list[Value]) -> list[Value]:
+        """A constant stays f32, as sizes and scales must, until it meets narrow data or enters a product."""
+        if self.precision is None:
             return inputs
-        return [
-            self.cast(value, str(self.precision))
-            if value.dtype == "f32" and op_type.input_name(i) not in op_type.f32_inputs
-            else value
-            for i, value in enumerate(inputs)
-        ]
+        meets_narrow = any(value.dtype == self.precision for value in inputs)
+        if op.cost_class == "compute":
+            narrows = self._narrows_factors(inputs[:2])
+        elif not self.keeps_f32:
+            narrows = meets_narrow or (isinstance(op, Gather) and inputs[0].is_static and not inputs[1].is_static)
+        else:
+            return list(map(self.widened, inputs)) if any(value.dtype == "f32" for value in inputs) else inputs
+        if not narrows:
+            return inputs
+        names = op.roles([x.layout for x in inputs]) if isinstance(op, Gemm) else map(op.input_name, range(len(inputs)))
+        return [x if name in op.f32_inputs else self.narrowed(x) for x, name in zip(inputs, names, strict=True)]
+
+    def _with_wide_result(
+        self, problem: Problem[Op], inputs: list[Value], followed: Sequence[Value]
+    ) -> tuple[list[Value], Problem[Op]]:
+        """`followed` holds the first operand as it was given, unless the call asks for a dtype."""
+        if isinstance(problem.op, (Elementwise, Reduce, Reorder)):  # they compute in f32, so they need no wide copy
+            count = len(inputs) if isinstance(problem.op, Elementwise) else 1
+            inputs = [self._widened_from.get(value, value) for value in inputs[:count]] + inputs[count:]
+            return inputs, replace(problem, inputs=tuple(value.layout for value in inputs))
+        if problem.output.dtype == self.precision and any(value.dtype == "f32" for value in followed):
+            return inputs, replace(problem, outputs=(problem.output.replace(dtype="f32"), *problem.outputs[1:]))
+        return inputs, problem
 
     def _view(self, op: Part | Reshape, x: Value, layout: Layout) -> Value:
         if x.constant is not None and x.is_static and isinstance(op, Reshape):

@@ -94,7 +94,7 @@ def _gathered(ops: Tracer, x: Value, indices: Value, axis: int, elements: bool) 
         known = ops.known(indices)
         if not -size <= int(known.min()) <= int(known.max()) < size:
             raise ArgumentError(f"its indices run from {known.min()} to {known.max()}, but axis {axis} has size {size}")
-    return ops.gather(ops.cast(x, ops.result_dtype(x.dtype, indices)), indices, axis=axis, elements=elements)
+    return ops.gather(x, indices, axis=axis, elements=elements)
 
 
 @converter("TopK")

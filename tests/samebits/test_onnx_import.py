@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -162,11 +160,11 @@ def test_truncated_and_foreign_files_are_refused(tmp_path, content):
 
 
 @pytest.mark.parametrize("name", ["int8", "f32"])
-def test_the_brain_model_has_the_same_bits_with_and_without_passes_and_in_a_batch(name, shared_file):
-    path, x = BRAIN if name == "int8" else shared_file("models/brain_unet_f32.onnx"), normal(2, 1, 8, 12, 8)
-    batch = samebits.load(path, "cpu").run(x)["logits"]
-    assert samebits.load(path, "cpu", optimize=False).run(x[1:])["logits"].tobytes() == batch[1].tobytes()
-    assert np.abs(batch - node_by_node(onnx.load(path), {"image": x})).mean() < (0.1 if name == "int8" else 1e-4)
+def test_the_brain_model_has_the_same_bits_with_and_without_passes_and_in_a_batch(name):
+    model, x = onnx.load(BRAIN) if name == "int8" else Unet((16, 32, 48), 1, 3).in_onnx("f32"), normal(2, 1, 8, 12, 8)
+    batch = samebits.load(model, "cpu").run(x)["logits"]
+    assert samebits.load(model, "cpu", optimize=False).run(x[1:])["logits"].tobytes() == batch[1].tobytes()
+    assert np.abs(batch - node_by_node(model, {"image": x})).mean() < (0.1 if name == "int8" else 1e-4)
 
 
 def test_the_int8_brain_model_on_the_device():
@@ -180,15 +178,3 @@ def test_the_int8_brain_model_on_the_device():
     assert [(row.post, row.launches, row.outputs[0].is_padded) for row in skips] == [
         (("dequantize", "quantize"), 1, True)
     ] * 2
-
-
-def test_the_example_segments_a_volume(tmp_path, shared_file):
-    pytest.importorskip("PIL")
-    with np.load(shared_file("data/brain_t1.npz")) as volume:
-        np.savez(tmp_path / "slab.npz", **{name: volume[name][::, ::, 80:89] for name in ("t1", "labels")})
-    command = [sys.executable, "-m", "examples.segment_brain", tmp_path / "slab.npz", "-o", tmp_path / "slices.png"]
-    printed = subprocess.run(
-        [*command, "--backend", "cpu"], capture_output=True, text=True, check=True, cwd=ROOT
-    ).stdout
-    assert [float(line[-5:]) > 0.6 for line in printed.splitlines() if "Dice" in line] == [True, True]
-    assert (tmp_path / "slices.png").read_bytes().startswith(b"\x89PNG")

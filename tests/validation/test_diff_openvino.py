@@ -75,7 +75,8 @@ def openvino_layers(path, is_fused, wrong_weights=None):
     for name, op in ops.items():
         if not is_fused or name in fused:
             layer = fused[name] if is_fused else op
-            inputs = enumerate(values.get(each.get_node().get_friendly_name()) for each in layer.input_values())
+            sources = [(each.get_node().get_friendly_name(), each.get_index()) for each in layer.input_values()]
+            inputs = enumerate(None if index else values.get(source) for source, index in sources)
             type = "FullyConnected" if is_fused and info(layer, "layerType") == "FullyConnected" else op.get_type_name()
             yield type.lower(), name, {number: x for number, x in inputs if x is not None}, values[name]
 

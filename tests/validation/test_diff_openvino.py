@@ -77,7 +77,8 @@ def openvino_layers(path, is_fused, wrong_weights=None):
             layer = fused[name] if is_fused else op
             sources = [(each.get_node().get_friendly_name(), each.get_index()) for each in layer.input_values()]
             inputs = enumerate(None if index else values.get(source) for source, index in sources)
-            type = "FullyConnected" if is_fused and info(layer, "layerType") == "FullyConnected" else op.get_type_name()
+            is_product = is_fused and info(layer, "layerType") in ("FullyConnected", "MatMul")
+            type = info(layer, "layerType") if is_product else op.get_type_name()
             yield type.lower(), name, {number: x for number, x in inputs if x is not None}, values[name]
 
 

@@ -192,6 +192,19 @@ def test_an_input_that_is_not_the_dumped_one_is_named(tmp_path):
     assert "wrong: input x\n  it is not the input that was given" in printed
 
 
+def test_a_split_in_parts_and_a_product_that_takes_over_a_transpose(tmp_path):
+    nodes = "q, k = Split<num_outputs = 2>(x)  t = Transpose(k)  y = MatMul(q, t)"
+    model, x = parsed(tmp_path, f"(float[6, 3] x) => (float[3, 3] y) {{ {nodes} }}"), X[0, 0, :, :3]
+    q, k = x[:3], x[3:]
+    for status, y in enumerate((q @ k.T, q @ k)):
+        outputs = {"parameter_x": x, "split_q.out0": q, "split_q.out1": k, "matmul_y": y}
+        ports = [*((name, "dst0", each) for name, each in outputs.items()), ("matmul_y", "src1", k)]
+        for name, port, values in ports:
+            write_dump(tmp_path / "dumps", f"program1_network1_0_{name}", port, Tensor.from_array(values))
+        found, printed = diff(model, tmp_path / "dumps")
+        assert (found, f"\n3 compared, {status} wrong\n" in printed) == (status, True), printed
+
+
 def test_a_fused_operand_may_come_later_in_the_model(tmp_path):
     nodes = "a = Neg(x)  b = Abs(x)  half = Constant<value_float = 0.5>()  c = Mul(b, half)  y = Add(a, c)"
     model = parsed(tmp_path, f"(float[3] x) => (float[3] y) {{ {nodes} }}")

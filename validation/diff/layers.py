@@ -125,7 +125,7 @@ class Recomputation:
             claims[:0] = list(self._unnamed(ops, node, value))
         if not claims and tensor in self._varying and (claim := self._taken_as_read(tensor)):
             theirs = self._read(claim.entry, title)
-            if theirs is not None and (claim.is_exact or fits(value, theirs, may_fold=True)):
+            if theirs is not None and (claim.is_exact or self._may_be(ops, value, theirs)):
                 return self._judged(ops, node, tensor, value, claim, theirs, title, may_move_on=False)
             if theirs is not None:
                 self._claims.copies.append(claim.entry)
@@ -136,6 +136,12 @@ class Recomputation:
             may_move_on = claim is claims[-1] and not (claim.entry.is_ours or claim.fused_into or node.outputs[1:])
             result = self._judged(ops, node, tensor, result, claim, theirs, title, may_move_on)
         return result
+
+    def _may_be(self, ops: Tracer, value: Value, theirs: Values) -> bool:
+        """An engine's layer may read an earlier tensor than its node does, as when a MatMul takes over a Transpose."""
+        return fits(value, theirs, may_fold=True) and bool(
+            self._equals(ops, value, theirs) or not self._original(ops, theirs)
+        )
 
     def _unnamed(self, ops: Tracer, node: Node, value: Value) -> Iterator[Claim]:
         """Takes the dumps like `MVN_36` that are this node's: by their values, or failing that by their order."""

@@ -79,7 +79,12 @@ def _result_image(array: Array, origin: Origin | None) -> Any:
         )
     image = _with_header_of(source, array)
     if before != after:
-        _stretch(image.header, np.divide(before, after))
+        try:
+            _stretch(image.header, np.divide(before, after))
+        except (ValueError, nibabel().spatialimages.HeaderDataError) as error:
+            raise ArgumentError(
+                f"{origin.path} has a damaged qform ({error}); repair it, or write an .npy file"
+            ) from None
     _forget_what_changed(image.header, source, array)
     return image
 

@@ -36,7 +36,8 @@ class BackendRep(base.BackendRep):
                 raise ArgumentError(f"{len(inputs)} inputs were given, but the model takes {self.model.inputs}")
             inputs = dict(zip(names, inputs, strict=True))
         outputs = self.model.run(inputs, **options)
-        return base.namedtupledict("Outputs", list(self._outputs))(*map(outputs.get, self._outputs))  # type: ignore[misc]
+        values = [outputs[name] for name in self._outputs]
+        return base.namedtupledict("Outputs", list(self._outputs))(*values)  # type: ignore[misc]
 
 
 class Backend(base.Backend):

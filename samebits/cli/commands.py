@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gpu
 from layouts import ArgumentError, ArgumentTypeError
-from layouts.dtypes import Array
+from layouts.dtypes import NUMPY, Array
 from layouts.dumps import parse_dump_name
 from layouts.files import check_writable, write_arrays
 from layouts.nifti import Origin
@@ -18,7 +18,7 @@ from layouts.text import printable
 from opspec.ops.conv import ACCUMULATE_MODES
 from samebits import Dump, Graph, Model, __version__, load
 from samebits.cli.devices import show_devices
-from samebits.cli.input_files import InputFile, named_path, read_input_files, read_inputs
+from samebits.cli.input_files import InputFile, named_path, read_input_files
 from samebits.cli.progress_bar import progress_bar
 from samebits.cli.random_inputs import random_input
 from samebits.cli.shapes import Shape, missing_shapes
@@ -113,7 +113,7 @@ def _run(options: argparse.Namespace) -> None:
     files = read_input_files(model.graph, options.inputs)
     if options.output and os.path.exists(options.output) and any(map(options.output.samefile, [options.model, *paths])):
         raise ArgumentError(f"{options.output} is also an input; write to another file")
-    inputs = {name: file.array for name, file in files.items()}
+    inputs = _arrays(model.graph, files)
     if options.random:
         inputs |= _random_inputs(model.graph, missing_shapes(model.graph, inputs, options.shape), options.seed or 0)
     elif missing := [name for name in model.inputs if name not in inputs]:
@@ -133,6 +133,16 @@ def _run(options: argparse.Namespace) -> None:
         print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")
 
 
+def _arrays(graph: Graph, files: Mapping[str, InputFile]) -> dict[str, Array]:
+    """np.save often leaves float64, which no model takes."""
+    for name, (path, array, _) in files.items():
+        if array.dtype.newbyteorder("=") not in (*NUMPY.values(), bool):
+            dtype = signature.accepted(graph)[name].dtype
+            advice = f"save it with .astype('{NUMPY.get(dtype, dtype)}')"
+            raise ArgumentTypeError(f"{path} holds {array.dtype}, but input {name!r} is {dtype}; {advice}")
+    return {name: file.array for name, file in files.items()}
+
+
 def _random_inputs(graph: Graph, shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
     declared = signature.accepted(graph)
     layouts = {name: signature.declared_layout(declared[name], shape) for name, shape in shapes.items()}
@@ -149,7 +159,7 @@ def _origin(graph: Graph, files: Mapping[str, InputFile], paths: Sequence[Path])
 
 def _plan(options: argparse.Namespace) -> None:
     model = _load(options)
-    arrays = read_inputs(model.graph, options.inputs)
+    arrays = _arrays(model.graph, read_input_files(model.graph, options.inputs))
     inputs = {**arrays, **missing_shapes(model.graph, arrays, options.shape)}
     with progress_bar():
         plan = model.plan(inputs)

@@ -123,6 +123,21 @@ def test_fed_weights_give_the_bits_of_constant_ones(ops):
         assert model.run({"x": x, "w": fed})["y"].tobytes() == expected.tobytes()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torch_can_keep_its_weights_as_inputs(tmp_path):
+    import torch
+
+    torch.manual_seed(0)
+    layer, x = torch.nn.Conv2d(2, 3, 1), normal(1, 2, 4, 4)
+    for keep in (False, True):
+        options = {"dynamo": False, "keep_initializers_as_inputs": keep, "input_names": ["x"], "output_names": ["y"]}
+        torch.onnx.export(layer, (torch.from_numpy(x),), tmp_path / f"{keep}.onnx", **options)
+    plain, kept = (samebits.load(tmp_path / f"{keep}.onnx", "cpu") for keep in (False, True))
+    assert (kept.run(x)["y"].tobytes(), kept.plan()) == (plain.run(x)["y"].tobytes(), plain.plan())
+    unbiased = torch.conv2d(torch.from_numpy(x), layer.weight).detach()
+    np.testing.assert_allclose(kept.run({"x": x, "bias": np.zeros(3, "f4")})["y"], unbiased, atol=1e-6)
+
+
 def saved_with_external_data(folder, **entries):
     """y = x + [10, 20], in m.onnx and m.data."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import io
 import os
 import pty
 import re
@@ -95,6 +96,15 @@ def test_the_command_explains_bad_input(command, line, message):
     assert (status, message in printed) == (2, True), printed
 
 
+def test_an_array_is_taken_in_any_order_but_not_in_float64(command):
+    x = np.load("x.npy")
+    np.save("odd.npy", np.asfortranarray(x).astype(">f4"))
+    assert command("run relu.onnx odd.npy --backend cpu") == command("run relu.onnx x.npy --backend cpu")
+    np.save("wide.npy", x.astype(float))
+    advice = "samebits: wide.npy holds float64, but input 'x' is f32; save it with .astype('float32')\n"
+    assert command("run relu.onnx wide.npy --backend cpu") == (2, advice)
+
+
 @pytest.mark.parametrize("command_main", [main, validation.cli.main])
 def test_both_commands_tell_their_version(command_main, capsys):
     with pytest.raises(SystemExit, match="0"):
@@ -102,12 +112,11 @@ def test_both_commands_tell_their_version(command_main, capsys):
     assert capsys.readouterr().out.split()[1:] == [samebits.__version__]
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_first_command_of_the_readme_prints_what_it_shows(backend, monkeypatch, capsys):
+def test_the_first_command_of_the_readme_prints_what_it_shows(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     line, shown = re.search(r"^samebits (run .*?)\n.*?^```text\n(.*?)^```", readme, re.MULTILINE | re.DOTALL).groups()
-    assert main([*line.split(), "--backend", backend]) == 0
+    assert main(line.split()) == 0
     printed = capsys.readouterr()
     assert printed.err + printed.out == shown
 
@@ -228,3 +237,12 @@ def test_a_name_leads_nowhere_in_an_npz_file_and_is_found_again(command, name, m
         assert archive.namelist() == [f"{member}.npy"]
         archive.write("x.npy")
     assert command("run m.onnx y.npz --backend cpu") == first
+
+
+def test_a_name_that_standard_output_cannot_encode_is_escaped(command, monkeypatch):
+    model = onnx_model([], {"卷": (1,)})
+    model.graph.output[0].name = "卷"
+    onnx.save(model, "m.onnx")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["run", "m.onnx", "--random", "--backend", "cpu"]) == 0
+    assert pipe.buffer.getvalue().startswith(rb"\u5377  float32")

@@ -107,6 +107,12 @@ def test_a_resized_image_covers_the_same_extent_and_a_cropped_one_is_refused(thr
     assert nibabel.load("y.nii.gz").shape == (12, 5)
 
 
+def test_a_damaged_qform_is_named(through):
+    image = scan(normal(2, 2, 2))
+    image.header["quatern_b"] = 9
+    assert "x.nii.gz has a damaged qform" in through(image, HALVE)
+
+
 def test_features_follow_space_and_are_not_taken_for_time(through):
     result = through(scan(normal(4, 6, 8, 2)), THREE_FEATURES)
     assert (result.shape, result.header.get_zooms()) == ((4, 6, 8, 6), (2, 2, 3, 1))

@@ -14,7 +14,7 @@ def host_array(value: Any, argument: str) -> Array:
         refuse_masked(value, argument)
         return np.asarray(value)
     try:
-        if hasattr(value, "__dlpack__"):
+        if hasattr(value, "__dlpack__") and not hasattr(value, "with_layout"):  # our own tensors copy themselves
             return _from_dlpack(value)
         if _is_foreign_array(value):
             raise TypeError(f"it is a {type(value).__module__}.{type(value).__name__}; copy it to a NumPy array")

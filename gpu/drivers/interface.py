@@ -122,6 +122,10 @@ class Driver(ABC):
     def finish(self) -> None:
         """Waits for all work."""
 
+    def intersect(self, buffer: Any, other: Any) -> bool:
+        """Whether two buffers that start at different places share memory."""
+        return False
+
     def replay(self, kernels: Sequence[Kernel]) -> Replay:
         return lambda _changed: self.submit(kernels)
 

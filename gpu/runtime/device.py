@@ -18,7 +18,8 @@ class Device:
         self.traits = Traits(**{field: getattr(driver.description, field) for field in Traits._fields})
         self.programs = Programs(driver)
         self.watches = Watches(driver)
-        self_test(driver, self.programs)
+        with driver.uncaptured():
+            self_test(driver, self.programs)
 
     def __repr__(self) -> str:
         description = self.driver.description

@@ -1,21 +1,25 @@
 """The GPU backend: check, describe, choose, launch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 from gpu.arch import PORTABLE
+from gpu.drivers.cuda import arrays as cuda_arrays
+from gpu.drivers.cuda.arrays import cuda_ordinal
+from gpu.drivers.cuda.streams import chosen_source, torch_stream
 from gpu.drivers.opencl import arrays as opencl_arrays
 from gpu.drivers.opencl.arrays import is_opencl_array
 from gpu.runtime.choice import Choice, choose
+from gpu.runtime.cuda_tensors import as_torch, from_cuda_array, target_for
 from gpu.runtime.device import Device
-from gpu.runtime.devices import open_device
+from gpu.runtime.devices import open_device, open_for_cuda_array
 from gpu.runtime.launch import Declined
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.tensor import DeviceTensor, new_output
-from layouts import ArgumentError, Layout, Tensor
+from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import dtype_name
 from layouts.ieee import ieee_arithmetic
 from layouts.layout import too_large
@@ -94,23 +98,37 @@ class GpuBackend(Ops):
         """Any array, tensor or compressed weights on this device, in the layout that it has."""
         if isinstance(x, CompressedWeights):
             return x.with_parts(self.to_device)
-        tensor = self.tensor(x)
+        tensor = self.tensor(x) if cuda_ordinal(x) is None else GpuBackend().tensor(x)
         if isinstance(tensor, DeviceTensor) and tensor.device is not self.device:
             tensor = Tensor(tensor.layout, tensor.raw())
         self.device.trim()
         return self.resident(tensor)
 
     def prepare(self, weights: Any) -> Any:
-        return Ops.prepare(self._following(weights), weights)
+        return Ops.prepare(self.following(weights), weights)
 
     def tensor(self, value: Any, argument: str = "x") -> BaseTensor:
         if is_opencl_array(value):
-            layout, device = Layout(value.shape, dtype_name(value.dtype, argument)), self._following(value).device
+            layout, device = Layout(value.shape, dtype_name(value.dtype, argument)), self.following(value).device
             return DeviceTensor(layout, opencl_arrays.buffer_of(value, device.driver, argument), device)
+        if cuda_ordinal(value) is not None:
+            return self._from_cuda_array(value, argument, takes_bool=False)
         return super().tensor(value, argument)
 
     def flags(self, value: Any, argument: str) -> BaseTensor:
+        if cuda_ordinal(value) is not None:
+            return self._from_cuda_array(value, argument, takes_bool=True)
         return self.tensor(value, argument) if is_opencl_array(value) else super().flags(value, argument)
+
+    @contextmanager
+    def serving(self, operands: Collection[Any]) -> Iterator[Callable[..., Any]]:
+        """Inside, work goes onto the stream of the operands' library. The function gives results in its kind."""
+        source = cuda_arrays.stream_source(each for each in operands if cuda_ordinal(each) is not None)
+        token = chosen_source.set(source or chosen_source.get())
+        try:
+            yield as_torch if source is torch_stream else lambda result, is_bool=False: result
+        finally:
+            chosen_source.reset(token)
 
     def call(
         self,
@@ -123,7 +141,7 @@ class GpuBackend(Ops):
         post: Post = None,
         out: Any = None,
     ) -> Any:
-        backend = self if self._choice is not None else self._following(*operands, out)
+        backend = self if self._choice is not None else self.following(*operands, out)
         if out is None and operands and type(operands[0]) is DeviceTensor and operands[0].packed is None:
             # Small kernels are over sooner than their call, so a repeat with all on the device takes a short way.
             device, layouts = backend.device, []
@@ -135,15 +153,53 @@ class GpuBackend(Ops):
                 _, plan = backend._kept_plan(op_type, (parameters, format, dtype, padding), post, None, layouts)
                 if plan is not None and _traced.get() is None:
                     return plan.results(operands)
+        for value in (*operands, out):
+            if cuda_ordinal(value) is not None:
+                return backend._call_on_cuda_arrays(op_type, parameters, operands, (format, dtype, padding, post), out)
         return Ops.call(backend, op_type, parameters, operands, format, dtype, padding, post, out)
 
-    def _following(self, *values: Any) -> "GpuBackend":
+    def _call_on_cuda_arrays(
+        self, op_type: type[Op], parameters: tuple[Any, ...], operands: Sequence[Any], options: Any, out: Any
+    ) -> Any:
+        with self.serving((*operands, out)) as deliver:
+            try:
+                tensors = [
+                    value if cuda_ordinal(value) is None else self._borrowed(value, op_type.input_name(number), False)
+                    for number, value in enumerate(operands)
+                ]
+                has_target = cuda_ordinal(out) is not None
+                target, is_direct = target_for(out, self, self._device_of(out, "out")) if has_target else (out, True)
+            except (ArgumentError, ArgumentTypeError) as error:
+                raise type(error)(f"{op_type.name}: {error}") from None
+            result = self.call(op_type, parameters, tensors, *options, target)  # type: ignore[call-arg]
+            if out is None:
+                return tuple(map(deliver, result)) if type(result) is tuple else deliver(result)
+            if not is_direct:
+                cuda_arrays.write_back(target, out)
+            return out
+
+    def _from_cuda_array(self, array: Any, argument: str, takes_bool: bool) -> DeviceTensor:
+        with self.serving([array]):
+            return self.following(array)._borrowed(array, argument, takes_bool)
+
+    def _borrowed(self, array: Any, argument: str, takes_bool: bool) -> DeviceTensor:
+        return from_cuda_array(array, self, self._device_of(array, argument), argument, takes_bool)
+
+    def _device_of(self, array: Any, argument: str) -> Device:
+        ordinal = cuda_ordinal(array)
+        if ordinal is None or open_for_cuda_array(ordinal) is not self.device:
+            raise ArgumentError(f"{argument} is on cuda:{ordinal}, but the work is on {self.device}; move it there")
+        return self.device
+
+    def following(self, *values: Any) -> "GpuBackend":
         """With no device of its own choosing, a backend works where its operands are."""
         for value in values if self._choice is None else ():
             if type(value) is DeviceTensor:
                 device = value.device
             elif is_opencl_array(value) and value.queue is not None:
                 device = open_device(value.queue)
+            elif (ordinal := cuda_ordinal(value)) is not None:
+                device = open_for_cuda_array(ordinal)
             else:
                 continue
             if device not in self._followers:
@@ -162,7 +218,9 @@ class GpuBackend(Ops):
         if not (isinstance(target, DeviceTensor) and isinstance(tensor, DeviceTensor)):
             return super()._overlap(out, target, operand, tensor)
         if out is target and operand is tensor:
-            return bool(target.buffer.int_ptr == tensor.buffer.int_ptr and target.layout.overlaps(tensor.layout))
+            if target.buffer.int_ptr == tensor.buffer.int_ptr:
+                return target.layout.overlaps(tensor.layout)
+            return target.device is tensor.device and target.device.driver.intersect(target.buffer, tensor.buffer)
         (buffer, span), (other_buffer, other) = _byte_span(out), _byte_span(operand)
         return buffer == other_buffer and max(span.start, other.start) < min(span.stop, other.stop)
 
@@ -180,7 +238,7 @@ def _byte_span(value: Any) -> tuple[int, range]:
 
 
 def on(device: Any = None, *, variants: Mapping[str, str] | None = None, portable: bool = False) -> GpuBackend:
-    """The ops on a chosen device: "gpu", "cpu", a part of its name, a `pyopencl.Device` or a caller's queue.
+    """The ops on a chosen device: "gpu", "cpu", "cuda:1", a part of its name, a `pyopencl.Device` or a queue.
 
     `variants` forces a variant by op, as in {"mvn": "general"}. `portable` leaves out vendor instructions.
     """
@@ -191,7 +249,7 @@ def to_device(x: Any, device: Any = None) -> DeviceTensor:
     """Any array or tensor on a device, in the layout that it has. `device` is as for `on`."""
     if device is None and isinstance(x, DeviceTensor):
         return x
-    return GpuBackend(x.queue if device is None and is_opencl_array(x) else device).to_device(x)
+    return GpuBackend(device).following(x).to_device(x)
 
 
 @contextmanager

@@ -1,29 +1,35 @@
 """`samebits devices`."""
 
 import argparse
+import warnings
 
 import gpu
-from gpu.drivers.opencl.discovery import describe
+from gpu.drivers.opencl.discovery import describe, why_nvidia_is_unlisted
 from gpu.drivers.opencl.library import INSTALL_HINT
-from gpu.runtime.devices import open_device
+from gpu.runtime.devices import open_device, why_not_cuda
 from samebits import backend
 from samebits.runtime.tables import size_text, table_text
 
 
 def show_devices(options: argparse.Namespace) -> None:
     try:
-        found = gpu.list_devices()
-    except gpu.DeviceError:
-        found = []
+        found, notes = gpu.list_devices(), [reason] if (reason := why_nvidia_is_unlisted()) else []
+    except gpu.DeviceError as error:
+        found, notes = [], [str(error)]
     rows = []
-    for info in found:
+    for listed in found:
+        about = describe(listed)
         try:
-            status = "ok, with tensor cores" if open_device(info).traits.arch.accumulate else "ok"
+            device = open_device(listed)
+            driver, status = device.driver.name, "ok, with tensor cores" if about.arch.accumulate else "ok"
+            notes += [f"{about.name} does not use CUDA: {why_not_cuda[device]}"] if device in why_not_cuda else []
         except gpu.DeviceError as error:
-            status = f"refused: {error}"
-        kind = "gpu" if describe(info).is_gpu else "cpu"
-        rows.append((info.name.strip(), kind, info.platform.name, size_text(info.global_mem_size), status))
-    header = "device", "type", "platform", "memory", "self-test"
-    print(table_text(header, rows) if rows else f"no OpenCL device was found; {INSTALL_HINT}")
-    chosen = backend()
+            driver, status = "", f"refused: {error}"
+        rows.append(
+            (about.name, "gpu" if about.is_gpu else "cpu", about.platform, size_text(about.memory), driver, status)
+        )
+    header = "device", "type", "platform", "memory", "driver", "self-test"
+    print(table_text(header, rows) if rows else f"no OpenCL device was found; {INSTALL_HINT}", *notes, sep="\n")
+    with warnings.catch_warnings(action="ignore"):  # the table has the reason
+        chosen = backend()
     print(f"auto: {chosen.device.name if isinstance(chosen, gpu.GpuBackend) else 'the CPU reference'}")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
-from gpu.runtime.specialize import builder
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.tensor import BaseTensor
 from opspec.backend import Plan
@@ -112,7 +111,7 @@ class Executable:
             for step, plan in self.plans.items():
                 if step.is_compute_bound and self.launch_counts[step]:
                     fail = partial(self.unspecialized.__setitem__, step)
-                    builder.submit(plan, partial(_arrive, self._arrived, step), fail)  # type: ignore[arg-type]
+                    self._target.specialize(plan, partial(_arrive, self._arrived, step), fail)
             self._is_specializing = True
 
     def swap_in(self) -> None:

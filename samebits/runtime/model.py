@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from gpu.runtime.specialize import builder
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
@@ -53,6 +52,8 @@ class Model:
         self._precision = None if precision is None else one_of(precision, PRECISIONS, "precision")
         self.graph, self.backend = graph.copy(), backends.backend(backend)
         self._target = target_of(self.backend)
+        self._options = optimize, off, accumulate, precision, bounds
+        self._on_other_devices: dict[Ops, Model] = {}
         self.pool = Pool(self._target, reuses="pool" in self._enabled)
         self._constants = Constants(self._target)
         self._executables: LRUCache[Any, Executable] = LRUCache(SHAPES_KEPT)
@@ -77,18 +78,20 @@ class Model:
     def run(self, inputs: Any, *, dump: Dump | None = None, replace: Replacements | None = None) -> dict[str, Any]:
         """Outputs by name: arrays, or device tensors without blocking if an input was on the device.
 
+        PyTorch's CUDA tensors give PyTorch's, on its current stream.
         `replace` gives, by layer, dump files to read in place of its inputs.
         """
-        tensors = self._tensors(signature.named(self.graph, inputs))
-        stays_on_device = any(type(each) is self.backend.tensor_type is not Tensor for each in tensors.values())
-        with self.pool.lock:
-            taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
-            executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
-            outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
-            if self._specialize_at is not None and executable.runs >= self._specialize_at:
-                executable.specialize()
-        if stays_on_device:
-            return outputs
+        inputs = signature.named(self.graph, inputs)
+        ops = self._target.ops_for(inputs.values())
+        if ops is not self.backend:
+            if ops not in self._on_other_devices:
+                self._on_other_devices[ops] = Model(self.graph, ops, *self._options)
+            return self._on_other_devices[ops].run(inputs, dump=dump, replace=replace)
+        with self._target.serving(inputs.values()) as deliver:
+            tensors = self._tensors(inputs)
+            outputs = self._run(tensors, dump, replace)
+        if any(type(each) is self.backend.tensor_type is not Tensor for each in tensors.values()):
+            return {name: deliver(each, self.graph.outputs[name].dtype == "bool") for name, each in outputs.items()}
         results = {name: self._on_host(name, each) for name, each in outputs.items()}
         if self._precision == "f16" and not replace:
             refuse_overflow(tensors.values(), results)
@@ -108,7 +111,18 @@ class Model:
         if self._specialize_at is not None:
             with self.pool.lock:
                 self._executable(self._given(inputs)).specialize()
-            builder.wait()
+            self._target.wait_for_specializing()
+
+    def _run(
+        self, tensors: Mapping[str, BaseTensor], dump: Dump | None, replace: Replacements | None
+    ) -> dict[str, BaseTensor]:
+        with self.pool.lock:
+            taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
+            executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
+            outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)
+            if self._specialize_at is not None and executable.runs >= self._specialize_at:
+                executable.specialize()
+        return outputs
 
     def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, BaseTensor]:
         declared = signature.fed(self.graph, inputs)

@@ -1,7 +1,8 @@
 """All that passes and the executor need to know about a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -10,12 +11,15 @@ import numpy as np
 from gpu import DeviceTensor, GpuBackend
 from gpu.runtime.choice import variants_of
 from gpu.runtime.recording import Later, Recording
+from gpu.runtime.specialize import builder
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Plan
 from opspec.op import Problem
+
+Deliver = Callable[[Any, bool], Any]  # takes a tensor, and whether it holds truth values
 
 _FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
 _IMPOSSIBLE = 1000
@@ -89,6 +93,21 @@ class Target(ABC):
 
     def poll(self) -> None:
         """Judges the watched tensors that have reached the host."""
+        return
+
+    def ops_for(self, inputs: Collection[Any]) -> Ops:
+        """The backend that these inputs of a run ask for: its own, unless they lie on another device."""
+        return self.ops
+
+    def serving(self, inputs: Collection[Any]) -> AbstractContextManager[Deliver]:
+        """The span of a run on these inputs. It gives what turns a result on the device into the caller's kind."""
+        return nullcontext(lambda tensor, is_bool: tensor)
+
+    def specialize(self, plan: Plan, deliver: Callable[[Plan], None], fail: Callable[[str], None]) -> None:
+        """Later, on any thread, `deliver` gets a plan with its sizes compiled in, or `fail` the reason for none."""
+        fail("the backend has no such kernels")
+
+    def wait_for_specializing(self) -> None:
         return
 
     def runs_before_specializing(self) -> int | None:
@@ -176,6 +195,19 @@ class GpuTarget(Target):
 
     def poll(self) -> None:
         self.ops.device.watches.settle(wait=False)
+
+    def ops_for(self, inputs: Collection[Any]) -> Ops:
+        ops = self.ops.following(*inputs)
+        return self.ops if ops.device is self.ops.device else ops
+
+    def serving(self, inputs: Collection[Any]) -> AbstractContextManager[Deliver]:
+        return self.ops.serving(inputs)
+
+    def specialize(self, plan: Any, deliver: Callable[[Plan], None], fail: Callable[[str], None]) -> None:
+        builder.submit(plan, deliver, fail)
+
+    def wait_for_specializing(self) -> None:
+        builder.wait()
 
     def runs_before_specializing(self) -> int:
         # A CPU driver builds for seconds, on the very cores that run the kernels.

@@ -1,0 +1,69 @@
+"""A GPU's primary context, which PyTorch and CuPy use too."""
+
+import os
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.streams import current_stream, is_capturing
+
+_MOST_UNRELEASED = 512
+_LARGE_BYTES = 1 << 20
+
+
+class Context:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self._api = ordinal, cuda()
+        self.handle = check(self._api.cuDevicePrimaryCtxRetain(check(self._api.cuDeviceGet(ordinal))))
+        self._process = os.getpid()
+        self._unreleased: deque[tuple[Callable[[Any], Any], Any]] = deque()
+
+    def is_current(self) -> bool:
+        return int(self._api.cuCtxGetCurrent()[1]) == int(self.handle)
+
+    def is_usable(self) -> bool:
+        """Not in a forked child, nor once Python shuts down."""
+        return not sys.is_finalizing() and os.getpid() == self._process
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Leaves the thread's current GPU as it was. Inside, allocating does not spoil a capture that is under way."""
+        api = self._api
+        check(api.cuCtxPushCurrent(self.handle))
+        try:
+            mode = check(api.cuThreadExchangeStreamCaptureMode(api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+            try:
+                yield
+            finally:
+                api.cuThreadExchangeStreamCaptureMode(mode)
+        finally:
+            api.cuCtxPopCurrent()
+
+    def is_capturing(self) -> bool:
+        """Whether the calling thread's stream is being captured into a graph."""
+        with self.entered():
+            return is_capturing(current_stream(self.ordinal).handle)
+
+    def release_with(self, owner: object, release: Callable[[Any], Any], handle: Any, nbytes: int = 0) -> None:
+        """Calls `release(handle)` after the owner has gone and the device has finished with it."""
+        weakref.finalize(owner, self._release, release, handle, nbytes).atexit = False
+
+    def synchronize(self) -> None:
+        releasable = len(self._unreleased)
+        with self.entered():
+            check(self._api.cuCtxSynchronize())
+            while releasable and self._unreleased:
+                release, handle = self._unreleased.popleft()
+                release(handle)
+                releasable -= 1
+
+    def _release(self, release: Callable[[Any], Any], handle: Any, nbytes: int) -> None:
+        """Waiting for the device costs time and is forbidden in a capture, so small things go in batches."""
+        if self.is_usable():
+            self._unreleased.append((release, handle))
+            if (nbytes >= _LARGE_BYTES or len(self._unreleased) > _MOST_UNRELEASED) and not self.is_capturing():
+                self.synchronize()

@@ -1,0 +1,305 @@
+"""CUDA's driver API and a CuPy-like library on top of a CPU's OpenCL driver, for machines without a GPU.
+
+Streams are lazy: work runs only once something waits for it, so any missing order gives a wrong result.
+"""
+
+import ctypes
+import enum
+import itertools
+import sys
+from collections import defaultdict, deque
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+
+import gpu
+from gpu.drivers.cuda import dlpack, kernel, library
+from gpu.drivers.cuda.driver import CudaDriver
+from gpu.drivers.opencl.compiler import Compiler
+from gpu.runtime import devices
+from gpu.runtime.tensor import strides_of
+from layouts.dtypes import NUMPY, dtype_name
+
+Status = enum.IntEnum(
+    "Status", {"CUDA_SUCCESS": 0, "INVALID": 1, "CUDA_ERROR_OUT_OF_MEMORY": 2, "CUDA_ERROR_NOT_READY": 600}
+)
+OK = (Status.CUDA_SUCCESS,)
+FREED = 0xDD
+
+
+def memory_at(address, nbytes):
+    return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
+
+
+class Names:
+    """Any of the API's enumerations."""
+
+    def __getattr__(self, name):
+        return name
+
+
+class FakeCuda:
+    CUresult, CUDA_KERNEL_NODE_PARAMS, CUhostFn = Status, SimpleNamespace, int
+    CUevent_flags = CUstream_flags = CUstreamCaptureMode = CUfunction_attribute = CUpointer_attribute = Names()
+    CUuserObject_flags = CUuserObjectRetain_flags = Names()
+
+    def __init__(self, device, context):
+        self.device, self.queue = device, cl.CommandQueue(context)
+        self.numbers, self.contexts, self.streams = itertools.count(100), [], defaultdict(deque)
+        self.allocations, self.freed, self.captures, self.programs, self.kernels = {}, [], {}, {}, {}
+        self.launches, self.graph_launches = [], 0  # the GPU of each launch
+
+    def __getattr__(self, name):
+        if name in ("cuInit", "cuEventDestroy", "cuModuleUnload", "cuGraphDestroy", "cuGraphExecDestroy"):
+            return lambda _: OK
+        raise AttributeError(name)
+
+    def put(self, stream, work):
+        (self.captures[stream].work if stream in self.captures else self.streams[stream * (stream > 1)]).append(work)
+        return OK
+
+    def drain(self, stream, until=None):
+        work = self.streams[stream * (stream > 1)]
+        while work and not (until and until.is_done):
+            work.popleft()()
+        return OK
+
+    @contextmanager
+    def capturing(self, stream):
+        self.cuCtxSynchronize()
+        self.captures[stream] = graph = SimpleNamespace(number=next(self.numbers), work=[], destructors=[])
+        try:
+            yield graph
+        finally:
+            del self.captures[stream]
+
+    def cuDeviceGet(self, ordinal):
+        return *OK, ordinal
+
+    def cuDevicePrimaryCtxRetain(self, ordinal):
+        return *OK, ordinal + 1
+
+    def cuCtxGetCurrent(self):
+        return *OK, self.contexts[-1] if self.contexts else 0
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+        return OK
+
+    def cuCtxPopCurrent(self):
+        return *OK, self.contexts.pop()
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        return *OK, mode
+
+    def cuCtxSynchronize(self):
+        assert not self.captures
+        for stream in sorted(self.streams, reverse=True):
+            self.drain(stream)
+        return OK
+
+    def cuMemAlloc(self, nbytes, _flags=0):
+        memory = np.zeros(nbytes + 256, np.uint8)
+        address = memory.ctypes.data + -memory.ctypes.data % 256
+        self.allocations[address] = memory
+        return *OK, address
+
+    def cuMemFree(self, address):
+        self.freed.append(self.allocations.pop(address))
+        self.freed[-1].fill(FREED)
+
+    cuMemHostAlloc, cuMemFreeHost = cuMemAlloc, cuMemFree
+
+    def cuPointerGetAttribute(self, _, address):
+        return Status.INVALID, None
+
+    def cuMemsetD8Async(self, address, byte, nbytes, stream):
+        return self.put(stream, lambda: ctypes.memset(address, byte, nbytes))
+
+    def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
+        data = ctypes.string_at(source, nbytes)
+        return self.put(stream, lambda: ctypes.memmove(target, data, nbytes))
+
+    def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        return self.put(stream, lambda: ctypes.memmove(target, source, nbytes))
+
+    def cuStreamCreate(self, _):
+        return *OK, next(self.numbers)
+
+    def cuStreamSynchronize(self, stream):
+        return self.drain(stream)
+
+    def cuStreamIsCapturing(self, stream):
+        return *OK, int(stream in self.captures)
+
+    def cuStreamGetCaptureInfo(self, stream):
+        return *OK, 1, self.captures[stream].number, self.captures[stream]
+
+    def cuUserObjectCreate(self, pointer, destructor, *_):
+        return *OK, lambda: ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destructor)(pointer)
+
+    def cuGraphRetainUserObject(self, graph, destructor, *_):
+        graph.destructors.append(destructor)
+        return OK
+
+    def cuEventCreate(self, _):
+        return *OK, SimpleNamespace(is_done=False)
+
+    def cuEventRecord(self, event, stream):
+        event.stream = stream
+        return self.put(stream, lambda: setattr(event, "is_done", True))
+
+    def cuEventSynchronize(self, event):
+        return self.drain(event.stream, event)
+
+    def cuEventQuery(self, event):
+        return OK if event.is_done else (Status.CUDA_ERROR_NOT_READY,)
+
+    def cuStreamWaitEvent(self, stream, event, _):
+        return self.put(stream, lambda: self.cuEventSynchronize(event))
+
+    def cuModuleLoadData(self, image):
+        return *OK, self.programs[image[:-1]]
+
+    def cuModuleGetFunction(self, program, name):
+        return *OK, cl.Kernel(program, name.decode())
+
+    def cuFuncGetAttribute(self, attribute, _):
+        return *OK, 1024 * ("THREADS" in attribute)
+
+    def cuLaunchKernel(self, function, *rest):
+        *sizes, _, stream, parameters, _ = rest
+        self.launches.append(self.contexts[-1] - 1)
+        return self.put(stream, self.launch_of(function, sizes, parameters))
+
+    def cuGraphCreate(self, _):
+        return *OK, []
+
+    def cuGraphAddKernelNode(self, graph, before, _, node):
+        assert before == [len(graph) - 1] * bool(graph)
+        graph.append(None)
+        return *self.cuGraphExecKernelNodeSetParams(graph, len(graph) - 1, node), len(graph) - 1
+
+    def cuGraphInstantiate(self, graph, _):
+        return *OK, graph
+
+    def cuGraphExecKernelNodeSetParams(self, graph, number, node):
+        sizes = [getattr(node, kind + axis) for kind in ("gridDim", "blockDim") for axis in "XYZ"]
+        graph[number] = self.launch_of(node.func, sizes, node.kernelParams)
+        return OK
+
+    def cuGraphLaunch(self, graph, stream):
+        assert stream not in self.captures
+        self.graph_launches += 1
+        self.streams[stream].extend(graph)
+        return OK
+
+    def launch_of(self, function, sizes, parameters):
+        """Takes the arguments as they are now. The PTX would give their sizes; here the kernel object does."""
+        pointers, values = (ctypes.c_uint64 * function.num_args).from_address(parameters), self.kernels[parameters]
+        arguments = [
+            ctypes.string_at(at, len(values[n]) - 1) if n in values else ctypes.c_uint64.from_address(at).value
+            for n, at in enumerate(pointers)
+        ]
+
+        def run():
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            given = [
+                each
+                if isinstance(each, bytes)
+                else each and cl.Buffer(self.queue.context, flags, hostbuf=memory_at(each, 16))
+                for each in arguments
+            ]
+            for number, each in enumerate(given):
+                function.set_arg(number, each or None)
+            items = [groups * size for groups, size in zip(sizes[:3], sizes[3:], strict=True)]
+            cl.enqueue_nd_range_kernel(self.queue, function, items, sizes[3:]).wait()
+
+        return run
+
+
+class FakeCupy:
+    def __init__(self, api):
+        library = self
+        self.api, self.cuda, self.current = api, self, SimpleNamespace(ptr=0)
+
+        class ndarray:
+            """A NumPy view stands for the device's memory."""
+
+            def __init__(self, view, ordinal=0, owner=None):
+                self.view, self.ordinal, self.owner, self.shape = view, ordinal, owner, view.shape
+
+            def __getitem__(self, index):
+                return ndarray(self.view[index], self.ordinal, self)
+
+            def __setitem__(self, index, other):
+                api.put(library.current.ptr, lambda: self.view.__setitem__(index, other.view))
+
+            def __dlpack_device__(self):
+                return dlpack.CUDA, self.ordinal
+
+            def __dlpack__(self, stream):
+                view = self.view
+                strides = tuple(stride // view.itemsize for stride in view.strides)
+                return dlpack.new_capsule(
+                    dlpack.Strided(view.ctypes.data, view.shape, strides, dtype_name(view.dtype)), self.ordinal, self
+                )
+
+            def get(self):
+                api.drain(library.current.ptr)
+                return self.view.copy()
+
+        self.ndarray = ndarray
+
+    def get_current_stream(self, ordinal):
+        return self.current
+
+    @contextmanager
+    def on_stream(self, handle):
+        self.current, before = SimpleNamespace(ptr=handle), self.current
+        yield
+        self.current = before
+
+    def array(self, values, ordinal=0):
+        """Its values arrive in the order of the current stream."""
+        view = memory_at(self.api.cuMemAlloc(values.nbytes)[1], values.nbytes).view(values.dtype).reshape(values.shape)
+        array = self.ndarray(view, ordinal)
+        self.api.put(self.current.ptr, lambda: np.copyto(view, values))
+        return array
+
+    def from_dlpack(self, tensor):
+        capsule = tensor.__dlpack__(stream=self.current.ptr or 1)
+        address, shape, strides, dtype = dlpack.read_capsule(capsule)
+        first = memory_at(address, 8).view(NUMPY[dtype])
+        strides = [stride * first.itemsize for stride in strides or strides_of(tensor.layout)]
+        return self.ndarray(
+            np.lib.stride_tricks.as_strided(first, shape, strides), tensor.__dlpack_device__()[1], capsule
+        )
+
+
+def install(monkeypatch):
+    """Two GPUs, both of which are really the CPU's OpenCL device."""
+    real = gpu.on("cpu").device.driver
+    api = FakeCuda(real.queue.device, real.context)
+    make_kernel = kernel.CudaKernel.__init__
+
+    def binary(_, program):
+        api.programs[name := b"program %d" % len(api.programs)] = program
+        return name
+
+    def recording(self, *arguments):
+        make_kernel(self, *arguments)
+        api.kernels[self._parameters] = self._values
+
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", api)
+    monkeypatch.setitem(sys.modules, "cupy", FakeCupy(api))
+    library.cuda.cache_clear()
+    monkeypatch.setattr(Compiler, "binary", binary)
+    monkeypatch.setattr("gpu.drivers.cuda.driver.Compiler", lambda device: Compiler(device, real.context))
+    monkeypatch.setattr(kernel.CudaKernel, "__init__", recording)
+    monkeypatch.setattr(devices, "_opened", dict(devices._opened))
+    monkeypatch.setattr(devices, "opencl_twin", lambda ordinal: ("twin", ordinal))
+    monkeypatch.setattr(devices, "cuda_driver_for", lambda twin: CudaDriver(twin[1], api.device))
+    return sys.modules["cupy"]

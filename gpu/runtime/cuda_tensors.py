@@ -47,7 +47,7 @@ def target_for(out: Any, ops: Ops, device: Device) -> tuple[BaseTensor, bool]:
 
 def as_torch(tensor: DeviceTensor, is_bool: bool = False) -> Any:
     """A result of a call on PyTorch's tensors. One in a blocked or padded layout stays as it is."""
-    owner, layout = getattr(tensor.buffer, "owner", None), tensor.layout
+    owner, layout = tensor.buffer.owner, tensor.layout
     if not is_torch_tensor(owner) or layout.is_padded or layout.order.inner:
         return tensor
     strides = strides_of(layout)

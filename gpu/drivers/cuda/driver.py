@@ -47,7 +47,7 @@ class CudaDriver(Driver):
             address = int(check(self._api.cuMemHostAlloc(nbytes, 0)))
         memory = (ctypes.c_uint8 * nbytes).from_address(address)
         self._context.release_with(memory, self._api.cuMemFreeHost, address)
-        return np.frombuffer(memory, np.uint8)
+        return np.ctypeslib.as_array(memory)
 
     def part(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
         return Buffer(buffer.int_ptr + offset, nbytes, buffer)

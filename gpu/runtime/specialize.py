@@ -77,8 +77,9 @@ class Builder:
                 self._jobs.popleft().fail(f"more than {_JOBS_KEPT} plans were waiting to be built")
             if self._thread is None:
                 self._process = os.getpid()
-                self._thread = threading.Thread(target=self._work, name="samebits-specialize", daemon=True)
-                self._thread.start()
+                thread = threading.Thread(target=self._work, name="samebits-specialize", daemon=True)
+                thread.start()
+                self._thread = thread  # only now, or Ctrl-C could leave one that never runs
 
     def wait(self) -> None:
         if (thread := self._thread) is not None:

@@ -184,6 +184,13 @@ class Port(NamedTuple):
     value: Value
 
 
+class Evidence(NamedTuple):
+    """An output that the caller never sees. `judge` raises if its contents show a bad index."""
+
+    output: str
+    judge: Callable[[Array], None]
+
+
 @dataclass
 class Trace:
     inputs: dict[str, Value] = field(default_factory=dict)
@@ -191,6 +198,7 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     ports: list[Port] = field(default_factory=list)  # each node's inputs and outputs
     removed: list[tuple[str, str]] = field(default_factory=list)  # nodes whose steps a pass made needless, and why
+    evidence: Evidence | None = None
 
     def producers(self) -> dict[Value, Step]:
         return {value: step for step in self.steps for value in step.outputs}

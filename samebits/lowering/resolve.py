@@ -7,6 +7,7 @@ from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import FLOATS
 from samebits.ir.graph import Graph, Node, Output
 from samebits.ir.steps import Port, Trace, Value
+from samebits.lowering.index_checks import add_index_checks
 from samebits.lowering.precision import choose_widths
 from samebits.lowering.tracer import Tracer, Width
 
@@ -36,6 +37,7 @@ def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
     for name, output in graph.outputs.items():
         ops.begin(name)
         ops.trace.outputs[name] = _deliverable(ops, values[output.source], output)
+    add_index_checks(ops)
     ops.trace.prune()
     return ops.trace
 

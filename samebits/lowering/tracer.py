@@ -124,6 +124,10 @@ class Tracer(Ops):
             self._known.update(zip(step.outputs, results, strict=True))
         return np.asarray(self._contents(value))
 
+    def is_known(self, value: Value) -> bool:
+        """Whether the host has worked it out."""
+        return value in self._known
+
     def reshape(self, x: Any, shape: Sequence[int]) -> Value:
         """The same elements in row-major order. One size may be -1. Free, unless x must be made dense first."""
         x, sizes = self.value(x), integers(shape, "shape", -1)

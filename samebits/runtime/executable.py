@@ -85,6 +85,8 @@ class Executable:
                     changed = []
         self._bound_at = self._pool.allocations
         self.runs += 1
+        if evidence := self.trace.evidence:
+            self._target.watch(outputs.pop(evidence.output), evidence.judge)
         return outputs
 
     def measure(self, inputs: Mapping[str, BaseTensor]) -> dict[Step, float]:

@@ -117,6 +117,7 @@ class Model:
         self, tensors: Mapping[str, BaseTensor], dump: Dump | None, replace: Replacements | None
     ) -> dict[str, BaseTensor]:
         with self.pool.lock:
+            self._target.poll()
             taps = None if dump is None and replace is None else Taps(self.graph, dump, replace)
             executable = self._executable(tensors) if taps is None else self._build(tensors, self._enabled, taps)
             outputs = executable.run(self._resident(tensors), taps.write if taps and dump else None)

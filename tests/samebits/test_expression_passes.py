@@ -33,8 +33,8 @@ def random_step(ops, values, choose):
         lambda: ops.view(x, axis, start, choose.randint(start + 1, size)),
         lambda: ops.strided_slice(x, [-1], [-99], [-2]),
         lambda: ops.reshape(x, choose.choice(([-1], [size, 1, -1], [-1, size], x.shape[::-1]))),
-        lambda: ops.gather(x, np.int64([choose.randint(-9, 9) for _ in range(3)]), axis=axis),
-        lambda: ops.gather(x, ops.elementwise("i64(x0 * 2)", x), axis=axis, elements=True),
+        lambda: ops.gather(x, np.int64([choose.randrange(-size, size) for _ in range(3)]), axis=axis),
+        lambda: ops.gather(x, ops.elementwise(f"rem(i64(x0 * 2), {size})", x), axis=axis, elements=True),
         lambda: ops.concat([x, choose.choice(rows)], -1),
         lambda: ops.reduce(x, choose.choice(("sum", "max")), axis, keepdims=x.rank == 1),
     )

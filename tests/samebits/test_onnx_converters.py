@@ -191,7 +191,7 @@ def test_a_node_that_does_nothing_at_one_shape_does_not_make_an_integer_product(
 def test_an_f16_model_is_f16_behind_a_constant_too(node, x):
     proto = onnx_model([node, make_node("MatMul", ["table", "a"], ["y"])], {"x": x}, {"table": normal(4, 4)})
     model = samebits.load(proto, "cpu", precision="f16", accumulate="hopper", optimize=False)
-    assert {row.outputs[0].dtype for row in model.plan().rows[:-1]} == {"f16"}
+    assert {row.outputs[0].dtype for row in model.plan().rows[:-1]} - {"i64"} == {"f16"}  # i64 checks indices
     table = normal(4, 4, dtype="f2")
     product = partial(refimpl.matmul, table, accumulate="hopper")
     a = table[x] if node.op_type == "Gather" else table if node.op_type == "Where" else product(x.astype("f2"))

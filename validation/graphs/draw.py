@@ -9,6 +9,7 @@ from layouts.dtypes import BYTES, FLOATS, Array
 from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, Silu
 from validation.cases.dice import Dice
 from validation.cases.values import Data, generate
+from validation.graphs.lookups import Lookup, draw_lookup
 
 _FEATURES = (16, 3, 32, 8, 24, 5)
 _MOST_FEATURES = 80
@@ -39,6 +40,7 @@ class Recipe(NamedTuple):
     calls: list[Call]  # call i makes tensor i + 1
     outputs: list[int]
     shapes: list[tuple[int, ...]]
+    lookup: Lookup | None  # a second, small graph
 
     def follow(self, x: Any, make: Callable[..., Any]) -> dict[str, Any]:
         """The outputs, where `make(op, *arguments, **keywords)` makes each call."""
@@ -55,7 +57,8 @@ class Recipe(NamedTuple):
 
     def __str__(self) -> str:
         calls = "".join(f"t{number} = {call}\n" for number, call in enumerate(self.calls, 1))
-        return f"t0: {self.input.dtype} in {self.shapes}\n{calls}outputs: {', '.join(f't{n}' for n in self.outputs)}"
+        outputs = ", ".join(f"t{number}" for number in self.outputs) + (f"\nthen {self.lookup}" if self.lookup else "")
+        return f"t0: {self.input.dtype} in {self.shapes}\n{calls}outputs: {outputs}"
 
 
 def draw_recipe(dice: Dice) -> Recipe:
@@ -70,7 +73,7 @@ def draw_recipe(dice: Dice) -> Recipe:
         (dice.choice((1, 2, 3)), first.features, *(dice.choice((2, 1, 3, 4, 7)) for _ in range(rank - 2)))
         for _ in range(3)
     ]
-    return Recipe(first, rank, drawer.calls, outputs, [*shapes, shapes[0]])
+    return Recipe(first, rank, drawer.calls, outputs, [*shapes, shapes[0]], draw_lookup(dice))
 
 
 class _Drawer:

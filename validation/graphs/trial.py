@@ -17,6 +17,7 @@ from validation.cases.values import Data, generate
 from validation.checks.compare import difference
 from validation.checks.guards import NAN_POISON, OTHER_POISON
 from validation.graphs.draw import Recipe
+from validation.graphs.lookups import lookup_faults
 
 Reshape = Callable[[Any, Sequence[int]], Any]
 
@@ -56,6 +57,8 @@ def _faults(recipe: Recipe, ops: Ops) -> Iterator[str]:
             for name, reference in wanted.items():
                 if fault := _mismatch(reference, got[name]):
                     yield f"with {label}, for the shape {list(shape)}, in {name}: {fault}\n{model.plan(shape)}"
+    if recipe.lookup:
+        yield from lookup_faults(recipe.lookup, ops)
 
 
 def _mismatch(reference: Tensor, result: Any) -> str | None:

@@ -88,7 +88,7 @@ def gather_elements(ops: Tracer, x: Value, indices: Value, *, axis: int = 0) -> 
 
 
 def _gathered(ops: Tracer, x: Value, indices: Value, axis: int, elements: bool) -> Any:
-    """Indices that depend on data can only be clamped. Any others that are out of range are a fault of the model."""
+    """Constant indices that are out of range are a fault of the model. Any others are checked in each run."""
     size = x.shape[axis_index(axis, x.rank)]
     if indices.is_static and indices.layout.count:
         known = ops.known(indices)

@@ -62,7 +62,7 @@ def grouped_gemm(
     """
     if isinstance(offsets, Tensor) or not isinstance(offsets, BaseTensor):
         _check_host_offsets(backend, a, offsets)
-    weights, rest, code_type, has_zero_points = weight_operands(weights, bias)
+    weights, rest, code_type, has_zero_points = weight_operands(weights, () if bias is None else (bias,))
     parameters = (zero_point, weight_zero_point, accumulate, code_type, has_zero_points)
     return backend.call(GroupedGemm, parameters, (a, weights, offsets, *rest), format, dtype, padding, post, out)
 

@@ -15,6 +15,7 @@ from opspec.checks import flag, one_of, require_dtype
 from opspec.compressed import CODE_RANGES, CompressedWeights, check_parts, codes_per_byte
 from opspec.op import Op, Result
 from opspec.ops.conv import ACCUMULATE_MODES, check_accumulate, check_sum_fits, largest_difference
+from opspec.ops.epilogue import EpilogueForm, epilogue_operands
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Gemm(Op):
     """
 
     leading_inputs: ClassVar[tuple[str, ...]] = ("a", "weights")
-    f32_inputs = ("bias",)
+    f32_inputs: ClassVar[tuple[str, ...]] = ("bias",)
     cost_class = "compute"
     zero_point: int = 0
     weight_zero_point: int | Sequence[int] = 0
@@ -69,13 +70,17 @@ class Gemm(Op):
             return weights.shape
         return (*weights.shape[:-1], weights.shape[-1] * codes_per_byte(self.code_type))
 
+    def epilogue(self, inputs: Sequence[Layout]) -> EpilogueForm:
+        roles = self.roles(inputs)
+        return EpilogueForm(roles["a"].dtype in BYTES and not self.code_type, roles.get("bias"), None, None)
+
     @abstractmethod
     def sizes(self, roles: dict[str, Layout]) -> tuple[tuple[int, ...], int, int]:
         """Checks the shapes. Returns that of the output, N and K."""
 
     def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
         roles = self.roles(inputs)
-        a, weights, bias = roles["a"], roles["weights"], roles.get("bias")
+        a, weights = roles["a"], roles["weights"]
         require_dtype(a, FLOATS + BYTES, "a")
         weights_name = self.input_names[1]
         if self.code_type:
@@ -87,11 +92,7 @@ class Gemm(Op):
         check_accumulate(self.accumulate, a.dtype, roles.get("scales", weights).dtype, f"a and {weights_name}")
         shape, columns, depth = self.sizes(roles)
         self._check_zero_points(a, weights, columns, depth // roles["scales"].shape[-1] if self.code_type else depth)
-        is_integer = a.dtype in BYTES and not self.code_type
-        if bias is not None:
-            require_dtype(bias, ("i32", *FLOATS) if is_integer else FLOATS, "bias")
-            is_integer = is_integer and bias.dtype == "i32"
-        return (Result(shape, a.dtype if a.dtype in FLOATS else "i32" if is_integer else "f32"),)
+        return (Result(shape, self.epilogue(inputs).checked_dtype(a.dtype, shape)),)
 
     def _check_zero_points(self, a: Layout, weights: Layout, columns: int, length: int) -> None:
         zeros = integers(self.weight_zero_point, "weight_zero_point")
@@ -115,21 +116,40 @@ class Matmul(Gemm):
     """a [..., M, K] times b [..., K, N] by the rule of `Gemm`, with the shapes and broadcasting of `np.matmul`.
 
     A transposed operand has its last two axes swapped. The bias broadcasts to the result.
+
+    Unless `residual_at` is None, the last input has the output's shape, and is added in f32 after that many post-ops.
     """
 
     name = "matmul"
     implementation = "gemm.matmul"
-    input_names = ("a", "b", "bias")
+    input_names = ("a", "b", "bias or residual")
+    f32_inputs = ("bias or residual",)
     transpose_a: bool = False
     transpose_b: bool = False
+    residual_at: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._store(
-            transpose_a=flag(self.transpose_a, "transpose_a"), transpose_b=flag(self.transpose_b, "transpose_b")
+            transpose_a=flag(self.transpose_a, "transpose_a"),
+            transpose_b=flag(self.transpose_b, "transpose_b"),
+            residual_at=None if self.residual_at is None else integer(self.residual_at, "residual_at", 0),
         )
         if self.code_type and not self.transpose_b:
             raise ArgumentError("compressed weights are [..., N, K]; pass transpose_b=True")
+
+    @classmethod
+    def operand_arguments(cls) -> tuple[str, ...]:
+        return ("a", "b", "bias", "residual")
+
+    def roles(self, inputs: Sequence[Layout]) -> dict[str, Layout]:
+        if self.residual_at is None:
+            return super().roles(inputs)
+        return super().roles(inputs[:-1]) | {"residual": inputs[-1]}
+
+    def epilogue(self, inputs: Sequence[Layout]) -> EpilogueForm:
+        residual = self.roles(inputs).get("residual")
+        return super().epilogue(inputs)._replace(residual=residual, residual_at=self.residual_at)
 
     def sizes(self, roles: dict[str, Layout]) -> tuple[tuple[int, ...], int, int]:
         a, b = roles["a"].shape, self.weight_shape(roles["weights"])
@@ -151,9 +171,8 @@ class Matmul(Gemm):
         return shape, columns[0] if columns else 1, depth
 
 
-def weight_operands(weights: Any, bias: Any) -> tuple[Any, tuple[Any, ...], str | None, bool]:
+def weight_operands(weights: Any, last: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], str | None, bool]:
     """The weights' input, the inputs after the leading ones, `code_type` and `has_zero_points`."""
-    last = () if bias is None else (bias,)
     if not isinstance(weights, CompressedWeights):
         return weights, last, None, False
     return weights.codes, weights.parts[1:] + last, weights.code_type, weights.zero_points is not None
@@ -170,6 +189,8 @@ def matmul(
     zero_point: int = 0,
     weight_zero_point: int | Sequence[int] = 0,
     accumulate: str = "fma",
+    residual: Any = None,
+    residual_at: int | None = None,
     format: str | None = None,
     dtype: Any = None,
     padding: Padding = None,
@@ -179,7 +200,10 @@ def matmul(
     """a @ b + bias. `zero_point` is a's; `weight_zero_point` is b's, one in all or one per column of the result.
 
     8-bit operands give i32 by default. Per-feature post-op parameters follow the last axis.
+    `residual` is added after the first `residual_at` post-ops; by default after all of them.
     """
-    b, rest, code_type, has_zero_points = weight_operands(b, bias)
-    parameters = (zero_point, weight_zero_point, accumulate, code_type, has_zero_points, transpose_a, transpose_b)
+    last, position = epilogue_operands("matmul", bias, residual, residual_at, post)
+    b, rest, code_type, has_zero_points = weight_operands(b, last)
+    shared = (zero_point, weight_zero_point, accumulate, code_type, has_zero_points)
+    parameters = (*shared, transpose_a, transpose_b, position)
     return backend.call(Matmul, parameters, (a, b, *rest), format, dtype, padding, post, out)

@@ -58,7 +58,7 @@ class Matrix(NamedTuple):
 
 
 class Product:
-    """The rows of a, y and bias are m, and those of weights, scales and zero_points are n.
+    """The rows of a, y, bias and residual are m, and those of weights, scales and zero_points are n.
 
     In a grouped GEMM the last batch axis counts experts, and a and y repeat along it.
     """
@@ -70,11 +70,11 @@ class Product:
         own = _matmul_axes(op, roles, y) if isinstance(op, Matmul) else _GROUPED_AXES
         matrices = {}
         for number, (role, layout) in enumerate(roles.items()):
-            axes = own["weights" if role in ("scales", "zero_points") else role]
+            axes = own[_SAME_AXES.get(role, role)]
             # An input's tail lanes are never read, and must not keep an axis of length 1 from repeating.
             matrices[role] = Matrix.of(number, layout, [None if a is None or layout.shape[a] == 1 else a for a in axes])
         self.a, self.weights, self.y = matrices["a"], matrices["weights"], Matrix.of(0, y, own["y"])
-        self.offsets, self.bias = matrices.get("offsets"), matrices.get("bias")
+        self.offsets, self.bias, self.residual = matrices.get("offsets"), matrices.get("bias"), matrices.get("residual")
         self.scales, self.zero_points = matrices.get("scales"), matrices.get("zero_points")
         self.shape, self.written = (
             (*[1] * (MAX_RANK - len(own["y"])), *(1 if axis is None else sizes[axis] for axis in own["y"]))
@@ -86,9 +86,8 @@ class Product:
         self.groups = roles["scales"].shape[-1] if self.scales else 1
         self.group_size = self.depth // self.groups
         self.arithmetic = op.accumulate if self.a.dtype in FLOATS else "scaled" if self.scales else "integer"
-        # Whether the i32 sum goes to the output without passing through f32.
-        adds_floats = self.bias is not None and self.bias.dtype in FLOATS
-        self.stays_integer = self.arithmetic == "integer" and not (problem.post or adds_floats or y.dtype in FLOATS)
+        self.epilogue = op.epilogue(problem.inputs)
+        self.stays_integer = self.epilogue.stays_integer(problem)
         self.post_follows_rows = own["y"][-1] is None and problem.post_varies  # as it does with a vector for b
         if self.offsets is None and not self.post_follows_rows and self.shape == self.written:
             self._merge_batches()
@@ -98,11 +97,12 @@ class Product:
         for axis in reversed(range(BATCH_RANK)):
             if self.batch[axis] == 1:
                 continue
-            a, y = self.a.merged(axis, self.rows), self.y.merged(axis, self.rows)
-            bias = self.bias and self.bias.merged(axis, self.rows)
-            if self.weights.axes[axis] != REPEATED or a is None or y is None or (self.bias and bias is None):
+            by_row = {name: matrix for name in ("a", "y", "bias", "residual") if (matrix := getattr(self, name))}
+            merged = {name: matrix.merged(axis, self.rows) for name, matrix in by_row.items()}
+            if self.weights.axes[axis] != REPEATED or None in merged.values():
                 return
-            self.a, self.y, self.bias, self.rows = a, y, bias, self.rows * self.batch[axis]
+            vars(self).update(merged)
+            self.rows *= self.batch[axis]
             self.batch = (*self.batch[:axis], 1, *self.batch[axis + 1 :])
             self.shape = self.written = (*self.batch, self.rows, self.columns)
 
@@ -117,6 +117,7 @@ class Product:
         return np.resize(np.array(zeros, NUMPY[byte_type(self.code_type)]), self.columns) if any(zeros) else None
 
 
+_SAME_AXES = {"scales": "weights", "zero_points": "weights", "residual": "y"}
 _GROUPED_AXES: dict[str, Sequence[int | None]] = {
     "a": (0, 1),
     "weights": (0, 1, 2),

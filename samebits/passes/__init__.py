@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from samebits.ir.steps import Trace, Value, copy_step
 from samebits.passes.concat import concat_in_place
 from samebits.passes.constants import fold_constants
-from samebits.passes.epilogues import fuse_residuals, fuse_silu
+from samebits.passes.epilogues import fuse_epilogues, fuse_layer_norms, fuse_silu
 from samebits.passes.expressions import fuse_expressions
 from samebits.passes.formats import choose_formats
 from samebits.passes.fusion import fuse_post_ops
@@ -20,7 +20,8 @@ _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
     ("fusion", absorb_transposes),
     ("fusion", fuse_silu),
     ("fusion", fuse_post_ops),
-    ("fusion", fuse_residuals),
+    ("fusion", fuse_epilogues),
+    ("fusion", fuse_layer_norms),
     ("fusion", fuse_expressions),
     ("skip", skip_idle_reorders),
     ("formats", choose_formats),

@@ -12,7 +12,7 @@ from gpu.runtime.choice import choose
 from gpu.runtime.launch import Packed, Traits
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.dtypes import NUMPY
-from opspec import Affine, CompressedWeights, compress_weights
+from opspec import Affine, CompressedWeights, Relu, RoundTo, compress_weights
 from opspec.op import describe
 from opspec.ops.grouped_gemm import GroupedGemm
 from opspec.ops.matmul import Matmul
@@ -175,6 +175,10 @@ A, W = normal((4, 8)), normal((2, 3, 8))
         (lambda ops: ops.matmul(A, A), "matmul: .*K is both 8 and 4"),
         (lambda ops: ops.matmul(W, normal((3, 8, 1))), "leading axes"),
         (lambda ops: ops.matmul(A, A.T, A), "broadcasts to"),
+        (lambda ops: ops.matmul(A, A.T, residual=A[0, :4]), r"residual has shape \[4\]; the result needs \[4, 4\]"),
+        (lambda ops: ops.matmul(A, A.T, residual=np.zeros((4, 4), np.int32)), "residual is i32"),
+        (lambda ops: ops.matmul(A, A.T, residual_at=0), "without a residual"),
+        (lambda ops: ops.matmul(A, A.T, residual=A[:, :4], residual_at=1), "at most 0"),
         (lambda ops: ops.matmul(A, compress_weights(A)), "transpose_b=True"),
         (lambda ops: ops.matmul(*[codes(40_000, "u8")] * 2), "could overflow i32"),
         (lambda ops: ops.matmul(*[codes(4, "i8")] * 2, weight_zero_point=128), "from -128 to 127"),
@@ -195,6 +199,36 @@ def test_matmul_passes_validation():
 
 def test_grouped_gemm_passes_validation():
     assert {"tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("grouped_gemm", 0, 6)
+
+
+def test_a_residual_passes_validation():
+    assert {"tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("matmul", 4, 6)
+
+
+def test_f32_activations_survive_the_barriers_of_the_streamed_kernel():
+    """PoCL once lost them, in just this program."""
+    a, b, x = normal((3, 48)), normal((48, 16), seed=1), normal((3, 16), seed=2)
+    result = gpu.on(variants={"matmul": "streamed"}).matmul(a, b, residual=x)
+    assert result.tobytes() == (refimpl.matmul(a, b) + x).tobytes()
+
+
+def test_a_residual_joins_the_chain_where_it_is_told_to(ops):
+    a, b, x = normal((2, 9, 20), "f16"), normal((20, 7), "f16", 1), normal((2, 9, 7), "f16", 2)
+    rounded = ops.matmul(a, b, post=[Relu(), RoundTo("f16")], residual=dirty(x, padding=1))
+    assert np.asarray(rounded).tobytes() == (refimpl.matmul(a, b, post=Relu()) + x).tobytes()
+    block = np.maximum(refimpl.matmul(a, b, dtype="f32") + x, 0).astype(np.float16)
+    assert ops.matmul(a, b, post=Relu(), residual=x, residual_at=0).tobytes() == block.tobytes()
+
+
+def test_a_residual_takes_an_integer_sum_through_f32(ops):
+    result = ops.matmul(np.int8([[3, 4]]), np.int8([[5], [6]]), np.int32([1]), residual=np.float32([[0.5]]))
+    assert (result.dtype, result.item()) == (np.float32, 40.5)
+
+
+def test_the_general_kernel_keeps_to_the_arguments_that_opencl_promises():
+    problem = describe(Matmul(residual_at=0), [Layout((4, 4), "f32")] * 4)
+    (launch,) = choose(problem, H100, "general").launches
+    assert sum(len(each) if isinstance(each, bytes) else 8 for each in launch.arguments) <= 1024
 
 
 def test_the_example_predicts_what_an_h100_gave():

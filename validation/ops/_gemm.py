@@ -19,6 +19,7 @@ from validation.cases import draw
 from validation.cases.dice import Dice
 from validation.cases.values import Data
 from validation.checks.oracle import ULP, Estimate, factor_sizes, stored_as
+from validation.ops._epilogue import with_residual
 
 
 class Form(NamedTuple):
@@ -32,6 +33,8 @@ class Form(NamedTuple):
     group: int | None = None  # groups are an odd multiple of this long; 0 gives each row one
     has_zero_points: bool = False
     bias: str | None = None  # by default the usual one, which shares its programs with no bias at all
+    residual: str | None = None
+    residual_at: int | None = None
 
     @property
     def bias_type(self) -> str:
@@ -104,7 +107,7 @@ def estimate(
         if bias is not None and bias.dtype == np.int32:
             value, bias = (value.astype(np.int64) + bias).astype(np.int32), None
         y = problem.output.dtype
-        if bias is None and not problem.post and y not in FLOATS:
+        if bias is None and not problem.post and "residual" not in given and y not in FLOATS:
             return np.asarray(value.astype(np.int64).clip(*integer_range(y)).astype(NUMPY[y]))
         value, error = stored_as(np.asarray(value, np.float64), "f32"), np.zeros(np.shape(value))
     else:
@@ -112,7 +115,8 @@ def estimate(
         error = np.where(size < 2.0**120, steps * (ULP * size + 2.0**-149), np.inf)
     if bias is not None:
         value = value + bias.astype(np.float64)
-    return Estimate(value, np.where(np.isfinite(value), error + ULP * abs(value), error))
+    claim = Estimate(value, np.where(np.isfinite(value), error + ULP * abs(value), error))
+    return with_residual(problem, claim, given["residual"]) if "residual" in given else claim
 
 
 def _weights(op: Gemm, given: dict[str, Array], a_type: str) -> Array:

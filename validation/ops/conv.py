@@ -23,7 +23,8 @@ from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
-from validation.checks.oracle import ULP, Estimate, factor_sizes, final_bounds
+from validation.checks.oracle import ULP, Estimate, factor_sizes
+from validation.ops._epilogue import with_residual
 
 DEFINITION = definition
 
@@ -200,7 +201,7 @@ def oracle(problem: Problem[Conv], inputs: Sequence[Array]) -> list[Array | Esti
         value, bias = whole.astype(np.float64), np.zeros(1)
     total = value + bias.astype(np.float64)
     estimate = Estimate(total, error + ULP * np.nan_to_num(abs(value) + abs(total), posinf=0))
-    return [estimate if op.residual_at is None else _with_residual(problem, estimate, inputs[-1])]
+    return [estimate if op.residual_at is None else with_residual(problem, estimate, inputs[-1])]
 
 
 def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:
@@ -237,14 +238,3 @@ def _error_bound(problem: Problem[Conv], x: Array, weights: Array) -> Array:
     sizes = (np.where(np.isfinite(v), factor_sizes(v, dtype, accumulate), 0) for v in (x, weights))
     magnitude = _sums(problem, *sizes)
     return np.where(magnitude < 2.0**127, relative * (magnitude + 2.0**-125), np.inf)
-
-
-def _with_residual(problem: Problem[Conv], estimate: Estimate, residual: Array) -> Estimate:
-    position = problem.op.residual_at or 0
-    before = replace(problem, post=problem.post[:position], outputs=(problem.output.replace(dtype="f32"),))
-    low, high, known = final_bounds(estimate, before)
-    value = np.where(low == high, low, (low + high) / 2) + residual.astype(np.float64)
-    error = np.where(low == high, 0, (high - low) / 2) + ULP * np.nan_to_num(abs(value), posinf=0)
-    return Estimate(
-        value, np.where(known & (np.isnan(low) | np.isfinite(error)), np.nan_to_num(error), np.inf), position
-    )

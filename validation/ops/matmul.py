@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,6 +45,15 @@ def families(dice: Dice) -> list[Family]:
                 Form("f16", "i4", "f16", post=("leaky_relu*",), group=16),
             )
         ),
+        Form("f16", "f16", "f16", "hopper", ("round_to:f16", "affine*", "round_to:f16"), residual="f16", residual_at=3),
+        dice.choice(
+            (
+                Form("f32", "f32", "f32", post=("relu",), residual="f32", residual_at=0),
+                Form(a, b, "i32", residual="i8", residual_at=0),
+                Form(b, a, "i8", post=("affine*", "affine*", "quantize:i8"), residual="bf16", residual_at=1),
+                Form(a, "u4", "bf16", post=("clamp*",), group=32, residual="u8", residual_at=1),
+            )
+        ),
     ]
     return [partial(_case, form, number == 0) for number, form in enumerate(forms)]
 
@@ -70,6 +80,9 @@ def _case(form: Form, any_bias: bool, dice: Dice) -> Case:
     if form.bias or dice.chance(0.5):
         own = result[dice.integer(0, len(result)) :] if any_bias else result[-1:] * (len(b) > 1)
         inputs.append(draw_layout(dice, tuple(1 if dice.chance(0.2) else size for size in own), form.bias_type))
+    if form.residual:
+        op = replace(op, residual_at=form.residual_at)
+        inputs.append(draw_layout(dice, result, form.residual))
     problem = describe(op, inputs, out=draw_layout(dice, result, form.y))
     return Case(draw.with_post(dice, problem, form.post), tuple(draw_values(dice, inputs)))
 

@@ -1,7 +1,13 @@
 // What all kernels of matmul and grouped GEMM share. The rule is in opspec/ops/matmul.py.
 //
-// A_TYPE, W_TYPE, SCALE_TYPE, BIAS_TYPE and DST are dtypes in memory. CODE_BITS is 0 for float weights, else 4 or 8.
-// Offsets, scales, zero points and the bias are null where the problem has none.
+// gemm.py defines these macros, and for a kernel that writes the output those of epilogue.h too:
+//
+//      A_TYPE, W_TYPE, SCALE_TYPE    the dtypes in memory of the activations, the weights and their scales
+//      CODE_BITS, SIGNED_CODES       0 bits for float weights, else 4 or 8
+//      ARITHMETIC                    one of the four below
+//      BIAS_TYPE, BIAS_BY_ROW        the bias's dtype; whether it differs from row to row
+//
+// Offsets, scales, zero points, the bias and the residual are null where the problem has none.
 #include "addressing.h"
 
 // Where IS_GPU is 0, every loop of these kernels stays rolled, and so do those of the headers that follow.
@@ -20,8 +26,9 @@
 // A code or a zero point, moved up to start from 0. Their difference stays as it is.
 INLINE uint unsigned_code(uint bits) { return (bits & CODE_MASK) ^ CODE_BIAS; }
 
-#define GEMM_BUFFERS \
-    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Target y, PostTable post
+#define GEMM_BUFFERS                                                                                               \
+    Source a, Source weights, Source offsets, Source scales, Source zeros, Source bias, Source residual, Target y, \
+        PostTable post
 
 typedef struct {
     long base, step;
@@ -34,13 +41,16 @@ INLINE long offset_at(Source offsets, Offsets layout, long expert) {
 }
 
 #ifdef DST
-#include "post.h"
+#include "epilogue.h"
 
-// The output's bits, from those of the sum and the bias. An integer sum is an i32, and every other an f32.
-INLINE ulong finish(uint sum, uint bias, Post post) {
-    if (BIAS_TYPE == I32) sum += bias;
-    if (STAYS_INTEGER) return low_bits(DST, clamp((long)as_int(sum), least_of(DST), greatest_of(DST)));
-    const float value = ARITHMETIC == INTEGER ? (float)as_int(sum) : as_float(sum) + 0.0f;
-    return post_finish(DST, BIAS_TYPE == I32 ? value : value + to_float(BIAS_TYPE, bias), post);
+INLINE void set_bias(Finish *finish, uint bits) { finish_set_bias(finish, bits, to_float(BIAS_TYPE, bits)); }
+
+// These kernels pass a sum around as its bits.
+INLINE Sum sum_of(uint bits) {
+#if INTEGER_SUM
+    return bits;
+#else
+    return as_float(bits);
+#endif
 }
 #endif

@@ -1,13 +1,13 @@
 """What the launchers of matmul and grouped GEMM share: macros, arguments, and the structs of gemm_tiles.h."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu.include.addressing import INDEX_LIMIT, divisor, placement_struct, shape_struct
-from gpu.include.post import post_code
+from gpu.include.epilogue import epilogue_code
 from gpu.ops.movement.transform import BITS_OF_SIZE
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, groups_for, require
 from gpu.runtime.structs import Struct
@@ -24,7 +24,6 @@ _PIECE = 8  # the elements that gemm_pieces.h loads at once
 _OFFSETS = Struct("gemm.h", "Offsets")
 _MATRIX = Struct("gemm_tiles.h", "Matrix")
 _ARGS = Struct("gemm_tiles.h", "GemmArgs")
-MATRIX_FIELDS = ("a", "weights", "scales", "zeros", "bias", "y")  # in the order of `GemmCall.matrices`
 
 
 class Operand(NamedTuple):
@@ -43,7 +42,7 @@ class GemmCall(Product):
 
     def __init__(self, problem: Problem[Gemm]) -> None:
         super().__init__(problem)
-        self.post = post_code(problem)
+        self.post = epilogue_code(problem, self.epilogue)
         self.code_bits = 0 if self.code_type in FLOATS else int(self.code_type[1])
         self.weight_bits = self.code_bits or 8 * ITEMSIZE[self.weights.dtype]
         self.zeros = Operand.of(self.zero_points)
@@ -70,8 +69,6 @@ class GemmCall(Product):
         output = {
             "BIAS_TYPE": (self.bias.dtype if self.bias else self._usual_bias_type()).upper(),
             "BIAS_BY_ROW": self.bias is not None and self.bias.rows != REPEATED,
-            "DST": self.y.dtype.upper(),
-            "STAYS_INTEGER": self.stays_integer,
         }
         return self.weights_program(file, **output, **self.post.defines, **defines)
 
@@ -91,14 +88,18 @@ class GemmCall(Product):
         """A problem without a bias shares its program with one that has the usual kind."""
         return self.a.dtype if self.a.dtype in FLOATS else "i32" if self.arithmetic == "integer" else "f32"
 
-    def arguments(self, a: Operand, weights: Operand, args: bytes) -> list[Any]:
-        optional = [Operand.of(self.offsets), Operand.of(self.scales), self.zeros, Operand.of(self.bias)]
-        return [each.buffer for each in (a, weights, *optional)] + [Output(0), self.post.table, args]
+    def buffers(self, a: Operand, weights: Operand) -> dict[str, Any]:
+        """GEMM_BUFFERS, in their order."""
+        optional = {"scales": Operand.of(self.scales), "zeros": self.zeros, "bias": Operand.of(self.bias)}
+        inputs = {"a": a, "weights": weights, "offsets": Operand.of(self.offsets), **optional}
+        last = {"residual": Operand.of(self.residual).buffer, "y": Output(0), "post": self.post.table}
+        return {name: operand.buffer for name, operand in inputs.items()} | last
 
-    def matrices(self, a: Operand, weights: Operand) -> list[Matrix]:
-        return [each.matrix for each in (a, weights, Operand.of(self.scales), self.zeros, Operand.of(self.bias))] + [
-            self.y
-        ]
+    def matrices(self, a: Operand, weights: Operand) -> dict[str, Matrix]:
+        """By the names of their fields in the kernels' structs."""
+        optional = {"scales": self.scales, "bias": self.bias, "residual": self.residual}
+        given = {"a": a.matrix, "weights": weights.matrix, "zeros": self.zeros.matrix, "y": self.y}
+        return given | {name: Operand.of(matrix).matrix for name, matrix in optional.items()}
 
     def offsets_struct(self) -> bytes:
         if self.offsets is None:
@@ -114,8 +115,10 @@ class GemmCall(Product):
         require(self.depth and self.batches, "there is nothing to multiply")
         require(not self.post_follows_rows, "post-ops vary along the rows")
         matrices = self.matrices(a, weights)
-        require(all(each.is_strided for each in matrices) and self.shape == self.written, "a tensor is blocked")
-        require(self.columns == 1 or self.y.columns.stride == 1, "the output's columns lie apart")
+        is_strided = all(each.is_strided for each in matrices.values())
+        require(is_strided and self.shape == self.written, "a tensor is blocked")
+        for name, matrix in (("output", self.y), ("residual", self.residual)):
+            require(not matrix or self.columns == 1 or matrix.columns.stride == 1, f"the {name}'s columns lie apart")
         row_tiles, column_tiles = groups_for(self.rows, height), groups_for(self.columns, width)
         if self.offsets:  # each expert, and the spare rows, may end with a tile of one row
             row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
@@ -123,10 +126,10 @@ class GemmCall(Product):
         require(groups < _LARGEST, "an index needs more than 31 bits")
         return groups, self.args(matrices, self.batch, row_tiles, column_tiles)
 
-    def args(self, matrices: Sequence[Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+    def args(self, matrices: Mapping[str, Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
         require(max(self.rows, self.columns, 2 * self.depth, *batch) < _LARGEST, "an index needs more than 31 bits")
         return _ARGS(
-            **dict(zip(MATRIX_FIELDS, map(matrix_struct, matrices), strict=True)),
+            **{name: matrix_struct(matrix) for name, matrix in matrices.items()},
             offsets=self.offsets_struct(),
             batch=list(map(divisor, batch)),
             group_size=divisor(self.group_size),

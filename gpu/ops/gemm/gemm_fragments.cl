@@ -1,4 +1,4 @@
-// Packs weights and their codings as gemm_fragments.h describes. Beyond N and K both are zeros.
+// Packs weights and their quantization parameters as gemm_fragments.h describes. Beyond N and K both are zeros.
 #include "gemm_fragments.h"
 
 // Takes the block and the matrix off a flat index.
@@ -16,9 +16,9 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Gemm
     const Tile tile = block_of(&args, index);
     const long origin = matrix_offset(&args.weights, &tile, 0, 0);
     for (uint place = get_local_id(0); place < BLOCK_BYTES / 4; place += GROUP) {
-        const uint lane = place / 4 % 32, first = (place / 128 * 4 + place % 4) * SHRINK;
+        const uint lane = place / 4 % 32, first = (place / 128 * 4 + place % 4) * PACK_FACTOR;
         uint word = 0;
-        UNROLL for (uint i = 0; i < SHRINK * per_word; i++) {
+        UNROLL for (uint i = 0; i < PACK_FACTOR * per_word; i++) {
             const uint operand = first + i / per_word;
             const uint column = tile.column + lane / 4 * 4 + operand / 4 % 2 * 2 + operand % 2;
             const uint word_in_row = operand / 8 * 8 + operand / 2 % 2 * 4 + lane % 4;
@@ -26,15 +26,15 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Gemm
             if (column >= args.columns || k >= args.depth) continue;
             const long at = column * args.weights.row + (CODE_BITS == 4 ? k / 2 : k) * args.weights.column;
             const uint bits = load_bits(W_TYPE, weights, origin + at);
-            const uint element = SHRINK > 1 ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
+            const uint element = PACK_FACTOR > 1 ? unsigned_code(CODE_BITS == 4 ? bits >> k % 2 * 4 : bits) : bits;
             word |= element << (i % per_word * ELEMENT_BITS + i / per_word * CODE_BITS);
         }
         to[get_group_id(0) * (long)(BLOCK_BYTES / 4) + place] = word;
     }
 }
 
-#if EXPANDS
-kernel GROUP_OF(GROUP) void gemm_codings(
+#if DEQUANTIZES
+kernel GROUP_OF(GROUP) void gemm_qparams(
     Source scales, Source zeros, Target to, GemmArgs args, Divisor groups, long start, long count
 ) {
     if (get_global_id(0) >= count) return;
@@ -42,11 +42,11 @@ kernel GROUP_OF(GROUP) void gemm_codings(
     const uint group = take_digit(&index, groups);
     const Tile tile = block_of(&args, index);
     const uint column = tile.column + get_global_id(0) % BLOCK;
-    uint coding = 0;
+    uint qparams = 0;
     if (column < args.columns) {
-        const Coding given = load_coding(&args, coding_row(&args, &tile, column), group, scales, zeros);
-        coding = given.scale | subtrahend(unsigned_code(given.zero)) << 16;
+        const QParams given = load_qparams(&args, qparams_row(&args, &tile, column), group, scales, zeros);
+        qparams = given.scale | magic_zero_point(unsigned_code(given.zero)) << 16;
     }
-    store_bits(ZERO_POINTS ? I32 : F16, to + start, get_global_id(0), coding);
+    store_bits(ZERO_POINTS ? I32 : F16, to + start, get_global_id(0), qparams);
 }
 #endif

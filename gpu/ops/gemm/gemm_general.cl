@@ -2,28 +2,37 @@
 #include "gemm.h"
 #include "hopper.h"
 
+// These come in a buffer: as arguments they would pass the 1,024 bytes that OpenCL promises.
 typedef struct {
-    Placement a, weights, scales, zeros, bias, y;
+    Placement a, weights, scales, zeros, bias, residual, y;
+} Placements;
+
+typedef struct {
     Index shape, written;
     Offsets offsets;
     long count, depth, group_size;
     int zero_point, post_follows_rows;
 } GeneralGemmArgs;
 
+INLINE long element_offset(Placement matrix, Index index) { return offset_of(&matrix, &index); }
+
 // Of the first element in a row, without what the column axis adds.
-INLINE long row_offset(const Placement *matrix, Index index, long row) {
-    index.at[MAX_RANK - 2] = row, index.at[MAX_RANK - 1] = -matrix->axes[MAX_RANK - 1].lower;
-    return offset_of(matrix, &index);
+INLINE long row_offset(Placement matrix, Index index, long row) {
+    index.at[MAX_RANK - 2] = row, index.at[MAX_RANK - 1] = -matrix.axes[MAX_RANK - 1].lower;
+    return offset_of(&matrix, &index);
 }
 
 #define ELEMENT(dtype, name, column) \
-    load_bits(dtype, name, name##_row + axis_offset(args.name.axes[MAX_RANK - 1], column))
+    load_bits(dtype, name, name##_row + axis_offset(places->name.axes[MAX_RANK - 1], column))
 
-kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, SPECIALIZABLE(GeneralGemmArgs, args)) {
+kernel GROUP_OF(GROUP) void gemm_general(
+    GEMM_BUFFERS, SPECIALIZABLE(GeneralGemmArgs, args), global const Placements *restrict places
+) {
     SPECIALIZE(GeneralGemmArgs, args);
     for (long flat = get_global_id(0); flat < args.count; flat += get_global_size(0)) {
         Index index = unflatten(flat, &args.written);
-        const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1], at = offset_of(&args.y, &index);
+        const long row = index.at[MAX_RANK - 2], column = index.at[MAX_RANK - 1];
+        const long at = element_offset(places->y, index);
         bool is_zero = !is_inside(&index, &args.shape);
         if (offsets) {
             uint expert = 0;
@@ -34,9 +43,9 @@ kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, SPECIALIZABLE(GeneralGemm
             store_bits(DST, y, at, 0);
             continue;
         }
-        const long a_row = row_offset(&args.a, index, row), weights_row = row_offset(&args.weights, index, column);
-        const long scales_row = row_offset(&args.scales, index, column);
-        const long zeros_row = row_offset(&args.zeros, index, column);
+        const long a_row = row_offset(places->a, index, row), weights_row = row_offset(places->weights, index, column);
+        const long scales_row = row_offset(places->scales, index, column);
+        const long zeros_row = row_offset(places->zeros, index, column);
 
         float total = 0.0f, scale = 1.0f;
         int sum = 0, zero = 0;
@@ -67,8 +76,10 @@ kernel GROUP_OF(GROUP) void gemm_general(GEMM_BUFFERS, SPECIALIZABLE(GeneralGemm
             if (ARITHMETIC == SCALED && left == 0) total = fma((float)sum, scale, total), sum = 0;
 #endif
         }
-        const uint addend = bias ? load_bits(BIAS_TYPE, bias, offset_of(&args.bias, &index)) : 0;
-        const Post steps = post_load(post, args.post_follows_rows ? row : column);
-        store_bits(DST, y, at, finish(ARITHMETIC == INTEGER ? as_uint(sum) : as_uint(total), addend, steps));
+        Finish finish;
+        finish.post = post_load(post, args.post_follows_rows ? row : column);
+        set_bias(&finish, bias ? load_bits(BIAS_TYPE, bias, element_offset(places->bias, index)) : 0);
+        const ulong addend = HAS_RESIDUAL ? load_bits(RESIDUAL, residual, element_offset(places->residual, index)) : 0;
+        store_bits(DST, y, at, finish_sum(sum_of(INTEGER_SUM ? as_uint(sum) : as_uint(total)), finish, addend));
     }
 }

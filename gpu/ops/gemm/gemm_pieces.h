@@ -1,6 +1,11 @@
 // The arithmetic of the portable kernels: pieces of 8 neighbouring k as f32, and sums of their products.
-// LONG_GROUPS says that an exact sum may have more than 256 terms.
-#include "gemm_tiles.h"
+//
+// matmul.py defines these macros, beside those of gemm.h:
+//
+//      MANY_GROUPS   whether a row of weights has several groups, each an exact sum with a scale of its own
+//      LONG_GROUPS   whether an exact sum may have more than 256 terms
+//      IS_GPU        see numeric.h
+#include "gemm_store.h"
 
 #define PIECE 8
 #define W_BITS (CODE_BITS ? CODE_BITS : 8 * SIZE_OF(W_TYPE))  // and so the bytes of a piece
@@ -10,22 +15,22 @@ INLINE void keep_first(float *values, int count) {
 }
 
 // Values from `count` on are zeros.
-INLINE void expand_activations(float *values, Pack pack, int zero_point, int count) {
-    UNROLL for (int i = 0; i < PIECE; i++)
-        values[i] = to_float(A_TYPE, pack_get(A_TYPE, &pack, i)) - (IS_EXACT ? (float)zero_point : 0.0f);
+INLINE void activations_to_floats(float *values, Pack pack, int zero_point, int count) {
+    UNROLL for (int i = 0; i < PIECE; i++) values[i] =
+        to_float(A_TYPE, pack_get(A_TYPE, &pack, i)) - (IS_EXACT ? (float)zero_point : 0.0f);
     keep_first(values, count);
 }
 
-INLINE void expand_weights(float *values, Pack pack, Coding coding, int count) {
+INLINE void weights_to_floats(float *values, Pack pack, QParams qparams, int count) {
 #if CODE_BITS
     // A code stays where it lies in its half of a word, under an exponent that gives its lowest bit the value 1.
     UNROLL for (int i = 0; i < PIECE; i++) {
         const uint shift = i * CODE_BITS % 16, power = (127 + 23 - shift) << 23;
         const uint codes = pack.words[i * CODE_BITS / 32] >> (i * CODE_BITS & 16);
-        const float zero = as_float(power | unsigned_code(coding.zero) << shift);
+        const float zero = as_float(power | unsigned_code(qparams.zero) << shift);
         values[i] = as_float((codes & CODE_MASK << shift) ^ (power | CODE_BIAS << shift)) - zero;
     }
-    const float scale = to_float(SCALE_TYPE, coding.scale);
+    const float scale = to_float(SCALE_TYPE, qparams.scale);
     if (A_TYPE == F32) {
         UNROLL for (int i = 0; i < PIECE; i++) values[i] *= scale;
     } else if (!IS_EXACT && fabs(scale) < (A_TYPE == F16 ? 256.0f : 0x1p100f)) {
@@ -48,22 +53,22 @@ typedef struct {
     float running;
     int whole;  // of the group's earlier runs
     float total;  // of the earlier groups
-} Sum;
+} Accumulator;
 
-INLINE Sum zero_sum(void) {
-    const Sum sum = {0.0f, 0, 0.0f};
+INLINE Accumulator zero_accumulator(void) {
+    const Accumulator sum = {0.0f, 0, 0.0f};
     return sum;
 }
 
-INLINE void end_run(Sum *sum) { sum->whole += (int)sum->running, sum->running = 0.0f; }
+INLINE void end_run(Accumulator *sum) { sum->whole += (int)sum->running, sum->running = 0.0f; }
 
-INLINE void end_group(Sum *sum, float scale) {
+INLINE void end_group(Accumulator *sum, float scale) {
     sum->total = fma(LONG_GROUPS ? (float)(sum->whole + (int)sum->running) : sum->running, scale, sum->total);
     sum->whole = 0, sum->running = 0.0f;
 }
 
 // With MANY_GROUPS, the last group must have ended. Otherwise `scale` is that of the only one.
-INLINE uint sum_bits(Sum sum, float scale) {
+INLINE uint sum_bits(Accumulator sum, float scale) {
     if (ARITHMETIC == SCALED && !MANY_GROUPS) end_group(&sum, scale);
     return ARITHMETIC == INTEGER ? sum.whole + (int)sum.running : as_uint(IS_EXACT ? sum.total : sum.running);
 }

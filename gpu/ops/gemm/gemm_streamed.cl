@@ -12,14 +12,14 @@
 #define STEP 16
 
 // A step of weights from the bytes that start at `from`. Narrow codes take one load for both pieces.
-INLINE void read_weights(float *values, local const uchar *from, Coding coding, int count) {
+INLINE void read_weights(float *values, local const uchar *from, QParams qparams, int count) {
     const Pack first = load_local(U8, W_BITS <= 8 ? 2 * W_BITS : W_BITS, from, 0);
     Pack second = W_BITS <= 8 ? zero_pack() : load_local(U8, W_BITS, from, W_BITS);
     UNROLL for (int i = 0; i < (W_BITS <= 8 ? W_BITS / 4 : 0); i++) second.words[i] = first.words[W_BITS / 4 + i];
-    expand_weights(values, first, coding, count), expand_weights(values + PIECE, second, coding, count - PIECE);
+    weights_to_floats(values, first, qparams, count), weights_to_floats(values + PIECE, second, qparams, count - PIECE);
 }
 
-INLINE void multiply_step(Sum *sums, const float *w, local const float *x, uint rows) {
+INLINE void multiply_step(Accumulator *sums, const float *w, local const float *x, uint rows) {
 #if ARITHMETIC == HOPPER
     HopperFactor xs[STEP], ws[STEP];
     UNROLL for (int i = 0; i < STEP; i++) ws[i] = hopper_factor(A_TYPE, w[i]);
@@ -41,6 +41,15 @@ INLINE void multiply_step(Sum *sums, const float *w, local const float *x, uint 
 #endif
 }
 
+INLINE uint8 vector_of(Pack p) {
+    return (uint8)(p.words[0], p.words[1], p.words[2], p.words[3], p.words[4], p.words[5], p.words[6], p.words[7]);
+}
+
+INLINE Pack pack_of_vector(uint8 v) {
+    const Pack pack = {{v.s0, v.s1, v.s2, v.s3, v.s4, v.s5, v.s6, v.s7}};
+    return pack;
+}
+
 kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, args)) {
     SPECIALIZE(GemmArgs, args);
     local uint4 stored[ITEMS * PITCH];
@@ -52,12 +61,13 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, 
     // Neighbouring items load the vectors of one column. Each time round they move on by ITEMS / VECTORS columns.
     const uint loaded = item / VECTORS, vector = item % VECTORS;
     const int columns_left = args.columns - tile.column - loaded;
-    Source from = weights + matrix_offset(&args.weights, &tile, tile.column + loaded, 0) * SIZE_OF(W_TYPE) + 16 * vector;
+    const long weights_at = matrix_offset(&args.weights, &tile, tile.column + loaded, 0);
+    Source from = weights + weights_at * SIZE_OF(W_TYPE) + 16 * vector;
 
-    Sum sums[HEIGHT];
-    UNROLL for (int row = 0; row < HEIGHT; row++) sums[row] = zero_sum();
-    const CodingRow codings = coding_row(&args, &tile, column);
-    Coding coding = load_coding(&args, codings, 0, scales, zeros), next_coding = coding;
+    Accumulator sums[HEIGHT];
+    UNROLL for (int row = 0; row < HEIGHT; row++) sums[row] = zero_accumulator();
+    const QParamsRow qparams_at = qparams_row(&args, &tile, column);
+    QParams qparams = load_qparams(&args, qparams_at, 0, scales, zeros), next_qparams = qparams;
     uint group = 0, group_end = 0;
 
     int first = -CHUNK;
@@ -70,24 +80,26 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, 
             vectors[i] = is_inside ? *(global const uint4 *)(from + at) : (uint4)0;
         }
         from += 16 * VECTORS;
-        Pack pieces[A_PIECES];
+        uint8 pieces[A_PIECES];  // not Packs: across a barrier, PoCL 3 can give all items one copy of such a struct
         UNROLL for (int i = 0; i < A_PIECES; i++) {
             const uint at = (i * ITEMS + item) * PIECE, row = at / CHUNK, k = next + at % CHUNK;
-            pieces[i] = zero_pack();
-            if (row < tile.rows && k < depth) pieces[i] = load_aligned(A_TYPE, PIECE, a, a_at + row * args.a.row + k);
+            pieces[i] = 0;
+            if (row < tile.rows && k < depth)
+                pieces[i] = vector_of(load_aligned(A_TYPE, PIECE, a, a_at + row * args.a.row + k));
         }
 
         const uint end = first < 0 ? 0 : min(depth - first, (uint)CHUNK);
         ROLLED for (uint k = 0; k < end; k += STEP) {
             if (CODE_BITS && first + k == group_end) {
                 group_end += args.group_size.value, group += group_end < depth;
-                coding = next_coding, next_coding = load_coding(&args, codings, group, scales, zeros);
+                qparams = next_qparams, next_qparams = load_qparams(&args, qparams_at, group, scales, zeros);
             }
             float w[STEP];
-            read_weights(w, (local uchar *)(stored + item * PITCH) + k * W_BITS / 8, coding, end - k);
+            read_weights(w, (local uchar *)(stored + item * PITCH) + k * W_BITS / 8, qparams, end - k);
             multiply_step(sums, w, (local float *)activations + k, tile.rows);
             if (MANY_GROUPS && first + k + STEP == group_end)
-                UNROLL for (int row = 0; row < HEIGHT; row++) end_group(&sums[row], to_float(SCALE_TYPE, coding.scale));
+                UNROLL for (int row = 0; row < HEIGHT; row++)
+                    end_group(&sums[row], to_float(SCALE_TYPE, qparams.scale));
         }
         UNROLL for (int row = 0; row < (LONG_GROUPS ? HEIGHT : 0); row++) end_run(&sums[row]);
 
@@ -96,7 +108,7 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, 
         UNROLL for (int i = 0; i < A_PIECES; i++) {
             const uint at = (i * ITEMS + item) * PIECE;
             float x[PIECE];
-            expand_activations(x, pieces[i], args.zero_point, depth - (next + at % CHUNK));
+            activations_to_floats(x, pack_of_vector(pieces[i]), args.zero_point, depth - (next + at % CHUNK));
             if (at < HEIGHT * CHUNK) activations[at / 4] = vload4(0, x), activations[at / 4 + 1] = vload4(1, x);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -105,10 +117,12 @@ kernel GROUP_OF(ITEMS) void gemm_streamed(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, 
     if (tile.is_spare) return;
     Columns own = columns_at(1, &args, &tile, column, bias, post);
     ROLLED for (uint row = 0; row < tile.rows; row++) {
-        // Picking keeps the sums in registers. Shifting them down instead is miscompiled by NVIDIA's driver 580.
+        const Pack addend = load_residual(1, &own, &args, &tile, row, residual);
+        // Selecting keeps the sums in registers. Shifting them down instead is miscompiled by NVIDIA's driver 580.
         uint bits = 0;
-        UNROLL for (int i = 0; i < HEIGHT; i++)
-            bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, coding.scale)) : bits;
-        store_columns(1, &own, &args, row, &bits, bias, y);
+        UNROLL for (int i = 0; i < HEIGHT; i++) {
+            bits = i == row ? sum_bits(sums[i], to_float(SCALE_TYPE, qparams.scale)) : bits;
+        }
+        store_columns(1, &own, &args, row, &bits, addend, bias, y);
     }
 }

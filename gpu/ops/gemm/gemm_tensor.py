@@ -34,74 +34,75 @@ class Fragments:
         follows_the_rule = traits.is_emulated or traits.arch.accumulate == "hopper"
         require(not is_float or follows_the_rule, "only the tensor cores of sm_90 follow the hopper rule")
         require(call.depth and call.batches, "there is nothing to multiply")
-        has_zeros, self.expands = call.zeros.buffer is not None, is_float and call.scales is not None
+        has_zeros, self.dequantizes = call.zeros.buffer is not None, is_float and call.scales is not None
         step = 16 if is_float else 32
-        is_whole = call.group_size % step == 0 or not (self.expands or call.has_many_groups)
+        is_whole = call.group_size % step == 0 or not (self.dequantizes or call.has_many_groups)
         require(is_whole, f"groups of weights are not a multiple of {step} long")
-        self.zero_points = self.expands and has_zeros
+        self.zero_points = self.dequantizes and has_zeros
         self.row_sums = not is_float and (has_zeros or call.code_type == "i4")
         # An emulation gains nothing from a second program that leaves these out.
         self.column_sums = not is_float and (call.op.zero_point != 0 or traits.is_emulated)
         depth = _STAGE_BYTES // ITEMSIZE[call.a.dtype]
         self.stages, self.block_bytes = groups_for(call.depth, depth), _BLOCK * depth * call.weight_bits // 8
-        self.codings = depth // math.gcd(depth, call.group_size) if self.expands else 0
-        self.coding_bytes = _BLOCK * (4 if self.zero_points else 2) if self.expands else 0
+        self.stage_groups = depth // math.gcd(depth, call.group_size) if self.dequantizes else 0
+        self.qparams_bytes = _BLOCK * (4 if self.zero_points else 2) if self.dequantizes else 0
 
     def operand(self) -> tuple[Operand, Matrix]:
-        """The packed weights, and where their codings lie in the same buffer."""
+        """The packed weights, and where their quantization parameters lie in the same buffer."""
         call = self.call
         matrices = call.matrices(Operand.of(call.a), Operand.of(call.weights))
         batch, blocks = call.own_batch(call.weights), groups_for(call.columns, _BLOCK)
         count = math.prod(batch) * blocks
-        require(all(each.is_strided for each in matrices[1:]), "a tensor is blocked")
+        require(all(each.is_strided for name, each in matrices.items() if name != "a"), "a tensor is blocked")
         require(count * max(self.stages, call.groups) < INDEX_LIMIT, "an index needs more than 31 bits")
         fragments = dense_matrix("u8", (*batch, blocks, self.stages * self.block_bytes))
         start = count * self.stages * self.block_bytes
-        codings = dense_matrix("u8", (*batch, blocks, call.groups * self.coding_bytes))._replace(base=start)
+        qparams = dense_matrix("u8", (*batch, blocks, call.groups * self.qparams_bytes))._replace(base=start)
 
         program = call.weights_program("gemm_fragments.cl", ZERO_POINTS=self.zero_points)
         args = call.args(matrices, batch, 1, blocks)
         launches = [
             Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), args, divisor(self.stages)])
         ]
-        if self.expands:
+        if self.dequantizes:
             entries = count * call.groups * _BLOCK
             buffers = [Operand.of(call.scales).buffer, call.zeros.buffer, Output(0)]
             numbers = [args, divisor(call.groups), np.int64(start), np.int64(entries)]
-            launches.append(Launch(program, "gemm_codings", groups_for(entries), buffers + numbers))
+            launches.append(Launch(program, "gemm_qparams", groups_for(entries), buffers + numbers))
         form = (
             ITEMSIZE[call.a.dtype],
             call.code_type,
-            self.expands and call.op.weight_zero_point,
+            self.dequantizes and call.op.weight_zero_point,
             call.columns,
             call.depth,
         )
         key = packed_key("gemm_fragments", call.weights[1:], batch, form)
-        return Operand(Packed(1, key, start + count * call.groups * self.coding_bytes, launches), fragments), codings
+        return Operand(Packed(1, key, start + count * call.groups * self.qparams_bytes, launches), fragments), qparams
 
     def launches(self, tile: Tile, traits: Traits) -> list[Launch]:
         call, height = self.call, tile.heights[-1]
-        slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.codings * self.coding_bytes)
-        a, (weights, codings) = call.aligned_activations(), self.operand()
+        slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.stage_groups * self.qparams_bytes)
+        a, (weights, qparams) = call.aligned_activations(), self.operand()
         groups, args = call.tiled_args(a, weights, height, tile.warps * _BLOCK)
         program = call.program(
             "gemm_tensor.cl",
-            WEIGHT_OPERAND=(call.a if self.expands else call.weights).dtype.upper(),
+            WEIGHT_OPERAND=(call.a if self.dequantizes else call.weights).dtype.upper(),
             ZERO_POINTS=self.zero_points,
             ROW_SUMS=self.row_sums,
             COLUMN_SUMS=self.column_sums,
             MANY_GROUPS=call.has_many_groups,
             IS_GPU=not traits.is_emulated,  # an emulation gains nothing from unrolling
-            CODINGS=self.codings,
+            STAGE_GROUPS=self.stage_groups,
             HEIGHT=height,
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
             WARPS=tile.warps,
             STAGES=min(tile.stages, _room(traits) // slot),
             **({"WGMMA": 0} if tile.warps < 4 else {}),  # it needs four warps
         )
-        arguments = [*call.arguments(a, weights, args), matrix_struct(codings)]
-        if self.expands:  # the packed weights hold the scales and zero points, and each buffer adds to a launch's time
-            arguments[3:5] = None, None
+        buffers = call.buffers(a, weights)
+        if self.dequantizes:  # the packed weights hold these, and each buffer adds to a launch's time
+            buffers |= {"scales": None, "zeros": None}
+        arguments = [*buffers.values(), args, matrix_struct(qparams)]
         return [Launch(program, "gemm_tensor", groups, arguments, 32 * tile.warps)]
 
 

@@ -1,4 +1,4 @@
-// How work-groups find their tile of a product, and store it. gpu/ops/gemm/gemm.py packs these structs.
+// How work-groups find their tile of a product, and the scales and zero points of its weights.
 #include "gemm.h"
 #include "scan.h"
 
@@ -9,7 +9,7 @@ typedef struct {
 } Matrix;
 
 typedef struct {
-    Matrix a, weights, scales, zeros, bias, y;
+    Matrix a, weights, scales, zeros, bias, residual, y;
     Offsets offsets;
     Divisor batch[BATCH_RANK], group_size, row_tiles, column_tiles;
     uint rows, columns, depth;
@@ -27,29 +27,32 @@ INLINE long matrix_offset(const Matrix *matrix, const Tile *tile, uint row, uint
     return offset;
 }
 
-// A group's scale and zero point, as they lie in memory.
+// The quantization parameters of a group of weights: its scale and zero point, as they lie in memory.
 typedef struct {
     uint scale, zero;
-} Coding;
+} QParams;
 
 typedef struct {
     long scales, zeros;
-} CodingRow;
+} QParamsRow;
 
 // `column` may lie past the end.
-INLINE CodingRow coding_row(const GemmArgs *args, const Tile *tile, uint column) {
+INLINE QParamsRow qparams_row(const GemmArgs *args, const Tile *tile, uint column) {
     column = min(column, args->columns - 1);
-    const CodingRow row = {matrix_offset(&args->scales, tile, column, 0), matrix_offset(&args->zeros, tile, column, 0)};
+    const QParamsRow row = {
+        matrix_offset(&args->scales, tile, column, 0),
+        matrix_offset(&args->zeros, tile, column, 0),
+    };
     return row;
 }
 
-INLINE Coding load_coding(const GemmArgs *args, CodingRow row, uint group, Source scales, Source zeros) {
+INLINE QParams load_qparams(const GemmArgs *args, QParamsRow row, uint group, Source scales, Source zeros) {
     const bool has_scales = CODE_BITS && ARITHMETIC != INTEGER;
-    const Coding coding = {
+    const QParams qparams = {
         has_scales ? load_bits(SCALE_TYPE, scales, row.scales + group * args->scales.column) : 0,
         CODE_BITS && zeros ? zeros[row.zeros + group * args->zeros.column] : 0,
     };
-    return coding;
+    return qparams;
 }
 
 // Part `number` of the rows from `start` to `end`. The parts are of about one height, and all but the last of whole 8s.
@@ -88,45 +91,3 @@ INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int widt
     barrier(CLK_LOCAL_MEM_FENCE);
     return tile;
 }
-
-#ifdef DST
-INLINE void zero_tile(const GemmArgs *args, const Tile *tile, int width, Target y) {
-    ROLLED for (uint i = get_local_id(0); i < tile->rows * width; i += get_local_size(0)) {
-        const uint column = tile->column + i % width;
-        if (column < args->columns) store_bits(DST, y, matrix_offset(&args->y, tile, tile->row + i / width, column), 0);
-    }
-}
-
-// Up to four neighbouring columns of the output, with all that is the same in each row of a tile.
-typedef struct {
-    Post post[4];
-    uint bias[4];
-    long bias_at, y_at;
-    int count;
-} Columns;
-
-INLINE void load_bias(Columns *own, const GemmArgs *args, Source bias, uint row) {
-    UNROLL for (int i = 0; i < 4; i++) {
-        const long at = own->bias_at + row * args->bias.row + i * args->bias.column;
-        own->bias[i] = bias && i < own->count ? load_bits(BIAS_TYPE, bias, at) : 0;
-    }
-}
-
-INLINE Columns columns_at(int n, const GemmArgs *args, const Tile *tile, uint column, Source bias, PostTable post) {
-    Columns own;
-    own.count = clamp((int)(args->columns - column), 0, n);
-    own.bias_at = matrix_offset(&args->bias, tile, tile->row, column);
-    own.y_at = matrix_offset(&args->y, tile, tile->row, column);
-    UNROLL for (int i = 0; i < n; i++) own.post[i] = post_load(post, min(column + i, args->columns - 1));
-    load_bias(&own, args, bias, 0);
-    return own;
-}
-
-// `row` counts from the tile's first.
-INLINE void store_columns(int n, Columns *own, const GemmArgs *args, uint row, const uint *sums, Source bias, Target y) {
-    if (BIAS_BY_ROW) load_bias(own, args, bias, row);
-    Pack pack = zero_pack();
-    UNROLL for (int i = 0; i < n; i++) pack_put(DST, &pack, i, finish(sums[i], own->bias[i], own->post[i]));
-    store_pack(DST, n, y, own->y_at + row * args->y.row, own->count, pack);
-}
-#endif

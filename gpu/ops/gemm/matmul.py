@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from gpu.include.addressing import placement_struct, shape_struct
 from gpu.ops.gemm import gemm_tensor
-from gpu.ops.gemm.gemm import MATRIX_FIELDS, GemmCall, Operand
-from gpu.runtime.launch import GROUP, Launch, Traits, Variant, looping_groups, require
+from gpu.ops.gemm.gemm import GemmCall, Operand
+from gpu.runtime.launch import GROUP, Constant, Launch, Traits, Variant, looping_groups, require
 from gpu.runtime.structs import Struct
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
@@ -13,15 +15,15 @@ from opspec.ops.matmul import Gemm
 _EXACT_RUN = 256
 _STREAMED_ROWS = 8
 _TILE = 128
+_PLACEMENTS = Struct("gemm_general.cl", "Placements")
 _GENERAL_ARGS = Struct("gemm_general.cl", "GeneralGemmArgs")
 
 
 def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     call = GemmCall(problem)
     a, weights, count = Operand.of(call.a), Operand.of(call.weights), math.prod(call.written)
-    placements = [placement_struct(each.axes, each.base) for each in call.matrices(a, weights)]
+    placements = {name: placement_struct(each.axes, each.base) for name, each in call.matrices(a, weights).items()}
     args = _GENERAL_ARGS(
-        **dict(zip(MATRIX_FIELDS, placements, strict=True)),
         shape=shape_struct(call.shape),
         written=shape_struct(call.written),
         offsets=call.offsets_struct(),
@@ -31,8 +33,8 @@ def _general(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
         zero_point=call.op.zero_point,
         post_follows_rows=call.post_follows_rows,
     )
-    groups = looping_groups(count, traits)
-    return [Launch(call.program("gemm_general.cl"), "gemm_general", groups, call.arguments(a, weights, args))]
+    arguments = [*call.buffers(a, weights).values(), args, Constant(np.frombuffer(_PLACEMENTS(**placements), np.uint8))]
+    return [Launch(call.program("gemm_general.cl"), "gemm_general", looping_groups(count, traits), arguments)]
 
 
 def _portable(problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[int, int], items: int) -> list[Launch]:
@@ -43,7 +45,8 @@ def _portable(problem: Problem[Gemm], traits: Traits, kernel: str, tile: tuple[i
     many_groups = call.has_many_groups
     long_groups = call.arithmetic in ("integer", "scaled") and not (many_groups and call.group_size <= _EXACT_RUN)
     defines = {"MANY_GROUPS": many_groups, "LONG_GROUPS": long_groups, "IS_GPU": traits.is_gpu}
-    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, call.arguments(a, weights, args), items)]
+    arguments = [*call.buffers(a, weights).values(), args]
+    return [Launch(call.program(f"{kernel}.cl", **defines), kernel, groups, arguments, items)]
 
 
 def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:

@@ -21,7 +21,7 @@ from refimpl.access.tiling import outer_sum
 from refimpl.arithmetic.dots import ROWS, arithmetic_of, to_words
 from refimpl.arithmetic.post import chain_of
 from refimpl.arithmetic.vectors import LANES
-from refimpl.ops.conv.conv_boxes import BoxAxis, Job, Operands, Scratch, Side, convolve_boxes
+from refimpl.ops.conv.conv_boxes import BoxAxis, ConvArgs, Operands, Scratch, Side, convolve_boxes
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.threads import in_parallel, thread_count
 
@@ -53,7 +53,7 @@ class _Convolution:
         self._blocks = -(-geometry.group_inputs // FEATURE_BLOCK)
         outputs, features = self._output_features(), problem.features
         position = len(problem.post) if problem.op.residual_at is None else problem.op.residual_at
-        self._job = Job(
+        self._args = ConvArgs(
             arithmetic_of(geometry.arithmetic, geometry.x.dtype, self._lanewise),
             np.array(geometry.input_size),
             _side(geometry.x, self._input_features(outputs)),
@@ -88,7 +88,7 @@ class _Convolution:
             in_parallel(partial(self._part, boxes, operands), boxes.items, cost)
 
     def _part(self, boxes: _Boxes, operands: Operands, start: int, stop: int) -> None:
-        job, slots = self._job, math.prod(len(axis.coordinates) for axis in boxes.axes)
+        args, slots = self._args, math.prod(len(axis.coordinates) for axis in boxes.axes)
         rows = math.prod(axis.box for axis in boxes.axes) + ROWS
         strip = min(STRIP, rows) * LANES
         scratch = Scratch(
@@ -99,9 +99,9 @@ class _Convolution:
             np.empty(STRIP * max(2 * LANES, self._words * self._per_word), np.float32),
             np.empty(strip, np.int32),
             np.empty(strip, np.float32),
-            *(np.empty((len(chain.table), strip), np.float32) for chain in (job.before_residual, job.after_residual)),
+            *(np.empty((len(chain.table), strip), np.float32) for chain in (args.before_residual, args.after_residual)),
         )
-        convolve_boxes(job, boxes.axes, boxes.runs, operands, scratch, start, stop)
+        convolve_boxes(args, boxes.axes, boxes.runs, operands, scratch, start, stop)
 
     def _output_features(self) -> Array:
         """[set, panel, lane], with -1 in spare lanes."""
@@ -124,7 +124,7 @@ class _Convolution:
 
     def _pack(self, weights: Tensor) -> list[Array]:
         """Each phase's words, as [set, panel, block and tap, k, lane]."""
-        geometry, features = self._geometry, self._job.features
+        geometry, features = self._geometry, self._args.features
         with np.errstate(invalid="ignore"):  # a signalling NaN
             values = np.asarray(weights).astype(np.float32)
         if geometry.is_transposed:
@@ -142,7 +142,7 @@ class _Convolution:
             split = filled.reshape(features.size // LANES, LANES, self._blocks, self._run_length, self._per_word, taps)
             ordered = np.ascontiguousarray(split.transpose(0, 2, 5, 3, 1, 4))
             words = _aligned((*features.shape[:2], self._blocks * taps, self._run_length, LANES))
-            to_words(self._job.arithmetic, ordered.ctypes.data, ordered.size, words.ctypes.data)
+            to_words(self._args.arithmetic, ordered.ctypes.data, ordered.size, words.ctypes.data)
             packed.append(words)
         return packed
 
@@ -152,7 +152,7 @@ class _Convolution:
 
         def items() -> int:
             counts = (-(-sweep.outputs // side) for sweep, side in zip(phase, box, strict=True))
-            return self._geometry.batch * len(self._job.features) * math.prod(counts)
+            return self._geometry.batch * len(self._args.features) * math.prod(counts)
 
         while (outputs := math.prod(box)) > 1:
             words = math.prod(map(_slot_count, phase, box)) * self._blocks * self._words

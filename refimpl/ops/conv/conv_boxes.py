@@ -23,7 +23,7 @@ class Side(NamedTuple):
     strides: Array  # along z, y and x
 
 
-class Job(NamedTuple):
+class ConvArgs(NamedTuple):
     """Output features come in panels of LANES. The panels of one set read the same staged input."""
 
     arithmetic: Arithmetic
@@ -74,7 +74,13 @@ class Scratch(NamedTuple):
 
 @jit
 def convolve_boxes(
-    job: Job, axes: tuple[BoxAxis, ...], runs: Array, operands: Operands, scratch: Scratch, start: int, stop: int
+    args: ConvArgs,
+    axes: tuple[BoxAxis, ...],
+    runs: Array,
+    operands: Operands,
+    scratch: Scratch,
+    start: int,
+    stop: int,
 ) -> None:
     """`runs` holds the offset in the patch of each run of k. Items count boxes, then sets, then the batch."""
     sets, panels, _, run_length, _ = operands.weights.shape
@@ -85,8 +91,8 @@ def convolve_boxes(
         rest, y = _take_box(rest, axes[1])
         rest, z = _take_box(rest, axes[0])
         batch, own_set = divmod(rest, sets)
-        _stage(job, axes, (z, y, x), batch, own_set, operands.x, scratch)
-        count = _list_rows(job, axes, (z, y, x), batch, scratch.patch.shape[2], scratch.rows)
+        _stage(args, axes, (z, y, x), batch, own_set, operands.x, scratch)
+        count = _list_rows(args, axes, (z, y, x), batch, scratch.patch.shape[2], scratch.rows)
         rows = scratch.rows[0, : (count + ROWS - 1) // ROWS * ROWS]
         for panel in range(panels):
             for i in range(len(rows) * LANES):
@@ -94,12 +100,12 @@ def convolve_boxes(
             for run in range(0, len(runs), runs_at_once):
                 weights = operands.weights[own_set, panel, run].ctypes.data
                 some = runs[run : run + runs_at_once]
-                add_dots(job.arithmetic, patch, rows, some, run_length, weights, sums.ctypes.data)
+                add_dots(args.arithmetic, patch, rows, some, run_length, weights, sums.ctypes.data)
             if spread_for != own_set * panels + panel:
                 spread_for = own_set * panels + panel
-                _spread_panel(job, job.features[own_set, panel], operands, scratch)
+                _spread_panel(args, args.features[own_set, panel], operands, scratch)
             for first in range(0, count, STRIP):
-                _finish(job, own_set, panel, first, min(first + STRIP, count), operands, scratch)
+                _finish(args, own_set, panel, first, min(first + STRIP, count), operands, scratch)
 
 
 @jit
@@ -110,31 +116,37 @@ def _take_box(item: int, axis: BoxAxis) -> tuple[int, int]:
 
 @jit
 def _stage(
-    job: Job, axes: tuple[BoxAxis, ...], firsts: tuple[int, ...], batch: int, own_set: int, x: Source, scratch: Scratch
+    args: ConvArgs,
+    axes: tuple[BoxAxis, ...],
+    firsts: tuple[int, ...],
+    batch: int,
+    own_set: int,
+    x: Source,
+    scratch: Scratch,
 ) -> None:
-    positions, sizes, strides, slot = scratch.positions, job.input_size, job.x.strides, 0
+    positions, sizes, strides, slot = scratch.positions, args.input_size, args.x.strides, 0
     for dz in axes[0].coordinates:
         at_z = axes[0].origin + firsts[0] * axes[0].stride + dz
         for dy in axes[1].coordinates:
             at_y = axes[1].origin + firsts[1] * axes[1].stride + dy
             has_line = 0 <= at_z < sizes[0] and 0 <= at_y < sizes[1]
-            line = job.x.batches[batch] + at_z * strides[0] + at_y * strides[1]
+            line = args.x.batches[batch] + at_z * strides[0] + at_y * strides[1]
             for dx in axes[2].coordinates:
                 at_x = axes[2].origin + firsts[2] * axes[2].stride + dx
                 positions[slot] = line + at_x * strides[2] if has_line and 0 <= at_x < sizes[2] else -1
                 slot += 1
     strip = scratch.strip.ctypes.data
     for block in range(len(scratch.patch)):
-        lanes = job.x.features[own_set, block]
+        lanes = args.x.features[own_set, block]
         for first in range(0, slot, STRIP):
             some = positions[first : first + STRIP]
             gather(x, some, lanes, strip)
-            to_words(job.arithmetic, strip, len(some) * len(lanes), scratch.patch[block, first].ctypes.data)
+            to_words(args.arithmetic, strip, len(some) * len(lanes), scratch.patch[block, first].ctypes.data)
 
 
 @jit
 def _list_rows(
-    job: Job, axes: tuple[BoxAxis, ...], firsts: tuple[int, ...], batch: int, words: int, rows: Array
+    args: ConvArgs, axes: tuple[BoxAxis, ...], firsts: tuple[int, ...], batch: int, words: int, rows: Array
 ) -> int:
     """Rows past the count that it returns keep offsets from an earlier box, or 0, which are safe to read."""
     depth, height, width = axes
@@ -147,8 +159,8 @@ def _list_rows(
             for x in range(min(width.box, width.outputs - firsts[2])):
                 at_x = width.first_output + (firsts[2] + x) * width.output_step
                 rows[0, count] = (line + x * width.slot_step) * words
-                rows[1, count] = _offset(job.y, batch, at_z, at_y, at_x)
-                rows[2, count] = _offset(job.residual, batch, at_z, at_y, at_x)
+                rows[1, count] = _offset(args.y, batch, at_z, at_y, at_x)
+                rows[2, count] = _offset(args.residual, batch, at_z, at_y, at_x)
                 count += 1
     return count
 
@@ -159,12 +171,12 @@ def _offset(side: Side, batch: int, z: int, y: int, x: int) -> int:
 
 
 @jit
-def _spread_panel(job: Job, features: Array, operands: Operands, scratch: Scratch) -> None:
+def _spread_panel(args: ConvArgs, features: Array, operands: Operands, scratch: Scratch) -> None:
     _spread(operands.integer_bias, features, scratch.integer_bias)
     _spread(operands.float_bias.view(np.int32), features, scratch.float_bias.view(np.int32))
     for chain, parameters in (
-        (job.before_residual, scratch.before_residual),
-        (job.after_residual, scratch.after_residual),
+        (args.before_residual, scratch.before_residual),
+        (args.after_residual, scratch.after_residual),
     ):
         for row in range(len(parameters)):
             _spread(chain.table[row].view(np.int32), features, parameters[row].view(np.int32))
@@ -179,25 +191,27 @@ def _spread(per_feature: Array, features: Array, strip: Array) -> None:
 
 
 @jit
-def _finish(job: Job, own_set: int, panel: int, first: int, stop: int, operands: Operands, scratch: Scratch) -> None:
+def _finish(
+    args: ConvArgs, own_set: int, panel: int, first: int, stop: int, operands: Operands, scratch: Scratch
+) -> None:
     sums = scratch.sums[first * LANES : stop * LANES]
     values, count = sums.view(np.float32), len(sums)
-    if job.stays_integer:
+    if args.stays_integer:
         for i in range(count):
             sums[i] += scratch.integer_bias[i]
     else:
-        if job.arithmetic.kind == INTEGER:
+        if args.arithmetic.kind == INTEGER:
             values = scratch.strip
             for i in range(count):
                 values[i] = f32(np.int32(sums[i] + scratch.integer_bias[i]))
         for i in range(count):
             values[i] = (values[i] + f32(0)) + scratch.float_bias[i]
-        apply_chain(job.before_residual, scratch.before_residual, values, count)
-    if job.adds_residual:
+        apply_chain(args.before_residual, scratch.before_residual, values, count)
+    if args.adds_residual:
         addends = scratch.strip[STRIP * LANES :]
-        lanes = job.residual.features[own_set, panel]
+        lanes = args.residual.features[own_set, panel]
         gather(operands.residual, scratch.rows[2, first:stop], lanes, addends.ctypes.data)
         for i in range(count):
             values[i] += addends[i]
-        apply_chain(job.after_residual, scratch.after_residual, values, count)
-    scatter(operands.y, scratch.rows[1, first:stop], job.y.features[own_set, panel], values.ctypes.data)
+        apply_chain(args.after_residual, scratch.after_residual, values, count)
+    scatter(operands.y, scratch.rows[1, first:stop], args.y.features[own_set, panel], values.ctypes.data)

@@ -31,19 +31,22 @@ _BLOCK_ROWS = 64 * ROWS
 _BLOCK_COLUMNS = 16 * LANES
 
 
-class Job(NamedTuple):
+class GemmArgs(NamedTuple):
     a: Operand
     weights: Weights
     bias: Operand
+    residual: Operand
     y: Operand
     target: Writer
     arithmetic: Arithmetic
-    chain: Chain
+    before_residual: Chain
+    after_residual: Chain
     columns: int
     depth: int
     zero_point: f32
     is_scaled: bool
     has_integer_bias: bool
+    adds_residual: bool
     stays_integer: bool
     post_follows_rows: bool
 
@@ -56,7 +59,8 @@ class Scratch(NamedTuple):
     sums: Array  # i32 [panel, row, LANES]
     totals: Array  # f32, like the sums
     spare: Array  # f32 [3, LANES * PITCH]
-    parameters: Array  # f32 [parameter, column]
+    before_residual: Array  # f32 [post-op parameter, column]
+    after_residual: Array
     starts: Array  # i64, for Runs
     row_starts: Array
     step_starts: Array
@@ -69,7 +73,8 @@ def build(problem: Problem[Gemm]) -> Compute:
     ):
         return _through_plain_tensors(problem, "i32" if product.stays_integer else y.dtype)
     arithmetic = arithmetic_of("integer" if product.arithmetic == "scaled" else product.arithmetic, product.a.dtype)
-    chain = chain_of(problem.post, problem.features)
+    position = product.epilogue.residual_at if product.residual else len(problem.post)
+    chains = chain_of(problem.post[:position], problem.features), chain_of(problem.post[position:], problem.features)
     nothing = Matrix(0, "f32", 0, tuple(axis._replace(stride=0) for axis in product.a.axes))
     zero, own_zeros = np.zeros(1, f32), product.weight_zero_points
     every_batch = None if product.offsets else _row_blocks(np.zeros(product.batches, int), product.rows)
@@ -85,16 +90,31 @@ def build(problem: Problem[Gemm]) -> Compute:
         rounding = product.a.dtype if product.scales and not is_scaled else None
         weights = Weights.of(product, given(product.weights), given(product.scales), zeros, rounding)
         target = outputs[0].buffer
-        operands = given(product.a), weights, given(product.bias), operand(product.y, target), writer(target)
-        has_integer_bias = product.bias is not None and product.bias.dtype == "i32"
-        flags = is_scaled, has_integer_bias, product.stays_integer, product.post_follows_rows
-        job = Job(*operands, arithmetic, chain, product.columns, product.depth, f32(problem.op.zero_point), *flags)
+        args = GemmArgs(
+            a=given(product.a),
+            weights=weights,
+            bias=given(product.bias),
+            residual=given(product.residual),
+            y=operand(product.y, target),
+            target=writer(target),
+            arithmetic=arithmetic,
+            before_residual=chains[0],
+            after_residual=chains[1],
+            columns=product.columns,
+            depth=product.depth,
+            zero_point=f32(problem.op.zero_point),
+            is_scaled=is_scaled,
+            has_integer_bias=product.bias is not None and product.bias.dtype == "i32",
+            adds_residual=product.residual is not None,
+            stays_integer=product.stays_integer,
+            post_follows_rows=product.post_follows_rows,
+        )
         blocks = _expert_blocks(inputs[2], outputs[0]) if every_batch is None else every_batch
         rows = -(-int(blocks[:, 2].max(initial=0)) // ROWS) * ROWS
         indices = np.stack(np.unravel_index(blocks[:, 0], product.batch), 1)
         count = len(blocks) * -(-product.columns // _BLOCK_COLUMNS)
         cost = rows * min(product.columns, _BLOCK_COLUMNS) * max(product.depth, 1) // 4
-        in_parallel(partial(_run_blocks, job, np.hstack([indices, blocks[:, 1:]]), rows), count, cost)
+        in_parallel(partial(_run_blocks, args, np.hstack([indices, blocks[:, 1:]]), rows), count, cost)
 
     return compute
 
@@ -128,7 +148,7 @@ def _row_blocks(starts: Array, ends: Array | int) -> Array:
     return np.stack([batches, firsts, np.minimum(np.broadcast_to(ends, len(starts))[batches] - firsts, _BLOCK_ROWS)], 1)
 
 
-def _run_blocks(job: Job, blocks: Array, rows: int, start: int, stop: int) -> None:
+def _run_blocks(args: GemmArgs, blocks: Array, rows: int, start: int, stop: int) -> None:
     sums = (_BLOCK_COLUMNS // LANES, rows, LANES)
     scratch = Scratch(
         np.empty((max(rows, LANES), PITCH), f32),
@@ -138,30 +158,31 @@ def _run_blocks(job: Job, blocks: Array, rows: int, start: int, stop: int) -> No
         np.empty(sums, np.int32),
         np.empty(sums, f32),
         np.empty((3, LANES * PITCH), f32),
-        np.empty((len(job.chain.table), _BLOCK_COLUMNS), f32),
+        np.empty((len(args.before_residual.table), _BLOCK_COLUMNS), f32),
+        np.empty((len(args.after_residual.table), _BLOCK_COLUMNS), f32),
         np.empty((2, max(_BLOCK_ROWS, SLAB)), np.int64),
         np.arange(rows) * PITCH,
         np.arange(0, SLAB, 16),
     )
-    _blocks(job, blocks, scratch, start, stop)
+    _blocks(args, blocks, scratch, start, stop)
 
 
 @jit
-def _blocks(job: Job, blocks: Array, scratch: Scratch, start: int, stop: int) -> None:
-    column_blocks = -(-job.columns // _BLOCK_COLUMNS)
-    run = job.weights.group_size if job.is_scaled else max(job.depth, 1)
+def _blocks(args: GemmArgs, blocks: Array, scratch: Scratch, start: int, stop: int) -> None:
+    column_blocks = -(-args.columns // _BLOCK_COLUMNS)
+    run = args.weights.group_size if args.is_scaled else max(args.depth, 1)
     for number in range(start, stop):
         block, column = blocks[number // column_blocks], number % column_blocks * _BLOCK_COLUMNS
         batch, row, rows = block[:BATCH_RANK], block[BATCH_RANK], block[BATCH_RANK + 1]
-        columns = min(job.columns - column, _BLOCK_COLUMNS)
-        for first in range(0, max(job.depth, 1), run):
+        columns = min(args.columns - column, _BLOCK_COLUMNS)
+        for first in range(0, max(args.depth, 1), run):
             _clear(scratch.sums, rows, columns)
-            end = min(first + run, job.depth)
+            end = min(first + run, args.depth)
             for k in range(first, end, SLAB):
-                _add_slab(job, scratch, batch, row, rows, column, columns, k, min(end - k, SLAB))
-            if job.is_scaled:
-                _add_group(job.weights.scales, scratch, batch, rows, column, columns, first // run)
-        _finish(job, scratch, batch, row, rows, column, columns)
+                _add_slab(args, scratch, batch, row, rows, column, columns, k, min(end - k, SLAB))
+            if args.is_scaled:
+                _add_group(args.weights.scales, scratch, batch, rows, column, columns, first // run)
+        _finish(args, scratch, batch, row, rows, column, columns)
 
 
 @jit
@@ -174,31 +195,41 @@ def _clear(sums: Array, rows: int, columns: int) -> None:
 
 @jit
 def _add_slab(
-    job: Job, scratch: Scratch, batch: Array, row: int, rows: int, column: int, columns: int, k: int, depth: int
+    args: GemmArgs,
+    scratch: Scratch,
+    batch: Array,
+    row: int,
+    rows: int,
+    column: int,
+    columns: int,
+    k: int,
+    depth: int,
 ) -> None:
-    kind, values = job.arithmetic.kind, scratch.values
+    kind, values = args.arithmetic.kind, scratch.values
     unit = 16 if kind == HOPPER else 2 if kind == INTEGER else 1
     padded = -(-depth // unit) * unit
     words = padded // 2 if kind == INTEGER else padded
     runs, length = (scratch.step_starts[: words // 16], 16) if kind == HOPPER else (scratch.step_starts[:1], words)
     row_starts = scratch.row_starts[: -(-rows // ROWS) * ROWS]
 
-    load_block(job.a, batch, row, rows, k, depth, values[0], scratch.starts)
+    load_block(args.a, batch, row, rows, k, depth, values[0], scratch.starts)
     if kind == INTEGER:
         for i in range(rows):
             for j in range(depth):
-                values[i, j] -= job.zero_point
-    _rows_to_words(job.arithmetic, values, rows, depth, padded, scratch.a_words)
+                values[i, j] -= args.zero_point
+    _rows_to_words(args.arithmetic, values, rows, depth, padded, scratch.a_words)
     for panel in range(-(-columns // LANES)):
         lanes = min(columns - panel * LANES, LANES)
-        load_weights(job.weights, batch, column + panel * LANES, lanes, k, depth, values, scratch.spare, scratch.starts)
-        _rows_to_words(job.arithmetic, values, lanes, depth, padded, scratch.row_words)
+        load_weights(
+            args.weights, batch, column + panel * LANES, lanes, k, depth, values, scratch.spare, scratch.starts
+        )
+        _rows_to_words(args.arithmetic, values, lanes, depth, padded, scratch.row_words)
         source, target = pointer(scratch.row_words.ctypes.data, np.int32), pointer(scratch.panel.ctypes.data, np.int32)
         for j in range(words):
             for lane in range(LANES):
                 target[j * LANES + lane] = source[lane * PITCH + j]
         a, b, sums = scratch.a_words.ctypes.data, scratch.panel.ctypes.data, scratch.sums[panel].ctypes.data
-        add_dots(job.arithmetic, a, row_starts, runs, length, b, sums)
+        add_dots(args.arithmetic, a, row_starts, runs, length, b, sums)
 
 
 @jit
@@ -224,36 +255,45 @@ def _add_group(
 
 
 @jit
-def _finish(job: Job, scratch: Scratch, batch: Array, row: int, rows: int, column: int, columns: int) -> None:
-    results, bias, y, parameters = scratch.spare[0], scratch.spare[1], job.y, scratch.parameters
+def _finish(args: GemmArgs, scratch: Scratch, batch: Array, row: int, rows: int, column: int, columns: int) -> None:
+    results, loaded, y = scratch.spare[0], scratch.spare[1], args.y
     integers = pointer(results.ctypes.data, np.int32)
-    sums = pointer(scratch.totals.ctypes.data if job.is_scaled else scratch.sums.ctypes.data, np.int32)
+    sums = pointer(scratch.totals.ctypes.data if args.is_scaled else scratch.sums.ctypes.data, np.int32)
     for i in range(rows):
         for panel in range(-(-columns // LANES)):
             for lane in range(LANES):
                 integers[panel * LANES + lane] = sums[(panel * scratch.sums.shape[1] + i) * LANES + lane]
-        if job.has_integer_bias:
-            addends, at = pointer(job.bias.source.address, np.int32), offset_of(job.bias, batch, row + i, column)
+        if args.has_integer_bias:
+            addends, at = pointer(args.bias.source.address, np.int32), offset_of(args.bias, batch, row + i, column)
             for j in range(columns):
-                integers[j] = np.int32(integers[j] + addends[at + j * job.bias.column_step])
+                integers[j] = np.int32(integers[j] + addends[at + j * args.bias.column_step])
         at = offset_of(y, batch, row + i, column)
-        if job.stays_integer:
+        if args.stays_integer:
             for j in range(columns):
-                pointer(job.target.address, np.int32)[at + j * y.column_step] = integers[j]
+                pointer(args.target.address, np.int32)[at + j * y.column_step] = integers[j]
             continue
-        if job.arithmetic.kind == INTEGER and not job.is_scaled:
+        if args.arithmetic.kind == INTEGER and not args.is_scaled:
             for j in range(columns):
                 results[j] = f32(integers[j])
-        if not job.has_integer_bias:
-            load_block(job.bias, batch, row + i, 1, column, columns, bias, scratch.starts)
+        if not args.has_integer_bias:
+            load_block(args.bias, batch, row + i, 1, column, columns, loaded, scratch.starts)
             for j in range(columns):
-                results[j] = (results[j] + f32(0)) + bias[j]
-        if i == 0 or job.post_follows_rows:
-            for parameter in range(len(parameters)):
-                for j in range(columns):
-                    parameters[parameter, j] = job.chain.table[
-                        parameter, row + i if job.post_follows_rows else column + j
-                    ]
-        apply_chain(job.chain, parameters, results, columns)
+                results[j] = (results[j] + f32(0)) + loaded[j]
+        if i == 0 or args.post_follows_rows:
+            _gather_parameters(args, args.before_residual, row + i, column, columns, scratch.before_residual)
+            _gather_parameters(args, args.after_residual, row + i, column, columns, scratch.after_residual)
+        apply_chain(args.before_residual, scratch.before_residual, results, columns)
+        if args.adds_residual:
+            load_block(args.residual, batch, row + i, 1, column, columns, loaded, scratch.starts)
+            for j in range(columns):
+                results[j] += loaded[j]
+            apply_chain(args.after_residual, scratch.after_residual, results, columns)
         first = scratch.step_starts[:1]
-        store(job.target, at, Runs(first, first, columns, y.column_step, 1), results)
+        store(args.target, at, Runs(first, first, columns, y.column_step, 1), results)
+
+
+@jit
+def _gather_parameters(args: GemmArgs, chain: Chain, row: int, column: int, columns: int, parameters: Array) -> None:
+    for parameter in range(len(parameters)):
+        for j in range(columns):
+            parameters[parameter, j] = chain.table[parameter, row if args.post_follows_rows else column + j]

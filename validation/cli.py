@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="samebits-validate",
-        description="Checks every OpenCL variant, or your own kernels, against the reference, byte for byte.",
+        description="Checks every kernel variant, or your own kernels, against the reference, byte for byte.",
         epilog="`samebits-validate diff` compares tensors and dump folders; it has a --help of its own.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {samebits.__version__}")
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     what("--ops", type=_op_list, default=built_in_names(), help=f"some of {', '.join(built_in_names())}")
     what("--kernel", action="append", metavar="FILE[:NAME]", help="check your own kernels, from a .py or .cl file")
     add = parser.add_argument
-    add("--device", help="gpu, cpu or a part of a device's name (default: the best one)")
+    add("--device", help="gpu, cpu, a part of a name, or with its driver: opencl:gpu, cuda:0 (default: the best one)")
     add("--seed", type=int, default=0, help="changes the cases, and some of the dtypes (default: 0)")
     add("--cases", type=_positive, default=200, help="the least for each variant (default: 200)")
     add("--duration", type=_positive, default=0, metavar="SECONDS", help="keep going this long")

@@ -73,7 +73,7 @@ def _modes(case: Case) -> set[tuple[Any, ...]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m validation.hashes", description=__doc__)
-    parser.add_argument("--device", help="check this OpenCL device (gpu, cpu or a part of a name), not the reference")
+    parser.add_argument("--device", help="check this device (gpu, cpu, opencl:gpu, cuda:0...), not the reference")
     parser.add_argument("--add", action="store_true", help="add cases for new ops and modes; no line ever changes")
     options = parser.parse_args()
     try:

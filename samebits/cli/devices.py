@@ -4,8 +4,7 @@ import argparse
 import warnings
 
 import gpu
-from gpu.drivers.opencl.discovery import describe, why_nvidia_is_unlisted
-from gpu.drivers.opencl.library import INSTALL_HINT
+from gpu.drivers.opencl.discovery import describe, devices_named, why_nvidia_is_unlisted
 from gpu.runtime.devices import open_device, why_not_cuda
 from samebits import backend
 from samebits.runtime.tables import size_text, table_text
@@ -13,7 +12,7 @@ from samebits.runtime.tables import size_text, table_text
 
 def show_devices(options: argparse.Namespace) -> None:
     try:
-        found, notes = gpu.list_devices(), [reason] if (reason := why_nvidia_is_unlisted()) else []
+        found, notes = gpu.list_devices() or devices_named(None), list(filter(None, [why_nvidia_is_unlisted()]))
     except gpu.DeviceError as error:
         found, notes = [], [str(error)]
     rows = []
@@ -29,7 +28,7 @@ def show_devices(options: argparse.Namespace) -> None:
             (about.name, "gpu" if about.is_gpu else "cpu", about.platform, size_text(about.memory), driver, status)
         )
     header = "device", "type", "platform", "memory", "driver", "self-test"
-    print(table_text(header, rows) if rows else f"no OpenCL device was found; {INSTALL_HINT}", *notes, sep="\n")
+    print(*[table_text(header, rows)] * bool(rows), *notes, sep="\n")
     with warnings.catch_warnings(action="ignore"):  # the table has the reason
         chosen = backend()
     print(f"auto: {chosen.device.name if isinstance(chosen, gpu.GpuBackend) else 'the CPU reference'}")

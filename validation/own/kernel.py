@@ -50,7 +50,7 @@ class OwnKernel(Subject):
         if self._source is None:
             yield Verdict(self.name, fault_of(lambda: trial.check_function(self._function)))
             return
-        backend, runs = gpu.on(device), list[Any]()
+        backend, runs = gpu.on("opencl:" + (device or "").removeprefix("opencl:")), list[Any]()
         if fault := fault_of(lambda: runs.append(self._function(case.problem))):
             yield Verdict(self.name, fault)
             return

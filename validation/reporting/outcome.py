@@ -31,6 +31,7 @@ class Environment:
         name, runtime, driver = "host", "", ""
         if device is not None:
             name, runtime, driver = device.name, device.driver.description.platform, device.driver.description.version
+            driver += ", through CUDA" * (device.driver.name == "CUDA")
         version = next((each.version for each in metadata.distributions(name="samebits")), "not installed")
         host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
         return cls(name, runtime, driver, host, version, seed, f"{shard[0]}/{shard[1]}")

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from gpu.drivers.opencl.discovery import describe
 from gpu.drivers.ptx import for_cuda, for_sm_90a
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
+
+_AS_IT_IS = nullcontext()
 
 
 class CudaDriver(Driver):
@@ -112,10 +114,7 @@ class CudaDriver(Driver):
         return group, local
 
     def submit(self, kernels: Sequence[CudaKernel]) -> None:
-        if not self._context.is_current():
-            with self._context.entered():
-                return self.submit(kernels)
-        with self.lock:
+        with self.lock, _AS_IT_IS if self._context.is_current() else self._context.entered():
             stream = current_stream(self.ordinal)
             if is_capturing(stream.handle):
                 self._captures.keep(stream.handle, _not_torchs(each for k in kernels for each in k.references()))

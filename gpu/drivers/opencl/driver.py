@@ -107,7 +107,8 @@ class OpenclDriver(Driver):
             kernel.get_work_group_info(each, self.queue.device)
             for each in (wanted.WORK_GROUP_SIZE, wanted.LOCAL_MEM_SIZE)
         )
-        return group, local
+        # NVIDIA's driver reports 256 for every kernel, whatever it was compiled for.
+        return self.description.max_group if self.description.arch.ptx else group, local
 
     def submit(self, kernels: Sequence[OpenclKernel]) -> None:
         for kernel in kernels:

@@ -4,6 +4,7 @@ from opspec.compressed import CompressedWeights, compress_weights
 from opspec.functions import Ops
 from opspec.post import (
     Affine,
+    Apply,
     Clamp,
     Dequantize,
     FakeQuantize,
@@ -18,6 +19,7 @@ from opspec.post import (
 
 __all__ = [
     "Affine",
+    "Apply",
     "Clamp",
     "CompressedWeights",
     "Dequantize",

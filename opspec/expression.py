@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import DTYPES, FLOATS, INTEGERS, ITEMSIZE, integer_range
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 
 MAX_STEPS = 400
 _LONGEST_TEXT = 20_000
@@ -20,10 +21,11 @@ _OPERATORS: dict[type, str] = {
     **{ast.Gt: "less", ast.GtE: "less_equal"},  # with the operands swapped
 }
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
-_ON_FLOATS = ("divide", "sqrt", "exp", "sigmoid", "floor", "ceil", "rint", "fma")
+_ON_FLOATS = (*SCALAR_FUNCTIONS, "floor", "ceil", "rint", "fma")
 _ON_INTEGERS = ("floor_divide", "modulo", "div", "and", "or", "xor")
 _ARITIES = {
-    **dict.fromkeys(("abs", "sqrt", "exp", "sigmoid", "floor", "ceil", "rint"), 1),
+    **{name: function.arity for name, function in SCALAR_FUNCTIONS.items()},
+    **dict.fromkeys(("abs", "floor", "ceil", "rint"), 1),
     **dict.fromkeys(("min", "max", "div", "rem"), 2),
     **dict.fromkeys(("fma", "where"), 3),
     **dict.fromkeys((*DTYPES, "wrap_i8", "wrap_u8", "wrap_i32"), 1),

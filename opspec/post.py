@@ -16,6 +16,8 @@ from layouts.arguments import integer
 from layouts.dtypes import BYTES, FLOATS, NUMPY, Array, dtype_name, integer_range, rounded_to_f32
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
+from opspec.checks import one_of
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +160,23 @@ class Silu(PostOp):
     def _check(self) -> None:
         vars(self)["dtype"] = dtype_name(self.dtype, "Silu")
         self._require(self.dtype in FLOATS, f"dtype must be f32, f16 or bf16, not {self.dtype}")
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(PostOp):
+    """function(x), or function(x, operand), with the bits that it has in an expression. Its name is the function's."""
+
+    function: str
+    operand: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        is_binary = SCALAR_FUNCTIONS[one_of(self.function, SCALAR_FUNCTIONS, "Apply: function")].arity == 2
+        self._require(
+            is_binary == (self.operand is not None),
+            f"{self.function} {'needs an' if is_binary else 'takes no'} operand",
+        )
+        vars(self).update(name=self.function, parameter_names=("operand",) * is_binary)
+        super().__post_init__()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 // Post-ops. gpu/include/post.py defines the POST_ macros, and lays the table out as the shared parameters followed by one
 // row of own parameters per feature.
-#include "numeric.h"
+#include "scalar_functions.h"
 
 typedef global const float *restrict PostTable;
 
@@ -23,7 +23,6 @@ INLINE float post_relu(float x) { return x <= 0.0f ? 0.0f : x; }
 INLINE float post_leaky_relu(float x, float alpha) { return x < 0.0f ? x * alpha : x; }
 INLINE float post_gentle_relu(float x, float alpha) { return fmax(x, x * alpha); }  // the same, for 0 < alpha <= 1
 INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
-INLINE float post_sigmoid(float x) { return sigmoid(x); }
 INLINE float post_dequantize(float x, float scale, float zero_point) { return (x - zero_point) * scale; }
 INLINE float post_round_to(float x, int dtype) { return to_float(dtype, from_float(dtype, x)); }
 INLINE float post_silu(float x, int dtype) { return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid(x), dtype)); }

@@ -9,6 +9,7 @@ from gpu.runtime.launch import Constant
 from layouts.dtypes import Array
 from opspec import LeakyRelu, PostOp, Quantize, RoundTo, Silu
 from opspec.op import Problem
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 
 TABLE_ROUNDING = 256  # rows; a kernel may load the parameters of features in the rest of its last tile
 
@@ -39,7 +40,7 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
             table.append(values)
         if isinstance(step, (Quantize, RoundTo, Silu)):
             arguments.append(step.dtype.upper())
-        expression = f"post_{function}({', '.join(arguments)})"
+        expression = f"{'float' if function in SCALAR_FUNCTIONS else 'post'}_{function}({', '.join(arguments)})"
     if ends_in_residual:
         expression = f"({expression} + p.residual)"
     defines = {

@@ -8,17 +8,19 @@ from numba import types
 
 from layouts.dtypes import DTYPES, FLOATS, INTEGERS, Array, integer_range
 from opspec import PostOp
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 from refimpl.arithmetic.intrinsics import call_at, fma
+from refimpl.arithmetic.scalar_loops import loop_address
 from refimpl.arithmetic.scalars import f32, from_bf16, from_f16, maximum, minimum, sigmoid, to_bf16, to_f16, to_integer
 from refimpl.runtime.jit import entry_point, jit
 
-_NAMES = ("affine", "relu", "leaky_relu", "clamp", "sigmoid", "silu", "quantize", "dequantize", "fake_quantize")
-AFFINE, RELU, LEAKY_RELU, CLAMP, SIGMOID, SILU, QUANTIZE, DEQUANTIZE, FAKE_QUANTIZE, ROUND_TO = range(10)
+_NAMES = ("affine", "relu", "leaky_relu", "clamp", "scalar", "silu", "quantize", "dequantize", "fake_quantize")
+AFFINE, RELU, LEAKY_RELU, CLAMP, SCALAR, SILU, QUANTIZE, DEQUANTIZE, FAKE_QUANTIZE, ROUND_TO = range(10)
 F32, F16, BF16 = (DTYPES.index(name) for name in FLOATS)
 
 
 class Chain(NamedTuple):
-    steps: Array  # one row per step: kind, first parameter, dtype, and that dtype's least and greatest integer
+    steps: Array  # one row per step: kind, first parameter, dtype, its least and greatest integer, loop address
     table: Array  # f32 [parameter, feature]
     function: int
 
@@ -28,14 +30,15 @@ def chain_of(post: Sequence[PostOp], features: int) -> Chain:
     for step in post:
         dtype = getattr(step, "dtype", "f32")
         limits = integer_range(dtype) if dtype in INTEGERS else (0, 0)
-        steps.append(((*_NAMES, "round_to").index(step.name), len(rows), DTYPES.index(dtype), *limits))
+        name, loop = ("scalar", loop_address(step.name)) if step.name in SCALAR_FUNCTIONS else (step.name, 0)
+        steps.append(((*_NAMES, "round_to").index(name), len(rows), DTYPES.index(dtype), *limits, loop))
         rows += step.parameters
     table = np.empty((len(rows), features), np.float32)
     for row, values in zip(table, rows, strict=True):
         row[:] = values
     argument_types = types.int64[:, ::1], types.float32[:, ::1], types.float32[::1], types.int64
     function = entry_point(_apply, *argument_types) if post else 0
-    return Chain(np.array(steps, np.int64).reshape(-1, 5), table, function)
+    return Chain(np.array(steps, np.int64).reshape(-1, 6), table, function)
 
 
 @jit
@@ -63,9 +66,8 @@ def _apply(steps: Array, parameters: Array, values: Array, count: int) -> None:
         elif kind == CLAMP:
             for i in range(count):
                 values[i] = minimum(maximum(values[i], own[0, i]), own[1, i])
-        elif kind == SIGMOID:
-            for i in range(count):
-                values[i] = sigmoid(values[i])
+        elif kind == SCALAR:
+            call_at(steps[step, 5], (values, own[0] if len(own) else values, count))
         elif kind == SILU and dtype == F16:
             for i in range(count):
                 values[i] = values[i] * from_f16(to_f16(sigmoid(values[i])))

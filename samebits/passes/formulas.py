@@ -15,6 +15,7 @@ from layouts.dtypes import Array
 from opspec.expression import MAX_STEPS, statements_of
 from opspec.ops.concat import Concat
 from opspec.ops.gather import Gather, as_elementwise
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 from opspec.selection import Selecting
 from samebits.ir.steps import Constant, Part, Reshape, Step, Value
 
@@ -26,10 +27,10 @@ POST_FORMULAS = {
     "relu": "max({0}, 0.0)",
     "leaky_relu": "where({0} < 0.0, {0} * {1}, {0})",
     "clamp": "min(max({0}, {1}), {2})",
-    "sigmoid": "sigmoid({0})",
     "silu": "{0} * {dtype}(sigmoid({0}))",
     "dequantize": "({0} - {2}) * {1}",
     "round_to": "{dtype}({0}) * 1.0",
+    **{name: name + ("({0})" if each.arity == 1 else "({0}, {1})") for name, each in SCALAR_FUNCTIONS.items()},
 }
 
 

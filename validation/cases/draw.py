@@ -12,6 +12,7 @@ from layouts import Layout
 from layouts.dtypes import Array, integer_range
 from layouts.formats import PLAIN
 from opspec.op import Op, Problem, describe
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 from validation.cases.case import Case
 from validation.cases.dice import Dice
 from validation.cases.values import KINDS, Data
@@ -125,6 +126,8 @@ def _post_op(step: str, features: int, random: np.random.RandomState) -> opspec.
         low, high = integer_range(dtype)
         scale = np.maximum(uniform(0.01, 1), 0.02) * (2.0**-130 if name == "quantize_tiny" else 1)
         return opspec.Quantize(scale, random.randint(low, high + 1, count) // random.choice((1, 8)), dtype)
+    if name in SCALAR_FUNCTIONS and name != "sigmoid":
+        return opspec.Apply(name, uniform(0.25, 3) if SCALAR_FUNCTIONS[name].arity == 2 else None)
     makers = {
         "affine": lambda: opspec.Affine(uniform(-3, 3), uniform(-2, 2)),
         "leaky_relu": lambda: opspec.LeakyRelu(np.maximum(uniform(0, 1), 0.01)),

@@ -1,6 +1,6 @@
 """Carries a float64 estimate through the post-ops and the store, as an interval that the reference must lie in.
 
-A step may be off by 2^-23 of its result, and sigmoid, SiLU and fake-quantize by 2^-21.
+A step may be off by 2^-23 of its result, SiLU and fake-quantize by 2^-21, and a scalar function as its row says.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from scipy.special import expit
 from layouts.dtypes import FLOATS, INTEGERS, NUMPY, Array, integer_range
 from opspec import Clamp, PostOp, RoundTo
 from opspec.op import Problem
+from opspec.scalar_functions import SCALAR_FUNCTIONS
+from validation.checks.scalar_functions import SCALAR_ORACLES
 
 ULP = 2.0**-23
 _LEAST = 2.0**-149
@@ -72,6 +74,12 @@ def clamped_integers(oracle: Callable[..., Any], problem: Problem[Any], inputs: 
     return values.astype(NUMPY[y.dtype]).reshape(y.shape)
 
 
+def scalar_error(name: str) -> tuple[float, float]:
+    """The relative and the absolute error that a scalar function may have."""
+    ulps = SCALAR_FUNCTIONS[name].ulps
+    return ulps * ULP, ulps * _LEAST + SCALAR_ORACLES[name].floor
+
+
 def factor_sizes(factors: Array, dtype: str, accumulate: str) -> Array:
     """Magnitudes for an error bound. The hopper rule aligns a subnormal as the least normal number, so it counts so."""
     least = {"f16": 2.0**-14, "bf16": 2.0**-126}.get(dtype, 0.0) if accumulate == "hopper" else 0.0
@@ -111,8 +119,10 @@ def _after(step: PostOp, p: list[Array], bounds: Bounds) -> Bounds:
             return _through_minimum(bounds, _mapped(bounds, lambda x: np.where(x < 0, x * p[0], x)), 0, 0)
         case "clamp":
             return _mapped(bounds, lambda x: np.clip(x, p[0], p[1]))
-        case "sigmoid":  # exp overflows where the true result is below 2^-127
-            return _mapped(bounds, expit, 4 * ULP, 2.0**-127)
+        case name if name in SCALAR_FUNCTIONS:
+            function, is_monotonic, _ = SCALAR_ORACLES[name]
+            bounds = bounds._replace(known=bounds.known & (is_monotonic | (bounds.low == bounds.high)))
+            return _mapped(bounds, lambda x: function(x, *p), *scalar_error(name))
         case "silu":
             slack, floor = _SILU_ERRORS[dtype]
             product = _mapped(bounds, lambda x: x * expit(x), slack, floor)

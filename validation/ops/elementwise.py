@@ -1,7 +1,7 @@
 """Elementwise: cases and oracle.
 
-The oracle is Python's own evaluation of the text, on NumPy arrays. It is exact, except that exp and sigmoid may be off
-by 2^-21 of their result; so cases use those two only as the last step.
+The oracle is Python's own evaluation of the text, on NumPy arrays. It is exact, except for the scalar functions that
+are not correctly rounded; so cases use those only as the last step.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from layouts import Layout
 from layouts.dtypes import DTYPES, FLOATS, INTEGERS, NUMPY, Array, integer_range
 from opspec.op import Problem, describe
 from opspec.ops.elementwise import Elementwise
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
-from validation.checks.oracle import ULP, Estimate
+from validation.checks.oracle import Estimate, scalar_error
+from validation.checks.scalar_functions import SCALAR_ORACLES
 
 _ON_FLOATS = "t = f16(x0 / x1); where(t < {f}, max(floor(t), -ceil(x1)), min(sqrt(abs(x0)), rint(x1))) - rem(x0, x1)"
 _ON_INTEGERS = "where(x0 >= x1, x0 // x1 ^ x0 % {n}, div(x0, x1) * {n} - rem(x0, x1) | -abs(x1) & max(x0, min(x1, 9)))"
@@ -36,7 +37,16 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, "exp(fma(x0, x1, {f}))", ("f16", "f16"), "f32", ()),
         _subscripts,
         partial(_case, "x0 - x1", ("i64", "i32"), "i64", ("round_to:i32", "clamp_wide")),
+        *(_scalar_family(name, dice) for name in SCALAR_FUNCTIONS),
     ]
+
+
+def _scalar_family(name: str, dice: Dice) -> Family:
+    """The seed decides whether the function is in the expression or a post-op."""
+    sources = (dice.choice(FLOATS), "f32")[: SCALAR_FUNCTIONS[name].arity]
+    if dice.chance(0.5):
+        return partial(_case, "x0 * 1.0", sources[:1], "f32", (f"{name}*",))
+    return partial(_case, f"{name}({', '.join(f'x{n}' for n in range(len(sources)))})", sources, "f32", ())
 
 
 def _case(text: str, sources: Sequence[str], target: str, post: Sequence[str], dice: Dice) -> Case:
@@ -73,7 +83,8 @@ def oracle(problem: Problem[Elementwise], inputs: Sequence[Array]) -> list[Any]:
     exec(";".join(assignments), {"__builtins__": {}}, names)
     result = np.broadcast_to(eval(last.strip(), {"__builtins__": {}}, names).array, y.shape)
     if result.dtype == np.float64:
-        return [Estimate(result, np.where(np.isnan(result), 0, 4 * ULP * abs(result) + 2.0**-127))]
+        relative, absolute = scalar_error(last.strip().partition("(")[0])
+        return [Estimate(result, np.where(np.isnan(result), 0, relative * abs(result) + absolute))]
     if result.dtype == NUMPY[y.dtype] and y.dtype != "f32" and not problem.post:
         return [result]
     if result.dtype.kind == "i" and y.dtype in INTEGERS and not problem.post:
@@ -109,6 +120,12 @@ def _fma(a: Array, b: Array, c: Array) -> Array:
     return (a.astype(np.longdouble) * b + c).astype(np.float32)
 
 
+def _scalar(name: str, *arrays: Array) -> Array:
+    """float64 marks an estimate."""
+    result = SCALAR_ORACLES[name].function(*(x.astype(np.float32).astype(np.float64) for x in arrays))
+    return result if SCALAR_FUNCTIONS[name].ulps > 0.5 else result.astype(np.float32)
+
+
 def _where(condition: "_Number", *sides: Any) -> "_Number":
     moves = all(isinstance(side, _Number) for side in sides) and sides[0].array.dtype == sides[1].array.dtype
     return _Number(np.where(condition.array != 0, *([side.array for side in sides] if moves else _arrays(sides))))
@@ -140,11 +157,10 @@ class _Number:
 
 
 _FUNCTIONS: dict[str, Any] = {
-    **{name: _lifted(getattr(np, name)) for name in ("abs", "sqrt", "floor", "ceil", "rint")},
+    **{name: _lifted(getattr(np, name)) for name in ("abs", "floor", "ceil", "rint")},
     **{dtype: _lifted(partial(_converted, dtype)) for dtype in DTYPES},
     **{f"wrap_{dtype}": _lifted(partial(np.ndarray.astype, dtype=NUMPY[dtype])) for dtype in INTEGERS},
-    "exp": _lifted(lambda x: np.exp(x.astype(np.float64))),
-    "sigmoid": _lifted(lambda x: expit(x.astype(np.float64))),
+    **{name: _lifted(partial(_scalar, name)) for name in SCALAR_FUNCTIONS},
     "max": _extreme(np.maximum, np.bitwise_and),
     "min": _extreme(np.minimum, np.bitwise_or),
     "div": _lifted(lambda a, b: (a - _rem(a, b)) // b),

@@ -43,15 +43,11 @@ INLINE long integer_modulo(long a, long b) { return integer_rem(a, b) + (rounded
 INLINE float float_add(float a, float b) { return a + b; }
 INLINE float float_subtract(float a, float b) { return a - b; }
 INLINE float float_multiply(float a, float b) { return a * b; }
-INLINE float float_divide(float a, float b) { return divide(a, b); }
 INLINE float float_fma(float a, float b, float c) { return fma(a, b, c); }
 INLINE float float_negate(float a) { return as_float(as_uint(a) ^ 0x80000000u); }
 INLINE float float_abs(float a) { return fabs(a); }
 INLINE float float_min(float a, float b) { return minimum(a, b); }
 INLINE float float_max(float a, float b) { return maximum(a, b); }
-INLINE float float_sqrt(float a) { return square_root(a); }
-INLINE float float_exp(float a) { return exponential(a); }
-INLINE float float_sigmoid(float a) { return sigmoid(a); }
 INLINE float float_floor(float a) { return floor(a); }
 INLINE float float_ceil(float a) { return ceil(a); }
 INLINE float float_rint(float a) { return rint(a); }

@@ -1,7 +1,6 @@
 """Writes an expression out as C, and describes the two kernels that run it. Its literals stay run-time values."""
 
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from gpu.runtime.launch import (
     looping_groups,
     require,
 )
+from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.formats import MAX_RANK
 from layouts.layout import Axis
@@ -31,6 +31,9 @@ from opspec.ops.elementwise import Elementwise, expression_of, placement_of
 
 _SYMBOLS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _MOST_SLOTS = 12  # keeps the arguments within the 1,024 bytes that every device takes
+
+_ROUTE = Struct("elementwise_runs.cl", "Route")
+_TABLE = Struct("elementwise.h", "Table")
 
 
 class _Digit(NamedTuple):
@@ -66,14 +69,31 @@ def runs(problem: Problem[Elementwise], traits: Traits) -> list[Launch]:
     require(math.prod(sizes) < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
     feature_strides, *strides = zip(*(digit.strides for digit in digits), strict=True)
     features = (1, 1) if feature is None else (y.shape[feature], y.written[feature])
-    numbers = [*feature_strides, digits[0].size, *features, math.prod(sizes)]
-    for (base, axes), own_strides in zip(walks, strides, strict=True):
-        first = base + sum(axis.offset(0) for number, axis in enumerate(axes) if number != feature)
-        lower, block, stride, inner_stride = UNUSED_AXIS if feature is None else axes[feature]
-        numbers += [first, *own_strides, lower, block.bit_length() - 1, block - 1, stride, inner_stride]
-    spare_route = bytes(4 * (MAX_RANK + 6))
-    job = b"".join(map(divisor, sizes)) + struct.pack(f"<{len(numbers)}I", *numbers) + spare_route
+    routes = [_route(*walk, feature, own) for walk, own in zip(walks, strides, strict=True)]
+    job = Struct("elementwise_runs.cl", "RunsJob", SLOTS=len(slots))(
+        digits=map(divisor, sizes),
+        feature_strides=feature_strides,
+        length=digits[0].size,
+        features=features[0],
+        written_features=features[1],
+        items=math.prod(sizes),
+        to=routes[0],
+        sources=[*routes[1:], routes[0]],  # one is spare, since C has no empty arrays
+    )
     return _launches(problem, "runs", {"RUN": run}, groups_for(math.prod(sizes)), [job])
+
+
+def _route(base: int, axes: Sequence[Axis], feature: int | None, strides: Sequence[int]) -> bytes:
+    along = UNUSED_AXIS if feature is None else axes[feature]
+    return _ROUTE(
+        base=base + sum(axis.offset(0) for number, axis in enumerate(axes) if number != feature),
+        strides=strides,
+        lower=along.lower,
+        block_shift=along.block.bit_length() - 1,
+        block_mask=along.block - 1,
+        block_stride=along.stride,
+        inner_stride=along.inner_stride,
+    )
 
 
 def _digits(y: Layout, walks: Sequence[Sequence[Axis]], feature: int | None) -> list[_Digit]:
@@ -121,7 +141,9 @@ def _launches(
         "RESULT": f"post_finish(DST, {last}, post)" if problem.post else f"low_bits(DST, {last})",
         "DST": problem.output.dtype.upper(),
     }
-    tables = _constant([placement_struct(x.axes) + shape_struct(x.shape) for x in problem.inputs])
+    tables = _constant(
+        [_TABLE(placement=placement_struct(x.axes), shape=shape_struct(x.shape)) for x in problem.inputs]
+    )
     buffers = [*map(Input, numbers), Output(0), tables, _constant([_literal(step) for step in steps]), post.table]
     program = Program.of(f"elementwise_{kernel}.cl", code | post.defines | defines)
     return [Launch(program, f"elementwise_{kernel}", groups, [*buffers, *arguments])]
@@ -157,7 +179,7 @@ def _literal(step: Step) -> bytes:
     if step.function == "literal" and step.is_float:
         with np.errstate(over="ignore"):
             return np.array([step.detail, 0], np.float32).tobytes()
-    return struct.pack("<q", step.detail if step.function == "literal" else 0)
+    return np.int64(step.detail if step.function == "literal" else 0).tobytes()
 
 
 def _constant(structs: Sequence[bytes]) -> Constant | None:

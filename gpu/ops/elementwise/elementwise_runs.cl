@@ -10,8 +10,8 @@ typedef struct {
 typedef struct {
     Divisor digits[MAX_RANK];  // the first counts runs
     uint feature_strides[MAX_RANK], length, features, written_features, items;
-    Route to, from[SLOTS + 1];
-} Job;
+    Route to, sources[SLOTS + 1];
+} RunsJob;
 
 typedef struct {
     uint digits[MAX_RANK], feature, feature_step;
@@ -44,12 +44,12 @@ INLINE int lanes_below(const Place *place, int count, uint limit) {
 }
 
 #define OPERAND(slot, x, dtype)                                                                         \
-    const Pack pack##slot = load_lanes(dtype, x, &job.from[slot], &place, real);                        \
+    const Pack pack##slot = load_lanes(dtype, x, &job.sources[slot], &place, real);                        \
     UNROLL for (int i = 0; i < RUN; i++) given[i][slot] = to_integer(dtype, pack_get(dtype, &pack##slot, i));
-#define POSITION(slot) UNROLL for (int i = 0; i < RUN; i++) given[i][slot] = lane_offset(&job.from[slot], &place, i);
+#define POSITION(slot) UNROLL for (int i = 0; i < RUN; i++) given[i][slot] = lane_offset(&job.sources[slot], &place, i);
 
 kernel GROUP_OF(GROUP) void elementwise_runs(
-    OPERANDS Target y, Tables tables, Literals literals, PostTable post, Job job
+    OPERANDS Target y, Tables tables, Literals literals, PostTable post, RunsJob job
 ) {
     uint item = get_global_id(0);
     if (item >= job.items) return;

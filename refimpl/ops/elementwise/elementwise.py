@@ -15,11 +15,13 @@ from layouts.formats import MAX_RANK
 from opspec.expression import Step
 from opspec.op import Problem
 from opspec.ops.elementwise import Elementwise, expression_of, placement_of
+from opspec.scalar_functions import SCALAR_FUNCTIONS
 from refimpl.access.elements import BF16, float_element, read, value_of, write
 from refimpl.access.staging import staged
 from refimpl.access.tiling import tilings
-from refimpl.arithmetic.intrinsics import fma
-from refimpl.arithmetic.scalars import exp, f32, maximum, minimum, sigmoid, to_integer
+from refimpl.arithmetic.intrinsics import call_at, fma
+from refimpl.arithmetic.scalar_loops import loop_address
+from refimpl.arithmetic.scalars import f32, maximum, minimum, to_integer
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
 from refimpl.runtime.threads import in_parallel
@@ -28,11 +30,11 @@ _FUNCTIONS = (
     *("operand", "position", "element", "literal", "decode", "encode", "saturate", "wrap", "where"),
     *("less", "less_equal", "equal", "not_equal", "add", "subtract", "multiply", "negate", "abs", "min", "max", "rem"),
     *("div", "floor_divide", "modulo", "and", "or", "xor"),
-    *("divide", "sqrt", "exp", "sigmoid", "floor", "ceil", "rint", "fma"),
+    *("scalar", "floor", "ceil", "rint", "fma"),
 )
 OPERAND, POSITION, ELEMENT, LITERAL, DECODE, ENCODE, SATURATE, WRAP, WHERE = range(9)
 LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, ADD, SUBTRACT, MULTIPLY, NEGATE, ABS, MIN, MAX, REM = range(9, 21)
-DIV, FLOOR_DIVIDE, MODULO, AND, OR, XOR, DIVIDE, SQRT, EXP, SIGMOID, FLOOR, CEIL, RINT, FMA = range(21, 35)
+DIV, FLOOR_DIVIDE, MODULO, AND, OR, XOR, SCALAR, FLOOR, CEIL, RINT, FMA = range(21, 32)
 
 
 class _Code(NamedTuple):
@@ -43,7 +45,7 @@ class _Code(NamedTuple):
     on_floats: Array
     dtype: Array
     limits: Array  # of an integer dtype
-    number: Array  # an operand's number, or an integer literal
+    number: Array  # an operand's number, an integer literal, or the address of a scalar function's loop
     real: Array  # a float literal
     walk: Array  # which origins and offsets an operand or a position follows
 
@@ -83,16 +85,18 @@ def _encoded(problem: Problem[Elementwise], steps: Sequence[Step]) -> _Code:
     for step in steps:
         reads = step.function in ("operand", "element")
         dtype = problem.inputs[step.detail].dtype if reads else step.detail if step.detail in DTYPES else "f32"
-        is_comparison = LESS <= _FUNCTIONS.index(step.function) <= NOT_EQUAL
+        function = SCALAR if step.function in SCALAR_FUNCTIONS else _FUNCTIONS.index(step.function)
+        number = loop_address(step.function) if function == SCALAR else step.detail
+        is_comparison = LESS <= function <= NOT_EQUAL
         walks += step.function in ("operand", "position")
         rows.append(
             (
-                _FUNCTIONS.index(step.function),
+                function,
                 (*step.arguments, *[-1] * (MAX_RANK - len(step.arguments))),
                 steps[step.arguments[0]].is_float if is_comparison else step.is_float,
                 DTYPES.index(dtype),
                 integer_range(dtype) if dtype in INTEGERS else (0, 0),
-                int(step.detail) if isinstance(step.detail, int) else 0,
+                int(number) if isinstance(number, int) else 0,
                 step.detail if isinstance(step.detail, float) else 0.0,
                 walks,
             )
@@ -158,6 +162,10 @@ def _evaluate(
                 _compare(function, floats[a], floats[b], result)
             elif function <= NOT_EQUAL:
                 _compare(function, integers[a], integers[b], result)
+            elif function == SCALAR:
+                for i in range(slots):
+                    real[i] = floats[a, i]
+                call_at(number, (real, floats[b], slots))
             elif code.on_floats[step]:
                 _on_floats(function, floats[a], floats[b], floats[c], real)
             else:
@@ -200,9 +208,6 @@ def _on_floats(function: int, a: Array, b: Array, c: Array, result: Array) -> No
     elif function == MULTIPLY:
         for i in range(len(result)):
             result[i] = a[i] * b[i]
-    elif function == SIGMOID:
-        for i in range(len(result)):
-            result[i] = sigmoid(a[i])
     else:
         for i in range(len(result)):
             result[i] = _float_function(function, a[i], b[i], c[i])
@@ -212,8 +217,6 @@ def _on_floats(function: int, a: Array, b: Array, c: Array, result: Array) -> No
 def _float_function(function: int, a: f32, b: f32, c: f32) -> f32:
     if function == SUBTRACT:
         return a - b
-    if function == DIVIDE:
-        return a / b
     if function == FMA:
         return fma(a, b, c)
     if function == NEGATE:
@@ -226,10 +229,6 @@ def _float_function(function: int, a: f32, b: f32, c: f32) -> f32:
         return maximum(a, b)
     if function == REM:
         return np.fmod(a, b)
-    if function == SQRT:
-        return np.sqrt(a)
-    if function == EXP:
-        return exp(a)
     return np.floor(a) if function == FLOOR else np.ceil(a) if function == CEIL else np.rint(a)
 
 

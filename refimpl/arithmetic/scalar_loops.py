@@ -9,7 +9,7 @@ from opspec.scalar_functions import SCALAR_FUNCTIONS
 from refimpl.arithmetic import scalar_functions
 from refimpl.runtime.jit import entry_point, jit
 
-_compiled = []  # an address is valid only while its function lives
+_compiled: list[object] = []  # an address is valid only while its function lives
 
 
 @cache

@@ -80,6 +80,7 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_depthwise, "u8", "u8", "f16", "f32", ("affine*",)),
         Kind(_depthwise, "f16", "f16", "f32", "f32", (), "hopper"),
         _any_kind(dice),
+        Kind(_wide, "u8", "i8", "i32", "i32", ("clamp_wide*",)),
     ]
     return [partial(_case, op_type, kind) for kind in kinds]
 

@@ -54,6 +54,7 @@ def families(dice: Dice) -> list[Family]:
                 Form(a, "u4", "bf16", post=("clamp*",), group=32, residual="u8", residual_at=1),
             )
         ),
+        Form(a, b, "i32", post=("relu",)),
     ]
     return [partial(_case, form, number == 0) for number, form in enumerate(forms)]
 

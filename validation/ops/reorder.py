@@ -33,7 +33,13 @@ def families(dice: Dice) -> list[Family]:
         partial(_case, "f32", "f32", draw.FOUR, post=("sigmoid", "affine", "fake_quantize*")),
         partial(_case, "f32", narrow, draw.FOUR, post=(f"quantize_tiny:{narrow}", "relu")),
         partial(_case, "u8", "i8", draw.WIDE, has_mean=True, post=("dequantize*", "leaky_relu_steep", "quantize:i8*")),
-        partial(_case, *dice.shuffled(("i32", "i64")), draw.FOUR, post=dice.choice((("relu",), ("clamp_wide*",)))),
+        partial(
+            _case,
+            dice.choice(("i32", "i64")),
+            dice.choice(("i32", "i64")),
+            draw.FOUR,
+            post=dice.choice((("relu",), ("clamp_wide*",))),
+        ),
     ]
 
 

@@ -14,6 +14,7 @@ class ScalarFunction(NamedTuple):
 
 SCALAR_FUNCTIONS = {
     "divide": ScalarFunction(2, 0.5),
+    "erf": ScalarFunction(1, 2),
     "exp": ScalarFunction(1, 2),
     "sigmoid": ScalarFunction(1, 4),
     "sqrt": ScalarFunction(1, 0.5),

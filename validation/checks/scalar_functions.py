@@ -17,6 +17,7 @@ class ScalarOracle(NamedTuple):
 
 SCALAR_ORACLES = {
     "divide": ScalarOracle(np.divide),
+    "erf": ScalarOracle(special.erf),
     "exp": ScalarOracle(np.exp),
     "sigmoid": ScalarOracle(special.expit, floor=2.0**-127),  # exp overflows where the true result is below that
     "sqrt": ScalarOracle(np.sqrt),

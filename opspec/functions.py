@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from opspec import moe as _moe
 from opspec.backend import Backend
+from opspec.ops import avg_pool as _avg_pool
 from opspec.ops import concat as _concat
 from opspec.ops import conv as _conv
 from opspec.ops import deconv as _deconv
@@ -31,6 +32,7 @@ from opspec.ops import weighted_sum as _weighted_sum
 class Ops(Backend):
     """A backend with every op as a method."""
 
+    avg_pool = _avg_pool.avg_pool
     concat = _concat.concat
     conv = _conv.conv
     deconv = _deconv.deconv
@@ -63,6 +65,7 @@ def functions_of(backend: Ops) -> dict[str, Any]:
 
 if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     _bound = cast(Ops, None)
+    avg_pool = _bound.avg_pool
     concat = _bound.concat
     conv = _bound.conv
     deconv = _bound.deconv

@@ -1,6 +1,7 @@
 """Compiles with IEEE arithmetic, and caches the result under a hash of every source that went into it.
 
-Numba's own cache misses changes to a callee in another file, and fails where no folder is writable.
+Numba's own cache misses changes to a callee in another file, and fails where no folder is writable. It has no
+public hook for another, so this file uses private names, and setup.cfg pins the versions that they are tested with.
 """
 
 import contextlib
@@ -21,7 +22,9 @@ from numba.core import caching, compiler, serialize
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (refimpl[\w.]+|opspec\.ops[\w.]+|layouts\.dtypes) import", re.MULTILINE)
+_IMPORT = re.compile(r"^\s*(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+# They hold nothing that is compiled, and import nearly everything.
+_PLUMBING = ("refimpl", "refimpl.runtime.cpu", "opspec.backend", "opspec.functions")
 
 
 def jit(function: Function) -> Function:
@@ -46,18 +49,34 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else Path(home, "samebits")
 
 
-@cache
-def _source_hash(module: str) -> str:
-    """Covers the module, and what it imports of the reference, the op specs and the dtypes, at any depth."""
+def sources_of(module: str) -> dict[str, str]:
+    """The text of a module and of all in the project that it imports, at any depth, by name."""
     sources: dict[str, str] = {}
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        path = _ROOT.joinpath(*name.split(".")).with_suffix(".py")
-        if name not in sources and path.exists():
-            sources[name] = path.read_text(encoding="utf-8")
-            waiting += _IMPORT.findall(sources[name])
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+        if name not in sources and name not in _PLUMBING and (found := _read(name)):
+            sources[name] = found[0]
+            waiting += found[1]
+    return sources
+
+
+@cache
+def _read(module: str) -> tuple[str, list[str]] | None:
+    """Its text and all that it may import as a module; None unless it is a module of the project."""
+    place = _ROOT.joinpath(*module.split("."))
+    paths = [path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()]
+    if module.partition(".")[0] not in ("layouts", "opspec", "refimpl") or not paths:
+        return None
+    text, imported = paths[0].read_text(encoding="utf-8"), []
+    for parent, names in _IMPORT.findall(text):
+        imported += [parent] * bool(parent) + [f"{parent}.{n}".lstrip(".") for n in re.findall(r"\w[\w.]*", names)]
+    return text, imported
+
+
+@cache
+def _source_hash(module: str) -> str:
+    return hashlib.sha256(repr(sorted(sources_of(module).items())).encode()).hexdigest()
 
 
 class _SourceCache(caching.NullCache):  # type: ignore[misc]

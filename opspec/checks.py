@@ -8,6 +8,8 @@ import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import axis_index, integers, is_sequence
+from layouts.host_arrays import host_array
+from layouts.tensor import BaseTensor, Tensor
 
 _F32_OVERFLOW = 2**128 - 2**103  # the least number that rounds to infinity
 
@@ -52,3 +54,16 @@ def require_dtype(layout: Layout, dtypes: Collection[str], argument: str) -> Non
     if layout.dtype not in dtypes:
         wanted = ("one of " if len(dtypes) > 1 else "") + ", ".join(dtypes)
         raise ArgumentTypeError(f"{argument} is {layout.dtype}; convert it to {wanted}")
+
+
+def require_indices(indices: Any, low: int, stop: int, argument: str) -> None:
+    """Checks indices in host memory. The host never waits to read those on a device, so kernels clamp them."""
+    if isinstance(indices, BaseTensor) and not isinstance(indices, Tensor):
+        return
+    try:
+        values = host_array(indices, argument)
+    except ArgumentTypeError:
+        return  # on a device too, or the call reports it
+    if values.dtype.kind == "i" and values.size and not low <= int(values.min()) <= int(values.max()) < stop:
+        wrong = values.min() if values.min() < low else values.max()
+        raise ArgumentError(f"{argument} holds {wrong}, which is out of range; give {low} to {stop - 1}")

@@ -7,7 +7,7 @@ from typing import Any
 from layouts import ArgumentError, Layout
 from layouts.arguments import integer
 from opspec.backend import Backend
-from opspec.checks import require_dtype
+from opspec.checks import require_dtype, require_indices
 from opspec.op import Op, Result
 
 MOST_EXPERTS = 1 << 16
@@ -16,8 +16,8 @@ MOST_ROWS = 1 << 30
 
 @dataclass(frozen=True)
 class SortByExpert(Op):
-    """`indices` [T, k] holds each token's experts, clamped into range. Its T k entries, in row-major order, are sorted
-    stably by expert into rows.
+    """`indices` [T, k] holds each token's experts; those on a device are clamped into range. Its T k entries, in
+    row-major order, are sorted stably by expert into rows.
 
     The outputs are i32: `offsets` [E], the cumulative ends of the experts' rows; `tokens` [T k], the token of each row;
     and `rows` [T, k], the row of each entry.
@@ -25,7 +25,7 @@ class SortByExpert(Op):
 
     name = "sort_by_expert"
     implementation = "moe.sort_by_expert"
-    input_names = ("indices",)
+    input_names = host_inputs = ("indices",)
     output_names = ("offsets", "tokens", "rows")
     experts: int
 
@@ -46,4 +46,5 @@ class SortByExpert(Op):
 
 def sort_by_expert(backend: Backend, indices: Any, experts: int) -> Any:
     """Returns (offsets, tokens, rows): x[tokens] is the input of `grouped_gemm`, and y[rows] puts its result back."""
+    require_indices(indices, 0, integer(experts, "sort_by_expert: experts", 1), "sort_by_expert: indices")
     return backend.call(SortByExpert, (experts,), (indices,))

@@ -7,7 +7,7 @@ from typing import Any
 from layouts import ArgumentError, Layout
 from layouts.dtypes import FLOATS
 from opspec.backend import Backend, Padding, Post
-from opspec.checks import flag, require_dtype
+from opspec.checks import flag, require_dtype, require_indices
 from opspec.op import Op, Result
 
 MOST_SLOTS = 32
@@ -18,12 +18,13 @@ class WeightedSum(Op):
     """From s = 0, y[t, h] takes s = fma(weights[t, j], x[rows[t, j], h], s) for each slot j in ascending order.
 
     With `normalize`, s is then divided by the sum of the token's weights, taken in the same order from the first.
-    A negative row counts from the end; then it is clamped into range.
+    A negative row counts from the end; on a device, it is then clamped into range.
     """
 
     name = "weighted_sum"
     implementation = "moe.weighted_sum"
     input_names = ("x", "rows", "weights")
+    host_inputs = ("rows",)
     normalize: bool = False
 
     def __post_init__(self) -> None:
@@ -58,4 +59,7 @@ def weighted_sum(
     out: Any = None,
 ) -> Any:
     """(x[rows] * weights[..., None]).sum(1) for x [R, H], with `rows` and `weights` both [T, k]."""
+    shape = (x if hasattr(x, "shape") else backend.tensor(x, "weighted_sum: x")).shape
+    if len(shape) == 2 and shape[0]:  # the call reports any other
+        require_indices(rows, -shape[0], shape[0], "weighted_sum: rows")
     return backend.call(WeightedSum, (normalize,), (x, rows, weights), format, dtype, padding, post, out)

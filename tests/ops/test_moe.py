@@ -104,8 +104,19 @@ def test_bad_arguments_are_named(ops, change, message):
         ops.moe(x, **(weights | {"top_k": 2} | change))
 
 
-def test_the_sort_is_stable_and_clamps(ops):
-    offsets, tokens, rows = ops.sort_by_expert(np.array([[2, 0], [0, 9], [-1, 2]], np.int32), 4)
+def test_indices_in_host_memory_must_be_in_range(ops):
+    for wrong in (4, -1):
+        with pytest.raises(ValueError, match=f"indices holds {wrong}, which is out of range; give 0 to 3"):
+            ops.sort_by_expert(np.int32([[2, wrong]]), 4)
+    x, weights = np.float32([[10], [20]]), np.float32([[1, 1]])
+    for wrong in (2, -3):
+        with pytest.raises(ValueError, match=f"rows holds {wrong}, which is out of range"):
+            ops.weighted_sum(x, [[0, wrong]], weights)
+    assert ops.weighted_sum(x, [[-2, 1]], weights) == 30
+
+
+def test_the_sort_is_stable_and_clamps_on_a_device():
+    offsets, tokens, rows = map(np.asarray, gpu.sort_by_expert(gpu.to_device(np.int32([[2, 0], [0, 9], [-1, 2]])), 4))
     assert offsets.tolist() == [3, 3, 5, 6]
     assert tokens.tolist() == [0, 1, 2, 0, 2, 1]
     assert rows.tolist() == [[3, 0], [1, 5], [2, 4]]

@@ -136,7 +136,8 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     case = draw.case(
         dice, replace(op, residual_at=kind.residual_at), operands, kind.target, kind.post, blocking, values
     )
-    return _scaled_into_range(case, math.prod(kernel) * inputs) if kind.source in BYTES and kind.post else case
+    is_scaled = kind.source in BYTES and kind.post and kind.post[0].startswith("affine")
+    return _scaled_into_range(case, math.prod(kernel) * inputs) if is_scaled else case
 
 
 def _window(dice: Dice, count: int, is_transposed: bool, is_depthwise: bool) -> tuple[list[int], dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opspec import Affine, Clamp, LeakyRelu, Sigmoid, Silu
+from opspec import Affine, Apply, Clamp, LeakyRelu, Sigmoid, Silu
 from samebits.frontends.onnx.registry import converter
 from samebits.ir.steps import Value
 from samebits.lowering.activations import clamp, parametric_relu, relu
@@ -22,6 +22,11 @@ def leaky_relu(ops: Tracer, x: Value, *, alpha: float = 0.01) -> Any:
 @converter("Sigmoid")
 def sigmoid(ops: Tracer, x: Value) -> Any:
     return ops.reorder(x, post=Sigmoid())
+
+
+@converter("Erf")
+def erf(ops: Tracer, x: Value) -> Any:
+    return ops.reorder(x, post=Apply("erf"), dtype=x.dtype)
 
 
 @converter("Swish", refuses=lambda attributes: None if attributes.get("alpha", 1) == 1 else "alpha must be 1")

@@ -7,6 +7,7 @@ from typing import Any
 
 from layouts.arguments import axis_index
 from layouts.dtypes import FLOATS
+from opspec.checks import require_dtype
 from samebits.frontends.onnx.converters.shapes import numbers
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
@@ -71,9 +72,33 @@ def _why_not_max_pool(attributes: Mapping[str, Any]) -> str | None:
 def max_pool(
     ops: Tracer, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Any:
+    return ops.max_pool(x, kernel_shape, **_pool_keywords(x, kernel_shape, ceil_mode, window))
+
+
+def _why_not_average_pool(attributes: Mapping[str, Any]) -> str | None:
+    """ONNX's reference counts the taps that `ceil_mode` puts beyond the pads; PyTorch and ONNX Runtime do not.
+
+    Without dilations, files come from PyTorch and mean what it does. With them there is no telling.
+    """
+    is_dilated = any(step != 1 for step in attributes.get("dilations") or ())
+    if is_dilated and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
+        return "dilations with both ceil_mode and count_include_pad are not supported, as engines differ on the count"
+    return why_not_auto_pad(attributes)
+
+
+@converter("AveragePool", refuses=_why_not_average_pool, others=WINDOW)
+def average_pool(
+    ops: Tracer, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
+) -> Any:
+    require_dtype(x.layout, FLOATS, "X")
+    keywords = _pool_keywords(x, kernel_shape, ceil_mode, window)
+    return ops.avg_pool(x, kernel_shape, count_include_pad=bool(count_include_pad), **keywords)
+
+
+def _pool_keywords(x: Value, kernel: Sequence[int], ceil_mode: int, window: Mapping[str, Any]) -> dict[str, Any]:
     """With `auto_pad`, ONNX's sizes do not depend on `ceil_mode`."""
     rounds_up = bool(ceil_mode) and window.get("auto_pad", "") in ("", "NOTSET")
-    return ops.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window_keywords(x.shape[2:], kernel_shape, **window))
+    return {"ceil_mode": rounds_up, **window_keywords(x.shape[2:], kernel, **window)}
 
 
 @converter("Softmax")

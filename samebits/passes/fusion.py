@@ -6,8 +6,9 @@ The rounding of the store that stood between two steps stays, as a `RoundTo`.
 from dataclasses import replace
 
 from layouts.dtypes import FLOATS
-from opspec import PostOp, Quantize, RoundTo
+from opspec import LeakyRelu, PostOp, Quantize, Relu, RoundTo, Silu
 from opspec.ops.concat import Concat
+from opspec.ops.grouped_gemm import GroupedGemm
 from opspec.ops.reorder import Reorder
 from samebits.ir.steps import Step, Trace, Value
 from samebits.passes.formats import best_speed
@@ -55,8 +56,15 @@ def _follower(step: Step, readers: list[Step | None]) -> Step | None:
     follower = readers[0] if len(readers) == 1 else None
     if follower is None or follower.conversion != "float" or len(step.post) + len(follower.post) >= _LONGEST_CHAIN:
         return None
+    if isinstance(step.op, GroupedGemm) and not all(map(_keeps_zero, follower.post)):  # its spare rows skip post-ops
+        return None
     problem = follower.problem()
     return None if problem.post_varies and problem.feature_axis != step.problem().feature_axis else follower
+
+
+def _keeps_zero(post: PostOp) -> bool:
+    is_symmetric = isinstance(post, Quantize) and not post.parameters[1].any()
+    return is_symmetric or isinstance(post, (LeakyRelu, Relu, RoundTo, Silu))
 
 
 def _joined(step: Step, follower: Step) -> tuple[PostOp, ...]:

@@ -29,8 +29,14 @@ def finish(problem: Problem[Any], sums: Array, bias: Array | None, residual: Arr
         values = values + bias.astype(f32)
     if residual is not None:
         position = problem.op.residual_at
-        values, post = _after_post_ops(problem, post[:position], values) + residual.astype(f32), post[position:]
-    return _stored(_after_post_ops(problem, post, values), dtype)
+        values = _after_post_ops(problem, post[:position], values) + residual.astype(f32)
+        return post_ops_and_store(problem, values, position)
+    return post_ops_and_store(problem, values)
+
+
+def post_ops_and_store(problem: Problem[Any], values: Array, first: int = 0) -> Array:
+    """Takes f32 values through the post-ops from the `first` on, and rounds them to the output's dtype."""
+    return _stored(_after_post_ops(problem, problem.post[first:], values), problem.output.dtype)
 
 
 def _after_post_ops(problem: Problem[Any], post: Sequence[PostOp], values: Array) -> Array:

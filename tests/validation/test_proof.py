@@ -39,9 +39,9 @@ shapes = [[Layout((rows, depth), "f32") for rows in (16, 8)] for depth in (1, 4,
 run_fenced(Case(describe(Matmul(transpose_b=True), each), (Data("normal"),) * 2) for each in shapes)
 """
 READS_ONE_MORE = """
-from gpu.runtime import programs
-read = programs.kernel_file
-programs.kernel_file = lambda name: read(name).replace("return ((global const uint *)data)[index];",
+from gpu.runtime import source
+read = source.kernel_file
+source.kernel_file = lambda name: read(name).replace("return ((global const uint *)data)[index];",
                                                        "return ((global const uint *)data)[index + 4];")
 """
 

@@ -13,12 +13,14 @@ from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.mvn import EPS_MODES, Mvn
+from refimpl.ops.norm import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
 from validation.checks.oracle import Estimate
 
+DEFINITION = definition
 # Where the number of lanes, the rows that fit in registers and the number of segments change.
 _LENGTH_BOUNDARIES = (4, 8, 32, 128, 256, 512, 1024, 2048, 4096, 8192)
 

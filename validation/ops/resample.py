@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from layouts import Layout
 from opspec.op import describe
 from opspec.ops.resample import COORDINATES, PILLOW_MODES, POLICIES, ROUNDINGS, Resample
+from refimpl.ops.resample import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
 from validation.ops._resample_oracle import oracle
 
+DEFINITION = definition
 __all__ = ["families", "huge", "oracle"]
 
 _NEAREST, _LINEAR, _CUBIC = ("nearest",), ("linear_onnx", "linear"), ("cubic",)

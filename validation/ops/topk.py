@@ -10,11 +10,13 @@ from layouts import Layout
 from layouts.dtypes import FLOATS, Array
 from opspec.op import Problem, describe
 from opspec.ops.topk import INDEX_DTYPES, SORTS, Topk
+from refimpl.ops.topk import definition
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import KINDS, Data
 
+DEFINITION = definition
 # Where packs, chunks, a work-group's stride, sorted runs and the room in local memory end.
 _BOUNDARIES = (8, 16, 64, 256, 1024, 2048, 4096)
 _MOST_ROWS = 40  # most variants spend a work-group on each row

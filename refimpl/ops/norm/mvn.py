@@ -1,4 +1,4 @@
-"""MVN. The rule is in `opspec.ops.mvn`.
+"""The blocked CPU kernel of MVN, whose bits `definition.py` defines.
 
 Groups that lie side by side in memory are measured together as a bundle. A row holds one element for every lane of
 every group of the bundle, in slot lane * width + group, so each loop below is elementwise.

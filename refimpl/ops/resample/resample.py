@@ -1,4 +1,4 @@
-"""Resample. The rule is in `opspec.ops.resample`."""
+"""The blocked CPU kernel of resample, whose bits `definition.py` defines."""
 
 from collections.abc import Mapping, Sequence
 

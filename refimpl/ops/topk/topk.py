@@ -1,4 +1,4 @@
-"""TopK. The rule is in `opspec.ops.topk`.
+"""The tuned CPU kernel of TopK, whose result `definition.py` defines.
 
 Each element becomes an integer key that is greater for a better element. A row is read once, in order, so an element
 that only equals the worst of k earlier ones can never win.

@@ -1,0 +1,152 @@
+"""The function that runs in the place of a graph of Dynamo's."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import gpu
+from layouts import ArgumentError
+from layouts.dtypes import NUMPY
+from opspec.checks import flag, one_of
+from opspec.ops.conv import ACCUMULATE_MODES
+from samebits.frontends.torch.export import export
+from samebits.frontends.torch.traced import Traced
+from samebits.frontends.torch.weights import Snapshot
+from samebits.loading import load
+from samebits.lowering.precision import PRECISIONS
+from samebits.runtime.model import Model
+
+EXPORTS_KEPT = 8  # for one set of weights; they differ in Python numbers that the module is called with
+
+_exporting = threading.Lock()  # the exporter changes global state
+
+
+class Options(NamedTuple):
+    precision: str | None = None
+    accumulate: str = "fma"
+    frozen: bool = False
+
+
+def compile_graph(
+    module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """Every error waits for the call: Dynamo may answer one that is raised here by running PyTorch's kernels."""
+    try:
+        return _Compiled(Traced(module), _checked(options or {}, mode)).run
+    except Exception as error:
+        reason = error
+
+    def refuse(*arguments: Any) -> Any:
+        raise reason.with_traceback(None)
+
+    return refuse
+
+
+def _checked(given: Mapping[str, Any], mode: str | None) -> Options:
+    if mode is not None:
+        raise ArgumentError(f"samebits has no mode {mode!r}; its options are {', '.join(Options._fields)}")
+    options = Options(**{one_of(name, Options._fields, "an option"): value for name, value in given.items()})
+    if options.precision is not None:
+        one_of(options.precision, PRECISIONS, "precision")
+    one_of(options.accumulate, ACCUMULATE_MODES, "accumulate")
+    flag(options.frozen, "frozen")
+    return options
+
+
+class _Export(NamedTuple):
+    model: Model
+    numbers: str
+    fixed: list[tuple[int, int, int]]  # argument, axis and size, where Dynamo lets a size change and the exporter not
+
+    def fits(self, numbers: str, arguments: Sequence[Any]) -> bool:
+        return numbers == self.numbers and all(arguments[place].shape[axis] == size for place, axis, size in self.fixed)
+
+
+class _Instance(NamedTuple):
+    """What is kept for one set of weights. Dynamo shares a graph between all modules of a class."""
+
+    snapshot: Snapshot | None
+    exports: deque[_Export]
+    watchers: list[Any]  # weak references, which drop all this with the first of the weights
+
+
+class _Compiled:
+    def __init__(self, traced: Traced, options: Options) -> None:
+        self._traced, self._options = traced, options
+        self._instances: dict[tuple[int, ...], _Instance] = {}
+
+    def run(self, *arguments: Any) -> tuple[Any, ...]:
+        traced, model = self._traced, self._model(arguments)
+        inputs = {name: arguments[place].detach() for name, place in zip(model.graph.inputs, traced.inputs, strict=True)}
+        outputs = iter(_as_tensors(list(model.run(inputs).values())))
+        return tuple(
+            next(outputs).to(result) if isinstance(result, torch.device) else traced.number(result, arguments)
+            for result in traced.results
+        )
+
+    def _model(self, arguments: Sequence[Any]) -> Model:
+        exports = self._instance([arguments[place] for place in self._traced.weights]).exports
+        values = (arguments[place] for place in self._traced.numbers)
+        numbers = repr([each.item() if isinstance(each, torch.Tensor) else each for each in values])  # 0.0 is not -0.0
+        for each in tuple(exports):
+            if each.fits(numbers, arguments):
+                return each.model
+        if self._is_captured():
+            raise ArgumentError("a module cannot be compiled in a CUDA graph's capture; call it twice before that")
+        exports.appendleft(new := self._export(numbers, arguments))
+        return new.model
+
+    def _instance(self, weights: Sequence[Any]) -> _Instance:
+        key, instances = tuple(map(id, weights)), self._instances
+        is_checked = bool(weights) and not self._options.frozen
+        if is_checked and self._is_captured():
+            raise ArgumentError(
+                "a CUDA graph would replay old weights after a change; "
+                'to promise that there is none, compile with options={"frozen": True}'
+            )
+        instance = instances.get(key)
+        if instance is None or (instance.snapshot is not None and not instance.snapshot.matches(weights)):
+            del instance
+            instances.pop(key, None)  # its memory is free for the new one
+            watchers = [weakref.ref(weight, lambda _: instances.pop(key, None)) for weight in weights]
+            snapshot = Snapshot(weights) if is_checked else None
+            instance = instances[key] = _Instance(snapshot, deque(maxlen=EXPORTS_KEPT), watchers)
+        return instance
+
+    def _export(self, numbers: str, arguments: Sequence[Any]) -> _Export:
+        traced, options = self._traced, self._options
+        with _exporting:
+            exported = export(traced, arguments)
+        backend = gpu.on(str(traced.device)) if traced.device.type == "cuda" else "cpu"
+        model = load(exported, backend, precision=options.precision, accumulate=options.accumulate)
+        fixed = [
+            (place, axis, size)
+            for (place, axes), declared in zip(traced.inputs.items(), model.graph.inputs.values(), strict=True)
+            for axis, size in enumerate(declared.shape or ())
+            if axis in axes and isinstance(size, int)
+        ]
+        return _Export(model, numbers, fixed)
+
+    def _is_captured(self) -> bool:
+        return self._traced.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _as_tensors(outputs: Sequence[Any]) -> list[Any]:
+    """Each with memory of its own, even where the exporter has found two to be equal."""
+    tensors, addresses = [], set()
+    for output in outputs:
+        tensor = _from_numpy(output) if isinstance(output, np.ndarray) else output
+        tensors.append(tensor.clone() if tensor.data_ptr() in addresses else tensor)
+        addresses.add(tensor.data_ptr())
+    return tensors
+
+
+def _from_numpy(array: Any) -> Any:
+    if array.dtype == NUMPY["bf16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

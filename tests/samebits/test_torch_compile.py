@@ -73,7 +73,10 @@ def test_the_entry_point_and_a_missing_extra(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"precision": "f16", "accumulate": "hopper"}])
 def test_every_batch_has_the_bits_of_the_exported_file(models, options, tmp_path):
     net, x = with_statistics(Net()), torch.randn(7, 3, 6, 6)
-    model, fast = exported(net, x, tmp_path / "net.onnx", **options), ours(net, dynamic=bool(options) or None, **options)
+    model, fast = (
+        exported(net, x, tmp_path / "net.onnx", **options),
+        ours(net, dynamic=bool(options) or None, **options),
+    )
     for batch in (2, 3, 7, 5, 2):
         assert bits(fast(x[:batch])) == reference_bits(model, x[:batch])
     assert len(models) == (1 if options else 2)  # by default, Dynamo takes the first size for a fixed one
@@ -83,7 +86,7 @@ def test_every_batch_has_the_bits_of_the_exported_file(models, options, tmp_path
 def test_results_are_as_eager_gives_them():
     def function(x, pair, factor):
         y = x * factor + torch.arange(3, device=x.device)
-        return {"y": y, "rest": [y.clone(), x > 0, pair[0] + pair[0], None, x.amax()], "rows": x.shape[0] * 2, "x": x}
+        return {"y": y, "rest": [y.clone(), x > 0, pair[0] + pair[0], None, x.max()], "rows": x.shape[0] * 2, "x": x}
 
     fast = ours(function, dynamic=True)
     for rows, factor in ((2, 0.5), (4, 0.5), (4, 4.0)):

@@ -82,7 +82,9 @@ class _Compiled:
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:
         traced, model = self._traced, self._model(arguments)
-        inputs = {name: arguments[place].detach() for name, place in zip(model.graph.inputs, traced.inputs, strict=True)}
+        inputs = {
+            name: arguments[place].detach() for name, place in zip(model.graph.inputs, traced.inputs, strict=True)
+        }
         outputs = iter(_as_tensors(list(model.run(inputs).values())))
         return tuple(
             next(outputs).to(result) if isinstance(result, torch.device) else traced.number(result, arguments)

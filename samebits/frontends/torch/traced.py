@@ -9,6 +9,9 @@ from torch._dynamo.source import GlobalSource, NNModuleSource
 from layouts import ArgumentError
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_MODE_SWITCHES = frozenset(
+    {"_set_grad_enabled", "_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode"}
+)
 
 
 class Axis(NamedTuple):
@@ -137,16 +140,13 @@ def _on_cpu(module: Any, outputs: Sequence[Any]) -> Any:
         copy.args, copy.kwargs = torch.fx.node.map_aggregate((copy.args, copy.kwargs), _cpu_for_cuda)
         if node.op == "call_method" and node.target == "cuda":
             copy.target, copy.args, copy.kwargs = "cpu", copy.args[:1], {}
+        elif name == "_get_data_attr":  # `x.data`, in a form that the exporter cannot follow
+            copy.target = torch.detach
     graph.output(tuple(copies[node] for node in outputs))
     result = torch.fx.GraphModule(module, graph)
     for name, constant in list(result.named_buffers(recurse=False)):
         setattr(result, name, constant.cpu())
     return result
-
-
-_MODE_SWITCHES = frozenset(
-    {"_set_grad_enabled", "_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode"}
-)
 
 
 def _cpu_for_cuda(argument: Any) -> Any:

@@ -36,13 +36,22 @@ def yolo():
     return pytest.importorskip("ultralytics").YOLO("yolo26n.yaml").model
 
 
+def calibrated(module):
+    """With the statistics that it starts with, a deep network's output hardly depends on its input."""
+    for norm in module.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.momentum = 1.0
+    module.train()(torch.rand(8, 3, 64, 64))
+    return module.eval()
+
+
 def small():
     return with_statistics(nn.Sequential(nn.Conv2d(3, 5, 3), nn.BatchNorm2d(5), nn.ReLU()))
 
 
 @pytest.mark.parametrize("make", [resnet, yolo])
 def test_a_real_model_has_the_references_bits(make):
-    module, x = with_statistics(make()), torch.rand(3, 3, 64, 64)
+    module, x = calibrated(make()), torch.rand(3, 3, 64, 64)
     reference = exported(module, x)
     fast = ours(module.to(DEVICE))
     for batch in (2, 3):

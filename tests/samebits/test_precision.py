@@ -233,7 +233,8 @@ def test_dequantized_operands_stay_integers_next_to_a_wide_node():
     ]
     constants = {"scale": np.float32(0.1), "w": np.ones((2, 2), np.int8), "large": np.float32(1e6)}
     proto = onnx_model(nodes, {"x": np.ones((1, 2), np.uint8)}, constants, TensorProto.FLOAT)
-    assert product_factors(samebits.load(proto, "cpu", precision="f16").plan()) == {"u8"}
+    plan = samebits.load(proto, "cpu", precision="f16").plan()
+    assert [row.inputs[0].dtype for row in plan.rows if row.op == "matmul"] == ["u8"]
 
 
 def test_an_overflow_names_bf16_and_the_next_run_works(ops):

@@ -63,6 +63,20 @@ def divide(ops: Tracer, a: Value, b: Value) -> Any:
     return arithmetic("x0 / x1" if a.dtype in FLOATS else "div(x0, x1)", ops, a, b)
 
 
+def remainder(ops: Tracer, a: Value, b: Value, is_floored: bool) -> Any:
+    """It has the sign of b if `is_floored`, and otherwise that of a."""
+    if not is_floored:
+        return arithmetic("rem(x0, x1)", ops, a, b)
+    floored = "r = rem(x0, x1); where(r == 0, where(x1 < 0, -0.0, 0.0), where((r < 0) != (x1 < 0), r + x1, r))"
+    return arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
+
+
+def select(ops: Tracer, condition: Value, yes: Value, no: Value) -> Any:
+    return ops.elementwise(
+        "where(x0, x1, x2)", condition, yes, no, dtype=ops.result_dtype(yes.dtype, condition, yes, no)
+    )
+
+
 def scale_and_shift(ops: Tracer, x: Value, scale: Value, shift: Value) -> Any:
     """fma(x, scale, shift)."""
     factors, terms = per_feature(ops, x, scale), per_feature(ops, x, shift)

@@ -1,15 +1,14 @@
 """Reads tensors that lie in files beside a model. A model cannot make it read a file from anywhere else."""
 
-import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import onnx
 
 from layouts import ArgumentError
 from layouts.text import printable
+from samebits.frontends.data_files import file_beside
 from samebits.frontends.limits import MAX_EXTERNAL_BYTES
 
 
@@ -43,7 +42,7 @@ class ExternalData:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in self._files:
-            self._files[location] = _file_at(location, self._path)
+            self._files[location] = file_beside(location, self._path)
         path, size = self._files[location]
         offset = int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
@@ -62,29 +61,3 @@ def _is_external(tensor: onnx.TensorProto) -> bool:
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from model.graph.initializer
     yield from (each.t for node in model.graph.node for each in node.attribute if each.HasField("t"))
-
-
-def _file_at(location: str, model: Path) -> tuple[Path, int]:
-    """The real file, and its size."""
-    if PureWindowsPath(location).anchor or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-        raise ValueError(f"the location {location!r} leaves the model's folder; keep the data beside the model")
-    path = Path(os.path.realpath(model.parent / location))
-    if not _belongs_to(path, model):
-        raise ValueError(f"{location!r} is a link that leaves the model's folder; keep the data beside the model")
-    if not path.exists():
-        raise ValueError(f"there is no file {location!r}; keep it beside the model")
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError(f"{location!r} is not a file")
-    return path, status.st_size
-
-
-def _belongs_to(real_path: Path, model: Path) -> bool:
-    """Whether a file is in the model's folder, or in the store that the model itself is linked into.
-
-    In the Hugging Face cache, CACHE/REPO/snapshots/... links to CACHE/REPO/blobs, which may link on to CACHE/blobs.
-    """
-    folder = model.parent.resolve()
-    repositories = [each.parent for each in folder.parents if each.name == "snapshots"]
-    stores = [owner / "blobs" for repository in repositories for owner in (repository, repository.parent)]
-    return real_path.parent == model.resolve().parent or any(map(real_path.is_relative_to, [folder, *stores]))

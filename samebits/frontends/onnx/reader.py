@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +17,16 @@ import samebits.frontends.onnx.converters  # noqa: F401
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import Array
 from layouts.text import printable
+from samebits.frontends.faults import Faults, Unsupported
 from samebits.frontends.limits import MAX_FILE_BYTES, MAX_NODES
 from samebits.frontends.onnx.external_data import ExternalData
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.node_order import in_order, name_of
-from samebits.frontends.onnx.registry import CONVERTERS, Unsupported
+from samebits.frontends.onnx.registry import CONVERTERS
 from samebits.frontends.onnx.tensors import DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
 
 NEWEST_OPSET = 29  # a later one may change what an op means
-
-_PLACES_LISTED = 50  # for each reason
 
 
 def read_onnx(source: Any) -> Graph:
@@ -89,27 +88,19 @@ class _Reader:
         given = [each.name for each in (*model.graph.input, *model.graph.initializer)]
         nodes = in_order(model.graph.node, given, label)
         self._external = None if path is None else ExternalData(model, path)
-        self.graph, self._faults = Graph(), defaultdict[str, list[str]](list)
+        self.graph, self._faults = Graph(), Faults()
         self._defined, self._node_names = {""}, set[str]()
         for tensor in model.graph.initializer:
-            self._attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
+            self._faults.attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
         for info in model.graph.input:
-            self._attempt(f"input {info.name!r}", self._add_input, info)
+            self._faults.attempt(f"input {info.name!r}", self._add_input, info)
         for node in _with_explicit_casts(model, nodes):
             name = self._name_of(node)
-            self._attempt(f"node {name!r}", self._add_node, node, name)
+            self._faults.attempt(f"node {name!r}", self._add_node, node, name)
             self._defined.update(node.output)
         for info in model.graph.output:
-            self._attempt(f"output {info.name!r}", self._add_output, info)
-        if self._faults:
-            lines = (f"\n  {printable(reason)}: {_listed(places)}" for reason, places in self._faults.items())
-            raise ArgumentError(f"{label} cannot be loaded:{''.join(lines)}")
-
-    def _attempt(self, place: str, add: Callable[..., None], *arguments: Any) -> None:
-        try:
-            add(*arguments)
-        except (Unsupported, ValueError, TypeError) as reason:
-            self._faults[str(reason)].append(place)
+            self._faults.attempt(f"output {info.name!r}", self._add_output, info)
+        self._faults.raise_any(label)
 
     def _name_of(self, node: onnx.NodeProto) -> str:
         name = wanted = name_of(node)
@@ -168,11 +159,6 @@ class _Reader:
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
-
-
-def _listed(places: Sequence[str]) -> str:
-    more = len(places) - _PLACES_LISTED
-    return ", ".join(places[:_PLACES_LISTED]) + f" and {more:,} more" * (more > 0)
 
 
 def _with_explicit_casts(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -10,16 +10,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from samebits.frontends.faults import Unsupported
 from samebits.frontends.onnx.doubles import keeping_doubles
 from samebits.frontends.onnx.old_opsets import current_attributes, with_broadcasting
 
 Ints = Sequence[int] | None  # an attribute that may be absent
 Function = TypeVar("Function", bound=Callable[..., Any])
 Refusal = Callable[[Mapping[str, Any]], str | None]
-
-
-class Unsupported(Exception):
-    """The message says what about a node is not supported."""
 
 
 class Converter(NamedTuple):

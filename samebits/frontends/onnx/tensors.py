@@ -6,8 +6,8 @@ from onnx import TensorProto, numpy_helper
 
 from layouts import Tensor
 from layouts.dtypes import Array
+from samebits.frontends.faults import Unsupported
 from samebits.frontends.onnx.doubles import Double
-from samebits.frontends.onnx.registry import Unsupported
 from samebits.ir.steps import Constant
 
 DTYPES: dict[int, str] = {

@@ -6,6 +6,7 @@ from typing import Any
 from layouts import ArgumentError
 from layouts.arguments import integers
 from samebits.frontends.onnx.registry import Ints
+from samebits.lowering.windows import same_pads
 
 WINDOW = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
@@ -36,11 +37,5 @@ def window_keywords(
         raise ArgumentError(f"the kernel, strides, dilations and pads must each describe {count} spatial axes")
     pairs = list(zip(pads[:count], pads[count:], strict=True)) if auto_pad == "NOTSET" else [(0, 0)] * count
     if auto_pad.startswith("SAME"):
-        axes = zip(sizes, kernel, strides, dilations, strict=True)
-        pairs = [split_pad(max(0, (-(-n // s) - 1) * s + (k - 1) * d + 1 - n), auto_pad) for n, k, s, d in axes]
+        pairs = same_pads(sizes, kernel, strides, dilations, auto_pad == "SAME_UPPER")
     return {"strides": strides, "dilations": dilations, "pads": pairs}
-
-
-def split_pad(total: int, auto_pad: str) -> tuple[int, int]:
-    smaller, larger = total // 2, total - total // 2
-    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)

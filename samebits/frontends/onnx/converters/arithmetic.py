@@ -3,10 +3,9 @@
 from functools import partial, reduce
 from typing import Any
 
-from layouts.dtypes import FLOATS
 from samebits.frontends.onnx.registry import converter
 from samebits.ir.steps import Value
-from samebits.lowering.arithmetic import ADD, add, arithmetic, divide, multiply, subtract
+from samebits.lowering.arithmetic import ADD, add, arithmetic, divide, multiply, remainder, select, subtract
 from samebits.lowering.tracer import Tracer
 
 _UNARY = {
@@ -49,10 +48,7 @@ converter("Div")(divide)
 
 @converter("Mod")
 def mod(ops: Tracer, a: Value, b: Value, *, fmod: int = 0) -> Any:
-    if fmod:
-        return arithmetic("rem(x0, x1)", ops, a, b)
-    floored = "r = rem(x0, x1); where(r == 0, where(x1 < 0, -0.0, 0.0), where((r < 0) != (x1 < 0), r + x1, r))"
-    return arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
+    return remainder(ops, a, b, is_floored=not fmod)
 
 
 @converter("Not")
@@ -67,6 +63,4 @@ def is_nan(ops: Tracer, x: Value) -> Any:
 
 @converter("Where")
 def where(ops: Tracer, condition: Value, yes: Value, no: Value) -> Any:
-    return ops.elementwise(
-        "where(x0, x1, x2)", condition, yes, no, dtype=ops.result_dtype(yes.dtype, condition, yes, no)
-    )
+    return select(ops, condition, yes, no)

@@ -12,7 +12,9 @@ from samebits.frontends.onnx.doubles import Double, as_double, cast_exactly, exa
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.tensors import DTYPES, why_not_dtype
 from samebits.ir.steps import Value
-from samebits.lowering.arithmetic import convert, is_literal
+from samebits.lowering.arithmetic import convert
+from samebits.lowering.movement import joined
+from samebits.lowering.shapes import reshaped
 from samebits.lowering.tracer import Tracer
 
 
@@ -61,14 +63,9 @@ def reshape(ops: Tracer, x: Value, given: Value | None = None, *, allowzero: int
     if given is None and shape is None:
         raise ArgumentError("it has no shape")
     sizes = numbers(ops, given, shape)
-    if not allowzero and 0 in sizes[x.rank :]:
-        raise ArgumentError(f"a 0 in {sizes} copies the size of an axis that x does not have")
-    return ops.reshape(x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
+    return reshaped(ops, x, sizes, zero_copies=not allowzero)
 
 
 @converter("Concat")
 def concat(ops: Tracer, first: Value, *rest: Value, axis: int) -> Any:
-    tensors = [first, *rest]
-    if all(is_literal(each) and each.dtype == first.dtype for each in tensors):
-        return np.concatenate([np.asarray(each) for each in tensors], axis)
-    return ops.concat(tensors, axis)
+    return joined(ops, [first, *rest], axis)

@@ -4,11 +4,12 @@ from typing import Any
 
 from layouts import ArgumentError
 from samebits.frontends.onnx.registry import Ints, converter
-from samebits.frontends.onnx.windows import WINDOW, split_pad, why_not_auto_pad, window_keywords
+from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
 from samebits.ir.steps import Value
 from samebits.lowering.products import convolve
 from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
+from samebits.lowering.windows import cropped_to
 
 _ATTRIBUTES = (*WINDOW, "group")
 
@@ -35,14 +36,12 @@ def conv_transpose(
     extras = list(output_padding or [0] * len(sizes))
     if len(extras) != len(sizes) or len(output_shape or sizes) not in (len(sizes), x.rank):
         raise ArgumentError(f"output_padding and output_shape must each describe {len(sizes)} spatial axes")
+    keywords["output_padding"] = extras
     if output_shape or auto_pad.startswith("SAME"):
-        axes = zip(sizes, weights.shape[2:], keywords["strides"], keywords["dilations"], strict=True)
-        for axis, (n, k, s, d) in enumerate(axes):
-            wanted = output_shape[axis - len(sizes)] if output_shape else n * s
-            total = (n - 1) * s + extras[axis] + (k - 1) * d + 1 - wanted
-            keywords["pads"][axis] = split_pad(max(total, 0), auto_pad)
-            extras[axis] += max(-total, 0)
-    return convolve(ops, x, weights, bias, transposed=True, output_padding=extras, **keywords)
+        same = [n * s for n, s in zip(sizes, keywords["strides"], strict=True)]
+        wanted = output_shape[-len(sizes) :] if output_shape else same
+        keywords = cropped_to(wanted, sizes, weights.shape[2:], keywords, auto_pad == "SAME_UPPER")
+    return convolve(ops, x, weights, bias, transposed=True, **keywords)
 
 
 @converter("ConvInteger", refuses=why_not_auto_pad, others=_ATTRIBUTES)

@@ -1,14 +1,13 @@
 """Ops that pick or rearrange elements. Splits, and slices with a step of 1, are views."""
 
-import itertools
 from typing import Any
 
 from layouts import ArgumentError
 from layouts.arguments import axis_index
-from opspec.checks import distinct_axes
 from samebits.frontends.onnx.converters.shapes import numbers
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.ir.steps import Value
+from samebits.lowering.movement import expanded, gathered, parts, sliced
 from samebits.lowering.tracer import Tracer
 
 
@@ -19,8 +18,7 @@ def transpose(ops: Tracer, x: Value, *, perm: Ints = None) -> Any:
 
 @converter("Expand")
 def expand(ops: Tracer, x: Value, shape: Value) -> Any:
-    result = ops.expand(x, numbers(ops, shape))
-    return ops.reshape(x, result.shape) if result.layout.count == x.layout.count else result
+    return expanded(ops, x, numbers(ops, shape))
 
 
 @converter("Tile")
@@ -44,9 +42,7 @@ def split_(
     length = x.shape[axis_index(axis, x.rank)]
     each = -(-length // (num_outputs or outputs))
     sizes = numbers(ops, given, split) or [max(0, min(each, length - each * part)) for part in range(outputs)]
-    if len(sizes) != outputs or sum(sizes) != length or min(sizes) < 0:
-        raise ArgumentError(f"the sizes {sizes} must be {outputs} numbers from 0 that add up to {length}")
-    return [ops.view(x, axis, *bounds) for bounds in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    return parts(ops, x, axis, sizes, outputs)
 
 
 @converter("Slice")
@@ -63,38 +59,19 @@ def slice_(
     axes: Ints = None,
 ) -> Any:
     starts, ends = numbers(ops, given_starts, starts), numbers(ops, given_ends, ends)
-    axes = distinct_axes(numbers(ops, given_axes, axes) or range(len(starts)), x.rank)
+    axes = numbers(ops, given_axes, axes) or range(len(starts))
     steps = numbers(ops, given_steps) or [1] * len(starts)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ArgumentError("starts, ends, axes and steps must have one length")
-    bounds = dict(zip(axes, zip(starts, ends, steps, strict=True), strict=True))
-    if any(step != 1 for step in steps):
-        every_axis = (bounds.get(axis, (0, size, 1)) for axis, size in enumerate(x.shape))
-        return ops.strided_slice(x, *zip(*every_axis, strict=True))
-    for axis, (start, end, _) in bounds.items():
-        taken = range(x.shape[axis])[start:end]
-        x = ops.view(x, axis, taken.start, taken.start + len(taken))
-    return x
+    return sliced(ops, x, starts, ends, axes, steps)
 
 
 @converter("Gather")
 def gather(ops: Tracer, x: Value, indices: Value, *, axis: int = 0) -> Any:
-    return _gathered(ops, x, indices, axis, elements=False)
+    return gathered(ops, x, indices, axis, elements=False)
 
 
 @converter("GatherElements")
 def gather_elements(ops: Tracer, x: Value, indices: Value, *, axis: int = 0) -> Any:
-    return _gathered(ops, x, indices, axis, elements=True)
-
-
-def _gathered(ops: Tracer, x: Value, indices: Value, axis: int, elements: bool) -> Any:
-    """Constant indices that are out of range are a fault of the model. Any others are checked in each run."""
-    size = x.shape[axis_index(axis, x.rank)]
-    if indices.is_static and indices.layout.count:
-        known = ops.known(indices)
-        if not -size <= int(known.min()) <= int(known.max()) < size:
-            raise ArgumentError(f"its indices run from {known.min()} to {known.max()}, but axis {axis} has size {size}")
-    return ops.gather(x, indices, axis=axis, elements=elements)
+    return gathered(ops, x, indices, axis, elements=True)
 
 
 @converter("TopK")

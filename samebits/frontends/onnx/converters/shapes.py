@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError
-from layouts.dtypes import FLOATS, Array
-from opspec.checks import distinct_axes
+from layouts.dtypes import Array
 from samebits.frontends.onnx.doubles import keeping_doubles
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.tensors import constant_of
 from samebits.ir.steps import Value
+from samebits.lowering.shapes import progression, squeezed, unsqueezed
 from samebits.lowering.tracer import Tracer
 
 
@@ -43,15 +43,7 @@ def _filled(ops: Tracer, fill: Value, sizes: Value) -> Any:
 
 @converter("Range")
 def arange(ops: Tracer, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
-    """start + i * delta, with one rounding."""
-    first, stop, step = (ops.known(each).item() for each in (start, limit, delta))
-    if not step or not math.isfinite(stop - first):
-        raise ArgumentError("start and limit must be finite, and delta must not be 0")
-    is_float = start.dtype in FLOATS
-    count = max(0, math.ceil((stop - first) / step) if is_float else -((first - stop) // step))
-    operands = (ops.reshape(each, ()) for each in (start, delta))
-    expression = "fma(i0, x1, x0)" if is_float else "i0 * x1 + x0"
-    return ops.elementwise(expression, *operands, shape=(count,), dtype=start.dtype)
+    return progression(ops, start, limit, delta)
 
 
 @converter("Flatten")
@@ -63,16 +55,9 @@ def flatten(ops: Tracer, x: Value, *, axis: int = 1) -> Value:
 
 @converter("Unsqueeze")
 def unsqueeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
-    new, sizes = numbers(ops, given, axes), list(x.shape)
-    for axis in sorted(distinct_axes(new, x.rank + len(new))):
-        sizes.insert(axis, 1)
-    return ops.reshape(x, sizes)
+    return unsqueezed(ops, x, numbers(ops, given, axes))
 
 
 @converter("Squeeze")
 def squeeze(ops: Tracer, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = distinct_axes(numbers(ops, given, axes) or ones, x.rank)
-    if not set(dropped) <= set(ones):
-        raise ArgumentError(f"axes {list(dropped)} must each have size 1")
-    return ops.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+    return squeezed(ops, x, numbers(ops, given, axes))

@@ -48,19 +48,16 @@ _CALLS: dict[str, Callable[..., Function]] = {
 }
 
 
-def in_eager_torch(model: onnx.ModelProto, x: Any) -> Callable[[], Any]:
-    """The call that runs the model on x, with floats in the dtype of x."""
+def in_eager_torch(model: onnx.ModelProto, x: Any) -> Function:
+    """The model as a function of tensors like x, with floats in the dtype of x."""
     known = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
     tensors, sigmoids = {model.graph.input[0].name: _laid_out(x)}, dict[str, str]()
     calls: list[tuple[Function, list[str], list[str]]] = []
 
-    def run(steps: list[tuple[Function, list[str], list[str]]], values: dict[str, Any]) -> Any:
-        for function, inputs, outputs in steps:
-            results = function(*[values[name] for name in inputs])
-            if len(outputs) == 1:
-                values[outputs[0]] = results
-            else:
-                values.update(zip(outputs, results, strict=True))
+    def run(call: tuple[Function, list[str], list[str]], values: dict[str, Any]) -> Any:
+        function, inputs, outputs = call
+        results = function(*[values[name] for name in inputs])
+        values.update(zip(outputs, [results] if len(outputs) == 1 else results, strict=True))
         return results
 
     for node in model.graph.node:
@@ -84,8 +81,19 @@ def in_eager_torch(model: onnx.ModelProto, x: Any) -> Callable[[], Any]:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         function = _CALLS[kind](attributes | {"floats": x.dtype}, *(known[name].tolist() for name in inputs[split:]))
         calls.append((function, inputs[:split], outputs))
-        run(calls[-1:], tensors)
-    return lambda: run(calls, tensors)
+        run(calls[-1], tensors)
+    last_reads = {name: number for number, (_, inputs, _) in enumerate(calls) for name in inputs}
+
+    def forward(x: Any) -> Any:
+        values = tensors | {model.graph.input[0].name: x}
+        for number, call in enumerate(calls):
+            results = run(call, values)
+            for name in call[1]:
+                if last_reads[name] == number:
+                    values.pop(name, None)
+        return results
+
+    return forward
 
 
 def _laid_out(tensor: Any) -> Any:

@@ -1,15 +1,22 @@
 """What a benchmark is made of."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpu import GpuBackend
 from layouts.dtypes import NUMPY, Array
 from opspec import Ops
 
 Call = Callable[[], Any]
+
+L2_BYTES = 50 << 20
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,15 @@ class Machine:
     """Where a workload runs. On the CPU, workloads shrink to sizes that fit."""
 
     is_gpu: bool
+    device: str = "gpu"  # for our side
+    folder: Path = Path()  # for the files that a run's processes share
+    with_peers: bool = True
+    with_portable: bool = True
+    calls: int = 1  # in a graph of the workload in hand
+
+    def copies(self, nbytes: int) -> int:
+        """How many sets of operands of this size a graph must go round, so that no call finds its own in L2."""
+        return min(self.calls, -(-3 * L2_BYTES // max(nbytes, 1))) if self.is_gpu else 1
 
     def peer_tensor(self, array: Array) -> Any:
         import torch
@@ -26,14 +42,15 @@ class Machine:
         return tensor.cuda() if self.is_gpu else tensor
 
     def peers(self, function: Callable[..., Any], *arguments: Any, compiled: bool = True) -> dict[str, Call]:
-        """PyTorch eager and, on the GPU, `torch.compile`."""
+        """PyTorch eager and, on the GPU, `torch.compile`. Each goes round copies of the tensors among the arguments."""
         import torch
 
-        calls: dict[str, Call] = {"eager": lambda: function(*arguments)}
-        if compiled and self.is_gpu:
-            optimised = torch.compile(function, dynamic=False)
-            calls["compiled"] = lambda: optimised(*arguments)
-        return calls
+        if not self.is_gpu:
+            return {"eager": partial(function, *arguments)}
+        copies = self.copies(sum(each.nbytes for each in arguments if torch.is_tensor(each)))
+        sets = [arguments, *([a.clone() if torch.is_tensor(a) else a for a in arguments] for _ in range(1, copies))]
+        forms = {"eager": function} | ({"compiled": torch.compile(function, dynamic=False)} if compiled else {})
+        return {name: in_turn([partial(form, *each) for each in sets]) for name, form in forms.items()}
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,21 @@ class Contest:
     # Whether a result has the reference's bits, where running all of `ours` on the reference would take too long.
     is_right: Callable[[Any], bool] | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
+    operand_bytes: int = 0  # if set, a graph goes round several calls from `ours`, each with operands of its own
+    rotating: Callable[[Ops], Call] | None = (
+        None  # or this makes the graph's call, whose first result is as from `ours`
+    )
+    from_host: Callable[[Ops], Call] | None = None  # if set, this is what is timed, and `ours` gives its floor
+    host_bytes: int = 0  # that go to the device and back
+
+
+@dataclass(frozen=True)
+class SharedPeer:
+    """A peer that is slow to prepare. It gets a process of its own, once for all the rows that name it."""
+
+    name: str
+    build: Callable[[Machine], Mapping[str, Call]]
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +92,24 @@ class Workload:
     cpu_speedup: float | None = 1.0  # None: not run on the CPU
     on_gpu: bool = True
     with_portable: bool = True  # whether the portable variants are timed too
+    calls: int = 16  # in a graph, on both sides: enough to last a millisecond or more. Each of ours keeps its result
+    peer: SharedPeer | None = None  # in place of the contest's peers
+    needs: str = ""  # a package without which it is skipped
+    group: str = ""  # a group's rows follow each other in one process; by default, it is the id up to its first "-"
+    seconds: float = 8  # roughly how long it takes to prepare with empty caches
+    prebuild: Callable[[Machine, GpuBackend, int, int], None] | None = None  # builds share i of n of its kernels
+    prebuilders: int = 0
+
+
+def in_turn(calls: Sequence[Call]) -> Call:
+    """Goes round the calls. Each result lives for a round, so that the results' memory goes round too."""
+    turns, results = itertools.cycle(calls), deque[Any](maxlen=len(calls) - 1)
+
+    def call() -> Any:
+        results.append(result := next(turns)())
+        return result
+
+    return call
 
 
 def random_array(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Array:

@@ -50,7 +50,8 @@ def _contest(layer: _Layer, dtype: str, machine: Machine) -> Contest:
 
     products = values.size * weights.size // layer.inputs
     is_right = _corner_check(layer, values, lambda corner: call_on(refimpl.backend, corner)())
-    return Contest(call_on, _peers(layer, values, weights, machine), operations=2 * products, is_right=is_right)
+    peers, nbytes = _peers(layer, values, weights, machine), values.nbytes + weights.nbytes
+    return Contest(call_on, peers, operations=2 * products, is_right=is_right, operand_bytes=nbytes)
 
 
 def _bias_and_post(layer: _Layer, dtype: str) -> tuple[Array | None, list[PostOp]]:
@@ -88,23 +89,27 @@ def _corner_check(layer: _Layer, values: Array, reference: Callable[[Array], Any
     return is_right
 
 
-def _rows(name: str, layer: _Layer, int8_speedup: float, f16_speedup: float) -> list[Workload]:
+def _rows(name: str, layer: _Layer, int8_speedup: float, f16_speedup: float, calls: int = 16) -> list[Workload]:
     kind = "deconv 2x2x2 and quantize" if layer.is_deconv else "conv 3x3x3"
     title = f"{kind}, {layer.inputs} features at {layer.side}^3"
     int8, f16 = (partial(_contest, layer, dtype) for dtype in ("i8", "f16"))
     return [
-        Workload(f"{name}-i8", f"{title}, INT8", int8, speedup=int8_speedup, cpu_speedup=None),
-        Workload(f"{name}-f16", f"{title}, f16 hopper", f16, speedup=f16_speedup, cpu_speedup=None),
+        Workload(f"{name}-i8", f"{title}, INT8", int8, speedup=int8_speedup, cpu_speedup=None, calls=calls, group="C"),
+        Workload(
+            f"{name}-f16", f"{title}, f16 hopper", f16, speedup=f16_speedup, cpu_speedup=None, calls=calls, group="C"
+        ),
     ]
 
 
 _C2 = _Layer(64, 64, 64)
 
 WORKLOADS = [
-    *_rows("C1", _Layer(32, 32, 128), 1.5, 1.0),
+    *_rows("C1", _Layer(32, 32, 128), 1.5, 1.0, calls=8),
     *_rows("C2", _C2, 1.4, 0.8),
-    Workload("C2-f32", "the same, f32 fma", partial(_contest, _C2, "f32"), tera_ops=25, cpu_speedup=None),
-    *_rows("C3-128", _Layer(128, 128, 32), 1.0, 0.7),
-    *_rows("C3-256", _Layer(256, 256, 16), 1.0, 0.7),
+    Workload(
+        "C2-f32", "the same, f32 fma", partial(_contest, _C2, "f32"), tera_ops=25, cpu_speedup=None, calls=6, group="C"
+    ),
+    *_rows("C3-128", _Layer(128, 128, 32), 1.0, 0.7, calls=96),
+    *_rows("C3-256", _Layer(256, 256, 16), 1.0, 0.7, calls=96),
     *_rows("C4", _Layer(64, 32, 64, is_deconv=True), 2.5, 2.0),
 ]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Model(NamedTuple):
 QWEN3 = Model("qwen3", 128, 8, 2048, 768, "u4", 128)
 GPT_OSS = Model("gpt_oss", 32, 4, 2880, 2880, "i4", 32)
 _ROUTINGS = 16  # for one token: enough other experts pass through the cache before one comes again
+CALLS = {1: 6 * _ROUTINGS, 32: 32, 4096: 6}  # in a graph, by tokens
 
 
 @lru_cache(maxsize=2)
@@ -76,8 +77,12 @@ def _grouped(model: Model, tokens: int, kind: str, accumulate: str, machine: Mac
     )
     offsets, options = routings(model, tokens), {"accumulate": accumulate, "dtype": "bf16"}
 
+    @cache
+    def operands(ops: Ops) -> tuple[Any, Any]:
+        return resident(ops, a), ops.prepare(weights)
+
     def ours(ops: Ops) -> Call:
-        x, prepared, ends = resident(ops, a), ops.prepare(weights), itertools.cycle([resident(ops, o) for o in offsets])
+        (x, prepared), ends = operands(ops), itertools.cycle([resident(ops, o) for o in offsets])
         return lambda: ops.grouped_gemm(x, prepared, next(ends), accumulate=accumulate, dtype="bf16")
 
     parts = weights.parts if isinstance(weights, CompressedWeights) else [weights]
@@ -88,6 +93,7 @@ def _grouped(model: Model, tokens: int, kind: str, accumulate: str, machine: Mac
         moved_bytes=sum(part[0].nbytes for part in parts) * used + a.nbytes + 2 * rows * columns,
         operations=2 * rows * columns * depth,
         is_right=partial(sample_is_right, a, weights, offsets[0], options),
+        rotating=ours,
     )
 
 
@@ -109,10 +115,10 @@ def _plain(dtype: str, accumulate: str, machine: Machine) -> Contest:
         expected = refimpl.matmul(a[::1001], b, transpose_b=True, accumulate=accumulate)
         return bool(np.asarray(result)[::1001].tobytes() == expected.tobytes())
 
-    peers: dict[str, Call] = {"eager": partial(torch._int_mm if dtype == "i8" else torch.mm, left, right)}
+    peers = machine.peers(torch._int_mm if dtype == "i8" else torch.mm, left, right, compiled=False)
     if accumulate == "hopper" and not machine.is_gpu:
         peers = {"our fma": ours(refimpl.backend, "fma")}
-    return Contest(ours, peers, operations=2 * size**3, is_right=is_right)
+    return Contest(ours, peers, operations=2 * size**3, is_right=is_right, operand_bytes=a.nbytes + b.nbytes)
 
 
 def _model_workloads(model: Model, one_token_speedup: float) -> list[Workload]:
@@ -120,7 +126,8 @@ def _model_workloads(model: Model, one_token_speedup: float) -> list[Workload]:
         title = f"grouped GEMM, {model.name}, {tokens} token{'s' * (tokens > 1)}, {kind} weights, "
         build = partial(_grouped, model, tokens, kind, accumulate)
         title += "i8 activations" if kind == "i8" else accumulate
-        return Workload(f"{row}-{model.name}{suffix}", title, build, cpu_speedup=None, **target)
+        name = f"{row}-{model.name}{suffix}"
+        return Workload(name, title, build, cpu_speedup=None, calls=CALLS[tokens], group=model.name, **target)
 
     return [
         workload("G1", "", 1, "4-bit", "hopper", speedup=one_token_speedup),

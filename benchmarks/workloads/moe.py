@@ -1,14 +1,14 @@
 """The whole MoE block with 4-bit weights. The peer is the same block in PyTorch, around `torch._grouped_mm` on bf16."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 import refimpl
-from benchmarks.workload import Call, Contest, Machine, Workload, random_array, resident
-from benchmarks.workloads.gemm import GPT_OSS, QWEN3, Model, random_weights
+from benchmarks.workload import Call, Contest, Machine, Workload, in_turn, random_array, resident
+from benchmarks.workloads.gemm import CALLS, GPT_OSS, QWEN3, Model, random_weights
 from layouts.dtypes import NUMPY, Array
 from opspec import Ops
 
@@ -42,7 +42,9 @@ def _small(shape: tuple[int, ...], divisor: float) -> Array:
 
 def _block(model: Model, tokens: int, machine: Machine) -> Contest:
     experts, hidden, width = model.experts, model.hidden, model.width
-    x = random_array((tokens, hidden), "bf16")
+    # One token's experts would stay in L2, so in a graph each call has a token of its own.
+    inputs = [random_array((tokens, hidden), "bf16", seed) for seed in range(machine.calls if tokens == 1 else 1)]
+    x = inputs[0]
     router = _small((experts, hidden), hidden**0.5)
     sides = (2 * width, hidden), (hidden, width)
     weights: dict[str, Any] = {"router": router} | {
@@ -52,9 +54,12 @@ def _block(model: Model, tokens: int, machine: Machine) -> Contest:
     biases: dict[str, Any] = {name: _small(shape, 64) for name, shape in shapes.items() if model is GPT_OSS}
     options: dict[str, Any] = {"top_k": model.top_k, "form": model.name, "accumulate": "hopper"}
 
-    def ours(ops: Ops) -> Call:
-        prepared = {name: ops.prepare(each) for name, each in (weights | biases).items()}
-        return partial(ops.moe, resident(ops, x), **prepared, **options)
+    @cache
+    def prepared(ops: Ops) -> dict[str, Any]:
+        return {name: ops.prepare(each) for name, each in (weights | biases).items()}
+
+    def ours(ops: Ops, x: Array = x) -> Call:
+        return partial(ops.moe, resident(ops, x), **prepared(ops), **options)
 
     expected = refimpl.moe(x[-1:], **weights, **biases, **options)
 
@@ -62,12 +67,13 @@ def _block(model: Model, tokens: int, machine: Machine) -> Contest:
         return bool(np.asarray(result)[-1:].tobytes() == expected.tobytes())
 
     dense = [torch.randn(experts, *side, dtype=torch.bfloat16, device="cuda") / 50 for side in sides]
-    operands = *map(machine.peer_tensor, (x, router)), *dense, [machine.peer_tensor(b) for b in biases.values()]
+    operands = machine.peer_tensor(router), *dense, [machine.peer_tensor(b) for b in biases.values()]
     return Contest(
         ours,
-        machine.peers(partial(_torch_block, model), *operands, compiled=False),
+        {"eager": in_turn([partial(_torch_block, model, machine.peer_tensor(each), *operands) for each in inputs])},
         operations=6 * tokens * model.top_k * hidden * width,
         is_right=is_right,
+        rotating=lambda ops: in_turn([ours(ops, each) for each in inputs]),
     )
 
 
@@ -77,6 +83,8 @@ WORKLOADS = [
         f"MoE block, {model.name}, {tokens} token{'s' * (tokens > 1)}, 4-bit weights",
         partial(_block, model, tokens),
         cpu_speedup=None,
+        calls=CALLS[tokens],
+        seconds=10,
     )
     for model in (QWEN3, GPT_OSS)
     for tokens in (1, 32, 4096)

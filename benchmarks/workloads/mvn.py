@@ -21,6 +21,7 @@ def _instance_norm(block: int, pad: int, machine: Machine) -> Contest:
         lambda ops: partial(ops.mvn, resident(ops, x), _SPACE),
         machine.peers(lambda x: functional.instance_norm(x), machine.peer_tensor(values)),
         moved_bytes=3 * values.nbytes,
+        operand_bytes=values.nbytes,
     )
 
 
@@ -37,6 +38,7 @@ def _fused(dtype: str, machine: Machine) -> Contest:
         lambda ops: partial(ops.mvn, resident(ops, x), _SPACE, post=post, format=blocked(32)),
         machine.peers(peer, *map(machine.peer_tensor, (values, gamma, beta))),
         moved_bytes=2 * values.nbytes + values.size,
+        operand_bytes=values.nbytes,
     )
 
 
@@ -46,15 +48,23 @@ def _rows(machine: Machine) -> Contest:
         lambda ops: partial(ops.mvn, resident(ops, x), 1),
         machine.peers(lambda x: functional.layer_norm(x, x.shape[1:]), machine.peer_tensor(x)),
         moved_bytes=2 * x.nbytes,
+        operand_bytes=x.nbytes,
     )
 
 
 WORKLOADS = [
-    Workload("M1", "MVN f16, plain", partial(_instance_norm, 1, 0), speedup=1.4),
-    Workload("M1-fsv16", "MVN f16, fsv16", partial(_instance_norm, 16, 0), speedup=1.4),
-    Workload("M1-padded", "MVN f16, plain, padded by 1", partial(_instance_norm, 1, 1), speedup=1.2),
-    Workload("M1-fsv16-padded", "MVN f16, fsv16, padded by 1", partial(_instance_norm, 16, 1), speedup=1.2),
-    Workload("M2", "MVN, affine, leaky ReLU, quantize; f16 to i8", partial(_fused, "f16"), speedup=1.6),
-    Workload("M3", "the same from i8", partial(_fused, "i8"), speedup=2),
-    Workload("M4", "MVN f16, rows of 4096", _rows, speedup=1),
+    Workload("M1", "MVN f16, plain", partial(_instance_norm, 1, 0), speedup=1.4, seconds=15),
+    Workload("M1-fsv16", "MVN f16, fsv16", partial(_instance_norm, 16, 0), speedup=1.4, seconds=15),
+    Workload("M1-padded", "MVN f16, plain, padded by 1", partial(_instance_norm, 1, 1), speedup=1.2, seconds=15),
+    Workload("M1-fsv16-padded", "MVN f16, fsv16, padded by 1", partial(_instance_norm, 16, 1), speedup=1.2, seconds=15),
+    Workload(
+        "M2",
+        "MVN, affine, leaky ReLU, quantize; f16 to i8",
+        partial(_fused, "f16"),
+        speedup=1.6,
+        group="M2",
+        seconds=25,
+    ),
+    Workload("M3", "the same from i8", partial(_fused, "i8"), speedup=2, group="M2", seconds=25),
+    Workload("M4", "MVN f16, rows of 4096", _rows, speedup=1, seconds=20),
 ]

@@ -27,11 +27,18 @@ def _reorder(dtype: str, source_block: int, target_block: int, machine: Machine)
         lambda ops: partial(ops.reorder, resident(ops, x), blocked(target_block)),
         machine.peers(peer, machine.peer_tensor(x.raw())),
         moved_bytes=2 * x.layout.nbytes,
+        operand_bytes=x.layout.nbytes,
     )
 
 
 WORKLOADS = [
-    Workload("R1", "reorder f16, bfzyx to fsv16", partial(_reorder, "f16", 1, 16), over_floor=1.08),
-    Workload("R2", "reorder i8, bfzyx to fsv32", partial(_reorder, "i8", 1, 32), over_floor=1.10),
-    Workload("R3", "reorder i8, fsv16 to fsv32", partial(_reorder, "i8", 16, 32), over_floor=1.08),
+    Workload(
+        "R1", "reorder f16, bfzyx to fsv16", partial(_reorder, "f16", 1, 16), over_floor=1.08, group="R", seconds=12
+    ),
+    Workload(
+        "R2", "reorder i8, bfzyx to fsv32", partial(_reorder, "i8", 1, 32), over_floor=1.10, group="R", seconds=12
+    ),
+    Workload(
+        "R3", "reorder i8, fsv16 to fsv32", partial(_reorder, "i8", 16, 32), over_floor=1.08, group="R", seconds=12
+    ),
 ]

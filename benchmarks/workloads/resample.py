@@ -17,6 +17,7 @@ def _contest(machine: Machine, values: Any, format: str, peer: Any, compiled: bo
         lambda ops: partial(ops.resample, resident(ops, x), **options),
         machine.peers(peer, machine.peer_tensor(values), compiled=compiled),
         moved_bytes=x.layout.nbytes + batch * last.size,
+        operand_bytes=x.layout.nbytes,
         is_right=lambda result: np.array_equal(result.raw().view(np.uint8)[-last.size :], last),
     )
 
@@ -44,8 +45,10 @@ def _pillow(machine: Machine) -> Contest:
 
 
 WORKLOADS = [
-    Workload("S1", "nearest x2, u8, plain", partial(_nearest, "bfyx"), over_floor=1.25),
-    Workload("S1-fsv16", "nearest x2, u8, fsv16", partial(_nearest, "b_fs_yx_fsv16"), over_floor=1.25),
-    Workload("S2", "linear_onnx x2, f16 volumes", _linear, speedup=3.5),
-    Workload("S3", "bicubic_pillow, f16 1080p frames to 224 x 224", _pillow, speedup=5),
+    Workload("S1", "nearest x2, u8, plain", partial(_nearest, "bfyx"), over_floor=1.25, calls=32, seconds=15),
+    Workload(
+        "S1-fsv16", "nearest x2, u8, fsv16", partial(_nearest, "b_fs_yx_fsv16"), over_floor=1.25, calls=32, seconds=15
+    ),
+    Workload("S2", "linear_onnx x2, f16 volumes", _linear, speedup=3.5, seconds=25),
+    Workload("S3", "bicubic_pillow, f16 1080p frames to 224 x 224", _pillow, speedup=5, seconds=20),
 ]

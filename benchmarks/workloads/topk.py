@@ -32,16 +32,18 @@ def _topk(shape: tuple[int, int], k: int, data: str, machine: Machine) -> Contes
         lambda ops: partial(ops.topk, resident(ops, x), k),
         machine.peers(partial(torch.topk, k=k), machine.peer_tensor(x), compiled=False),
         moved_bytes=x.nbytes,
+        operand_bytes=x.nbytes,
     )
 
 
 def _workloads(name: str, rows: int, length: int, k: int, speedup: float) -> list[Workload]:
     """Tied data has no target against the peer: it is to stay within twice our own time on random data."""
     title, build = f"TopK f16 [{rows},{length}], k = {k}", partial(_topk, (rows, length), k)
+    row = partial(Workload, calls=64 if rows * length > 1 << 20 else 200, group="T", seconds=3)
     return [
-        Workload(name, title, partial(build, "random"), speedup=speedup),
-        Workload(f"{name}-equal", "the same, all equal", partial(build, "equal"), cpu_speedup=None),
-        Workload(f"{name}-8bit", "the same, 256 distinct values", partial(build, "8-bit"), cpu_speedup=None),
+        row(name, title, partial(build, "random"), speedup=speedup),
+        row(f"{name}-equal", "the same, all equal", partial(build, "equal"), cpu_speedup=None),
+        row(f"{name}-8bit", "the same, 256 distinct values", partial(build, "8-bit"), cpu_speedup=None),
     ]
 
 

@@ -1,8 +1,8 @@
 """Whole 3D U-Nets from ONNX: nnU-Net at full size on the GPU, and the small INT8 brain model on the CPU."""
 
 import os
-from collections.abc import Sequence
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 import refimpl
 import samebits
 from benchmarks.unet import Unet
-from benchmarks.workload import Call, Contest, Machine, Workload, random_array, resident
+from benchmarks.workload import Call, Contest, Machine, SharedPeer, Workload, random_array, resident
 from opspec import Ops
 
 _SHAPE = (1, 4, 128, 128, 128)
@@ -40,7 +40,6 @@ def _reference_on_patch(dtype: str) -> bytes:
     return samebits.load(_in_onnx(dtype), "cpu", accumulate="hopper").run(_image(dtype)[_PATCH])["logits"].tobytes()
 
 
-@cache
 def _peers(machine: Machine) -> dict[str, Call]:
     def on_device(array: Any) -> Any:
         tensor = machine.peer_tensor(array).half()
@@ -53,25 +52,38 @@ def _peers(machine: Machine) -> dict[str, Call]:
 _checked_results: dict[str, bytes] = {}
 
 
-def _nnunet_contest(dtype: str, disable: Sequence[str], machine: Machine) -> Contest:
+@lru_cache(maxsize=2)
+def _model(dtype: str, disable: tuple[str, ...], ops: Ops) -> samebits.Model:
+    model = samebits.load(_in_onnx(dtype), ops, accumulate="hopper", disable=disable)
+    model.specialize(_SHAPE)
+    return model
+
+
+def _nnunet_contest(dtype: str, disable: tuple[str, ...], machine: Machine) -> Contest:
+    """Its activations alone drive the input out of L2."""
     image, models = _image(dtype), list[samebits.Model]()
 
     def ours(ops: Ops) -> Call:
-        off = [*disable, "specialize"] if models else disable  # spares the portable backend half of its builds
-        models.append(model := samebits.load(_in_onnx(dtype), ops, accumulate="hopper", disable=off))
-        model.specialize(_SHAPE)
+        off = (*disable, "specialize") if models else disable  # spares the portable backend half of its builds
+        models.append(model := _model(dtype, off, ops))
         return partial(model.run, resident(ops, image))
 
     def is_right(result: Any) -> bool:
         """The first model gives the reference's bits on a patch, and all kernels and passes agree on the whole."""
-        whole = result["logits"].raw().tobytes()
+        whole = np.asarray(result["logits"]).tobytes()
         if dtype not in _checked_results:
             if models[-1].run(image[_PATCH])["logits"].tobytes() != _reference_on_patch(dtype):
                 return False
             _checked_results[dtype] = whole
         return whole == _checked_results[dtype]
 
-    return Contest(ours, {} if disable else _peers(machine), operations=_OPERATIONS, is_right=is_right)
+    return Contest(ours, {}, operations=_OPERATIONS, is_right=is_right)
+
+
+def _from_host(machine: Machine) -> Contest:
+    contest, image = _nnunet_contest("u8", (), machine), _image("u8")
+    nbytes = 2 * image.nbytes  # there are as many classes as channels
+    return replace(contest, from_host=lambda ops: partial(_model("u8", (), ops).run, image), host_bytes=nbytes)
 
 
 def _brain(machine: Machine) -> Contest:
@@ -86,18 +98,30 @@ def _brain(machine: Machine) -> Contest:
     )
 
 
-def _on_gpu(name: str, title: str, dtype: str, disable: Sequence[str] = (), speedup: float | None = None) -> Workload:
-    build = partial(_nnunet_contest, dtype, disable)
-    return Workload(name, title, build, speedup=speedup, cpu_speedup=None, with_portable=not disable)
+def _on_gpu(name: str, title: str, dtype: str, *disable: str, speedup: float | None = None) -> Workload:
+    row = Workload(name, title, partial(_nnunet_contest, dtype, disable), speedup, cpu_speedup=None, calls=4)
+    if disable:
+        return replace(row, with_portable=False, seconds=25)
+    return replace(row, peer=SharedPeer("peer of N1", _peers, 90), group=name, seconds=90)
 
 
 WORKLOADS = [
     _on_gpu("N1-i8", "nnU-Net 3D at 128^3, INT8", "u8", speedup=1.5),
     _on_gpu("N1-f16", "the same, f16 hopper", "f16", speedup=1),
-    _on_gpu("N2", "N1-i8 without specialized kernels", "u8", ["specialize"]),
+    _on_gpu("N2", "N1-i8 without specialized kernels", "u8", "specialize"),
     *(
-        _on_gpu(f"N2-no-{name}", f"N2 without the pass {name}", "u8", ["specialize", name])
+        _on_gpu(f"N2-no-{name}", f"N2 without the pass {name}", "u8", "specialize", name)
         for name in ("formats", "fusion", "concat")
+    ),
+    Workload(
+        "E8-nnunet",
+        "N1-i8 from an f32 NumPy array to NumPy",
+        _from_host,
+        over_floor=1,
+        cpu_speedup=None,
+        with_portable=False,
+        calls=4,
+        group="N1-i8",
     ),
     Workload("N3", "the INT8 brain model on a 96^3 patch", _brain, cpu_speedup=0.5, on_gpu=False),
 ]

@@ -1,9 +1,6 @@
 """The benchmarks' processes, and the tables that are made from their figures."""
 
-import os
-import threading
 from contextlib import closing
-from typing import NamedTuple
 
 from benchmarks import publish
 from benchmarks.processes import Processes

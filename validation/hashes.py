@@ -66,6 +66,7 @@ def _modes(case: Case) -> set[tuple[Any, ...]]:
     main_mode = words.get("mode") or words.get("accumulate")
     return {
         (op.name, main_mode, *dtypes),
+        *([(op.name, "residual", *dtypes)] if getattr(op, "residual_at", None) is not None else []),
         *((op.name, name, value) for name, value in words.items()),
         *((step.name,) for step in problem.post),
     }

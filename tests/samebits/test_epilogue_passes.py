@@ -55,6 +55,7 @@ def test_a_feed_forward_block_takes_three_steps(ops, activation, shape, precisio
 
 def fused_steps(ops, build, shape, dtype):
     graph, x = graph_of(build, shape, dtype), normal(*shape, dtype=NUMPY[dtype])
+    x[0, 0], x[0, 1, 0], x[0, 2, 0] = -0.0, np.nan, np.inf
     return launched(plans_on_and_off(graph, ops, x, "fusion")[0])
 
 

@@ -1,6 +1,8 @@
 """The way in: from a file, an ONNX model or a graph to a model that runs."""
 
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from opspec import Ops
@@ -19,14 +21,22 @@ def load(
     bounds: Bounds | None = None,
     disable: str | Collection[str] = (),
 ) -> Model:
-    """A model from the path of an ONNX file, an `onnx.ModelProto` or a `Graph`.
+    """A model from the path of an ONNX file or of an OpenVINO IR's .xml, an `onnx.ModelProto` or a `Graph`.
 
     `optimize=False` turns all passes off, and `disable` some of them; neither changes a bit of any output.
     `accumulate` applies to f16 and bf16 dot products. `precision`, "f16" or "bf16", runs an f32 model in that type.
     `bounds` gives the largest size of each dynamic axis, so that memory is allocated once, here.
     """
-    if not isinstance(source, Graph):
-        from samebits.frontends.onnx import read_onnx  # importing onnx takes a while
+    graph = source if isinstance(source, Graph) else read_graph(source)
+    return Model(graph, backend, optimize, disable, accumulate, precision, bounds)
 
-        source = read_onnx(source)
-    return Model(source, backend, optimize, disable, accumulate, precision, bounds)
+
+def read_graph(source: Any) -> Graph:
+    """From an `onnx.ModelProto` or a path. One that ends in .xml is an OpenVINO IR, and any other an ONNX file."""
+    if isinstance(source, (str, os.PathLike)) and Path(source).suffix.lower() == ".xml":
+        from samebits.frontends.openvino import read_ir
+
+        return read_ir(Path(source))
+    from samebits.frontends.onnx import read_onnx  # importing onnx takes a while
+
+    return read_onnx(source)

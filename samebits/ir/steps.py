@@ -198,6 +198,7 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     ports: list[Port] = field(default_factory=list)  # each node's inputs and outputs
     removed: list[tuple[str, str]] = field(default_factory=list)  # nodes whose steps a pass made needless, and why
+    remarks: dict[str, str] = field(default_factory=dict)  # by node, what the plan says about its meaning
     evidence: Evidence | None = None
 
     def producers(self) -> dict[Value, Step]:

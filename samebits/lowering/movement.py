@@ -1,6 +1,7 @@
 """Ops that pick or rearrange elements. Splits, and slices with a step of 1, are views."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,3 +58,29 @@ def gathered(ops: Tracer, x: Value, indices: Value, axis: int, elements: bool) -
         if not -size <= int(known.min()) <= int(known.max()) < size:
             raise ArgumentError(f"its indices run from {known.min()} to {known.max()}, but axis {axis} has size {size}")
     return ops.gather(x, indices, axis=axis, elements=elements)
+
+
+def batch_gathered(ops: Tracer, x: Value, indices: Value, axis: int, batch_axes: int) -> Any:
+    """A gather for each index of the leading axes that x and the indices share."""
+    axis = axis_index(axis, x.rank)
+    if not 0 <= batch_axes <= min(axis, indices.rank) or x.shape[:batch_axes] != indices.shape[:batch_axes]:
+        raise ArgumentError(f"x and the indices must share their first {batch_axes} axes, before axis {axis}")
+    batch, between, after = (
+        math.prod(each) for each in (x.shape[:batch_axes], x.shape[batch_axes:axis], x.shape[axis + 1 :])
+    )
+    count = math.prod(indices.shape[batch_axes:])
+    everywhere = ops.expand(ops.reshape(indices, [batch, 1, count, 1]), [batch, between, count, after])
+    picked = gathered(ops, ops.reshape(x, [batch, between, x.shape[axis], after]), everywhere, 2, elements=True)
+    return ops.reshape(picked, [*x.shape[:axis], *indices.shape[batch_axes:], *x.shape[axis + 1 :]])
+
+
+def rolled(ops: Tracer, x: Value, shifts: Sequence[int], axes: Sequence[int]) -> Any:
+    """As np.roll."""
+    totals = [0] * x.rank
+    for shift, axis in zip(shifts, axes, strict=True):
+        totals[axis_index(axis, x.rank)] += shift
+    places = [
+        f"i{axis} - {total % size}" if total and size else f"i{axis}"  # a negative subscript counts from the end
+        for axis, (total, size) in enumerate(zip(totals, x.shape, strict=True))
+    ]
+    return ops.elementwise(f"x0[{', '.join(places)}]", x, shape=x.shape, dtype=x.dtype) if x.layout.count else x

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError
-from layouts.dtypes import FLOATS
+from layouts.dtypes import FLOATS, Array
 from opspec import Affine
-from samebits.ir.steps import Value
+from samebits.ir.steps import Quantized, Value
 from samebits.lowering.quantization import codes_of, known_floats
 from samebits.lowering.tracer import Tracer
 
@@ -16,21 +16,38 @@ def convolve(
     ops: Tracer, x: Value, weights: Value, bias: Value | None, *, transposed: bool = False, **geometry: Any
 ) -> Any:
     """`geometry` holds the keywords of `conv`, or if `transposed` of `deconv`."""
-    function = ops.deconv if transposed else ops.conv
     source, kernel = codes_of(x), codes_of(weights, axis=int(transposed))
     if source is None or kernel is None:
+        function = ops.deconv if transposed else ops.conv
         return function(x, weights, bias, accumulate=ops.accumulate_for(x, weights), **geometry)
-    scales, zeros = kernel.scale, kernel.zero_point
     if transposed:  # every group has the same columns of the weights
         groups = geometry.get("groups", 1)
-        scales, zeros = (np.tile(each, groups) if each.size > 1 else each for each in (scales, zeros))
-    return function(
+        scales, zeros = (np.tile(each, groups) if each.size > 1 else each for each in (kernel.scale, kernel.zero_point))
+        kernel = kernel._replace(scale=scales, zero_point=zeros)
+    dtype = ops.result_dtype(x.dtype, x, weights)
+    return convolve_codes(ops, source, kernel, bias, dtype, transposed=transposed, **geometry)
+
+
+def convolve_codes(
+    ops: Tracer,
+    source: Quantized,
+    kernel: Quantized,
+    bias: Value | None,
+    dtype: str,
+    *,
+    transposed: bool,
+    integer_bias: Array | None = None,
+    **geometry: Any,
+) -> Any:
+    """The source has one zero point. Each other parameter has one value, or one for each output feature."""
+    return (ops.deconv if transposed else ops.conv)(
         source.codes,
         kernel.codes,
+        integer_bias,
         zero_point=source.zero_point.item(),
-        weight_zero_point=zeros.tolist() if zeros.any() else 0,
-        post=Affine(source.scale * scales, 0 if bias is None else known_floats(ops, bias)),
-        dtype=ops.result_dtype(x.dtype, x, weights),
+        weight_zero_point=kernel.zero_point.tolist() if kernel.zero_point.any() else 0,
+        post=Affine(source.scale * kernel.scale, 0 if bias is None else known_floats(ops, bias)),
+        dtype=dtype,
         **geometry,
     )
 

@@ -15,15 +15,22 @@ def same_pads(
 
 
 def cropped_to(
-    wanted: Sequence[int], sizes: Sequence[int], kernel: Sequence[int], geometry: dict[str, Any], is_upper: bool
+    wanted: Sequence[int],
+    sizes: Sequence[int],
+    kernel: Sequence[int],
+    geometry: dict[str, Any],
+    is_upper: bool,
+    lower_pads: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """The keywords of a `deconv`, with the pads and output padding that give a result of the wanted sizes."""
     extras = geometry["output_padding"]
     axes = zip(wanted, sizes, kernel, geometry["strides"], geometry["dilations"], extras, strict=True)
     totals = [(n - 1) * s + extra + (k - 1) * d + 1 - m for m, n, k, s, d, extra in axes]
+    lowers = lower_pads or [_split(max(total, 0), is_upper)[0] for total in totals]
+    uppers = [total - lower for total, lower in zip(totals, lowers, strict=True)]
     return geometry | {
-        "pads": [_split(max(total, 0), is_upper) for total in totals],
-        "output_padding": [extra + max(-total, 0) for extra, total in zip(extras, totals, strict=True)],
+        "pads": [(lower, max(upper, 0)) for lower, upper in zip(lowers, uppers, strict=True)],
+        "output_padding": [extra + max(-upper, 0) for extra, upper in zip(extras, uppers, strict=True)],
     }
 
 

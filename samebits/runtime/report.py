@@ -91,6 +91,7 @@ def _row(step: Step, executable: Executable, target: Target, seconds: float | No
     slot = executable.slots.get(root)
     owner = "input" if root in executable.trace.inputs.values() else "constant" if root.constant else "output"
     failure = executable.unspecialized.get(step)
+    remarks = filter(None, map(executable.trace.remarks.get, (step.name, *step.fused)))
     return Row(
         node=step.name,
         op=step.op.name,
@@ -103,7 +104,7 @@ def _row(step: Step, executable: Executable, target: Target, seconds: float | No
         memory=f"{size_text(root.layout.nbytes)}, {owner if slot is None else f'buffer {slot.number}'}",
         scratch_bytes=executable.scratch_bytes.get(step, 0),
         is_specialized=step in executable.specialized,
-        notes=(*step.notes, *([f"not specialized: {failure}"] if failure else [])),
+        notes=(*remarks, *step.notes, *([f"not specialized: {failure}"] if failure else [])),
         warning=speed.reason if speed and speed.is_general else None,
         seconds=seconds,
     )

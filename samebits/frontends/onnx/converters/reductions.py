@@ -14,6 +14,7 @@ from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_key
 from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import arithmetic
 from samebits.lowering.normalization import euclidean_norm
+from samebits.lowering.reductions import reduced
 from samebits.lowering.tracer import Tracer
 
 
@@ -30,12 +31,7 @@ def _reduce(
     over = numbers(ops, given, axes) or None
     if over is None and noop_with_empty_axes:
         return x
-    if x.dtype in FLOATS or function in ("max", "min"):
-        return ops.reduce(x, function, over, keepdims=bool(keepdims))
-    total = ops.reduce(x, "sum", over, keepdims=bool(keepdims))
-    if function == "mean":
-        total = ops.elementwise(f"div(x0, {x.layout.count // max(total.layout.count, 1)})", total)
-    return ops.reorder(total, dtype=x.dtype, saturate=False)
+    return reduced(ops, x, function, over, bool(keepdims))
 
 
 @converter("ReduceL2")

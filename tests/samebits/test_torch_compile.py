@@ -83,6 +83,27 @@ def test_every_batch_has_the_bits_of_the_exported_file(models, options, tmp_path
     torch.testing.assert_close(fast(x), net(x), atol=0.01, rtol=0)
 
 
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.post, self.pre = (
+            nn.TransformerEncoderLayer(8, 2, 8, batch_first=True, norm_first=f) for f in (False, True)
+        )
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+    def forward(self, x):
+        is_padding, is_later = torch.arange(4) > x[:, 0, :1].abs(), torch.arange(4) > torch.arange(4)[:, None]
+        x = self.pre(self.post(x, src_key_padding_mask=is_padding), is_later)
+        return self.attention(x, x, x)
+
+
+def test_transformer_layers_leave_their_fused_path():
+    module, x = Transformer().eval(), torch.randn(2, 4, 8)
+    with torch.enable_grad():
+        model = exported(module, x)
+    assert bits(ours(module)(x)) == reference_bits(model, x)
+
+
 def test_results_are_as_eager_gives_them():
     def function(x, pair, factor):
         y = x * factor + torch.arange(3, device=x.device)
@@ -94,6 +115,10 @@ def test_results_are_as_eager_gives_them():
         result = fast(*arguments)
         torch.testing.assert_close(result, function(*arguments), atol=0, rtol=0)
         assert result["y"].data_ptr() != result["rest"][0].data_ptr() and type(result["rows"]) is int
+
+
+def test_a_graph_of_sizes_alone(models):
+    assert ours(lambda x: x.shape[0] * 2, dynamic=True)(torch.ones(3)) == 6 and not models
 
 
 def test_an_integer_argument_may_change():

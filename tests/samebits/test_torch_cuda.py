@@ -33,7 +33,17 @@ def resnet():
 
 
 def yolo():
-    return pytest.importorskip("ultralytics").YOLO("yolo26n.yaml").model
+    module = pytest.importorskip("ultralytics").YOLO("yolo26n.yaml").model
+    module.model[-1].end2end = True
+    return module
+
+
+def traceable(module):
+    """As the manual says for ultralytics' detectors."""
+    if hasattr(module, "model"):
+        head = module.model[-1]
+        head.stride, head.dynamic = head.stride.tolist(), True
+    return module
 
 
 def calibrated(module):
@@ -53,7 +63,7 @@ def small():
 def test_a_real_model_has_the_references_bits(make):
     module, x = calibrated(make()), torch.rand(3, 3, 64, 64)
     reference = exported(module, x)
-    fast = ours(module.to(DEVICE))
+    fast = ours(traceable(module.to(DEVICE)))
     for batch in (2, 3):
         torch._dynamo.maybe_mark_dynamic(given := x[:batch].to(DEVICE), 0)  # it saves an export
         assert bits(fast(given)) == reference_bits(reference, x[:batch])

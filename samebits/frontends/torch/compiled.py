@@ -1,9 +1,10 @@
 """The function that runs in the place of a graph of Dynamo's."""
 
+import gc
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,15 +82,17 @@ class _Compiled:
         self._instances: dict[tuple[int, ...], _Instance] = {}
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:
-        traced, model = self._traced, self._model(arguments)
-        inputs = {
-            name: arguments[place].detach() for name, place in zip(model.graph.inputs, traced.inputs, strict=True)
-        }
-        outputs = iter(_as_tensors(list(model.run(inputs).values())))
+        tensors = self._tensors(arguments)
         return tuple(
-            next(outputs).to(result) if isinstance(result, torch.device) else traced.number(result, arguments)
-            for result in traced.results
+            next(tensors).to(result) if isinstance(result, torch.device) else self._traced.number(result, arguments)
+            for result in self._traced.results
         )
+
+    def _tensors(self, arguments: Sequence[Any]) -> Iterator[Any]:
+        """It is lazy, so a graph that only computes sizes is never exported."""
+        model = self._model(arguments)
+        given = (arguments[place].detach() for place in self._traced.inputs)
+        yield from _as_tensors(list(model.run(dict(zip(model.graph.inputs, given, strict=True))).values()))
 
     def _model(self, arguments: Sequence[Any]) -> Model:
         exports = self._instance([arguments[place] for place in self._traced.weights]).exports
@@ -124,6 +127,7 @@ class _Compiled:
         traced, options = self._traced, self._options
         with _exporting:
             exported = export(traced, arguments)
+        gc.collect()  # the exporter's copies of the weights, and a model that this one replaces, are in cycles
         backend = gpu.on(str(traced.device)) if traced.device.type == "cuda" else "cpu"
         model = load(exported, backend, precision=options.precision, accumulate=options.accumulate)
         fixed = [

@@ -23,7 +23,7 @@ def export(traced: Traced, arguments: Sequence[Any]) -> onnx.ModelProto:
         try:
             return torch.onnx.export(program, dynamo=True, verbose=False).model_proto
         except torch.onnx.OnnxExporterError as error:
-            cause: BaseException = error
+            cause = error.__cause__ or error  # the outermost message is advice on reporting bugs
             while isinstance(cause.__cause__, torch.onnx.OnnxExporterError):
                 cause = cause.__cause__
             raise ArgumentError(f"PyTorch cannot export the module to ONNX: {cause}") from error

@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.source import GlobalSource, NNModuleSource
 
 from layouts import ArgumentError
+from samebits.frontends.torch.fast_paths import USUAL_PATHS
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MODE_SWITCHES = frozenset(
@@ -142,6 +143,8 @@ def _on_cpu(module: Any, outputs: Sequence[Any]) -> Any:
             copy.target, copy.args, copy.kwargs = "cpu", copy.args[:1], {}
         elif name == "_get_data_attr":  # `x.data`, in a form that the exporter cannot follow
             copy.target = torch.detach
+        elif name in USUAL_PATHS:
+            copy.target = USUAL_PATHS[name]
     graph.output(tuple(copies[node] for node in outputs))
     result = torch.fx.GraphModule(module, graph)
     for name, constant in list(result.named_buffers(recurse=False)):

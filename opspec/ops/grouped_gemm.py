@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
+from layouts.dtypes import Array
 from layouts.tensor import BaseTensor
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import require_dtype
@@ -79,9 +80,12 @@ def _check_host_offsets(backend: Backend, a: Any, offsets: Any) -> None:
         or (len(tensor.shape), len(shape)) != (1, 2)
     ):
         return
-    ends = np.asarray(tensor)
-    for expert in np.flatnonzero((ends < np.append(0, ends[:-1])) | (ends > shape[0]))[:1]:
+    check_offsets(np.asarray(tensor), shape[0])
+
+
+def check_offsets(ends: Array, rows: int) -> None:
+    for expert in np.flatnonzero((ends < np.append(0, ends[:-1])) | (ends > rows))[:1]:
         raise ArgumentError(
             f"grouped_gemm: offsets[{expert}] is {ends[expert]}; give cumulative ends, which never decrease and lie "
-            f"from 0 to M = {shape[0]}"
+            f"from 0 to M = {rows}"
         )

@@ -15,7 +15,7 @@ from layouts.dtypes import Array
 from opspec.op import Problem, describe
 from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather, as_elementwise
-from opspec.ops.grouped_gemm import GroupedGemm
+from opspec.ops.grouped_gemm import GroupedGemm, check_offsets
 from opspec.ops.sort_by_expert import SortByExpert
 from opspec.ops.weighted_sum import WeightedSum
 from samebits.ir.steps import Evidence, Step, Value
@@ -106,14 +106,6 @@ def _is_within(value: Value, low: int, high: int, ranges: Ranges) -> bool:
 def _require_no_fault(op_name: str, size: int, faults: Array) -> None:
     for fault in faults[faults != NO_FAULT][:1]:
         raise ArgumentError(f"{op_name}: index {int(fault) ^ NO_FAULT} is out of range for an axis of size {size}")
-
-
-def check_offsets(ends: Array, rows: int) -> None:
-    for expert in np.flatnonzero((ends < np.append(0, ends[:-1])) | (ends > rows))[:1]:
-        raise ArgumentError(
-            f"grouped_gemm: offsets[{expert}] is {ends[expert]}; give cumulative ends, which never decrease and lie "
-            f"from 0 to M = {rows}"
-        )
 
 
 def _judge(checks: Sequence[_Check], evidence: Array) -> None:

@@ -1,6 +1,7 @@
 """Chains of elementwise steps, gathers and rearrangements become one elementwise expression."""
 
 import heapq
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -24,11 +25,8 @@ def fuse_expressions(trace: Trace, target: Target) -> None:
         if root in uses.dropped or not (root.launches and _has_formula(root)):
             continue
         group, inputs = _group_of(root, uses), root.inputs
-        while group := _trimmed(group):
-            if _fuse(root, group):
-                uses.update(root, inputs)
-                break
-            group.pop()
+        if _fuse(root, _fitting(root, group)):
+            uses.update(root, inputs)
 
 
 class _Uses:
@@ -100,14 +98,31 @@ def _trimmed(group: list[Step]) -> list[Step]:
     return kept[::-1]
 
 
-def _fuse(root: Step, group: list[Step]) -> bool:
+def _fitting(root: Step, group: list[Step]) -> list[Step]:
+    """As many of the nearest steps as fit in one expression. Each try is slow, so it bisects."""
+
+    def is_too_many(count: int) -> bool:
+        steps = _trimmed(group[:count])
+        return bool(steps) and _composed(root, steps) is None
+
+    count = bisect_left(range(1, len(group)), True, key=is_too_many) if is_too_many(len(group)) else len(group)
+    return _trimmed(group[:count])
+
+
+def _composed(root: Step, group: list[Step]) -> tuple[Elementwise, list[Value]] | None:
     composer = Composer({step.output: step for step in group}, root.output.shape)
     try:
         op = Elementwise(composer.expression(root), root.output.shape)
         op.results([value.layout for value in composer.operands])
     except (ArgumentError, RecursionError):  # too many operands or steps
+        return None
+    return op, composer.operands
+
+
+def _fuse(root: Step, group: list[Step]) -> bool:
+    if not group or (composed := _composed(root, group)) is None:
         return False
-    root.op, root.inputs = op, composer.operands
+    root.op, root.inputs = composed
     for step in reversed(group):
         root.absorb(step)
     return True

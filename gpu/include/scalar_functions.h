@@ -1,5 +1,6 @@
 // float_NAME for each row of opspec/scalar_functions.py, step for step as in refimpl/arithmetic/scalar_functions.py.
 #include "numeric.h"
+#include "transcendentals.h"  // if called
 
 INLINE float float_divide(float a, float b) { return divide(a, b); }
 INLINE float float_exp(float x) { return exponential(x); }

@@ -6,6 +6,18 @@ from refimpl.arithmetic.intrinsics import fma
 from refimpl.arithmetic.scalars import exp as exp
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.scalars import sigmoid as sigmoid
+from refimpl.arithmetic.transcendentals import cos as cos
+from refimpl.arithmetic.transcendentals import elu as elu
+from refimpl.arithmetic.transcendentals import gelu as gelu
+from refimpl.arithmetic.transcendentals import gelu_tanh as gelu_tanh
+from refimpl.arithmetic.transcendentals import hard_swish as hard_swish
+from refimpl.arithmetic.transcendentals import log as log
+from refimpl.arithmetic.transcendentals import mish as mish
+from refimpl.arithmetic.transcendentals import polynomial
+from refimpl.arithmetic.transcendentals import pow as pow
+from refimpl.arithmetic.transcendentals import sin as sin
+from refimpl.arithmetic.transcendentals import softplus as softplus
+from refimpl.arithmetic.transcendentals import tanh as tanh
 from refimpl.runtime.jit import jit
 
 # Minimax fits, highest degree first.
@@ -23,15 +35,6 @@ _ERF_FAR = (
 
 
 @jit
-def _polynomial(coefficients: tuple[f32, ...], x: f32) -> f32:
-    """Horner's rule, with fma."""
-    value = coefficients[0]
-    for i in range(1, len(coefficients)):
-        value = fma(value, x, coefficients[i])
-    return value
-
-
-@jit
 def divide(a: f32, b: f32) -> f32:
     return a / b
 
@@ -39,8 +42,8 @@ def divide(a: f32, b: f32) -> f32:
 @jit
 def erf(x: f32) -> f32:
     """From |x| = 3.92 on, both erf and the far polynomial round to 1. A NaN takes the near one."""
-    near = fma(x, _polynomial(_ERF_NEAR, x * x), x)
-    far = f32(1) + _polynomial(_ERF_FAR, min(abs(x), f32(3.92)) - f32(2.5))
+    near = fma(x, polynomial(_ERF_NEAR, x * x), x)
+    far = f32(1) + polynomial(_ERF_FAR, min(abs(x), f32(3.92)) - f32(2.5))
     return np.copysign(far, x) if abs(x) >= f32(1) else near
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import gpu
 import refimpl
+from gpu.runtime.launch import Program
+from gpu.runtime.source import source_of
 from layouts import ArgumentError
 from layouts.dtypes import NUMPY
 from opspec import Apply
@@ -20,7 +22,16 @@ def arguments_of(name):
     halves = [np.arange(1 << 16, dtype=np.uint16).view(NUMPY[dtype]).astype(np.float32) for dtype in ("f16", "bf16")]
     bits = [np.arange(0, 1 << 32, 2039), np.arange(0x3E800000, 0x41000000, 43)]
     x = np.concatenate([*halves, *(each.astype(np.uint32).view(np.float32) for each in bits)])
-    return [x, np.random.default_rng(0).permutation(x)][: SCALAR_FUNCTIONS[name].arity]
+    pairs = np.stack([x, np.random.default_rng(0).permutation(x)])
+    return list(np.hstack([pairs, hard_powers()]) if name == "pow" else pairs[: SCALAR_FUNCTIONS[name].arity])
+
+
+def hard_powers():
+    """Every pair of special values, and bases near 1 whose powers span f32's range."""
+    random, special = np.random.default_rng(0), np.float32([0, 0.5, 1, 2, 3, 128, 149, 2**24 - 1, 1e30, np.inf, np.nan])
+    bases = np.exp(random.normal(0, 0.4, 200_000))
+    spanning = [bases, random.uniform(-150, 127, bases.size) / np.log2(bases)]
+    return np.hstack([np.reshape(np.meshgrid(*[np.r_[special, -special]] * 2), (2, -1)), spanning]).astype(np.float32)
 
 
 def call_text(name, second="x1"):
@@ -58,6 +69,12 @@ def test_it_fuses_into_a_product_and_into_an_expression(name):
 
     fused, _ = plans_on_and_off(graph_of(build, (3, 8)), refimpl.backend, normal(3, 8), "fusion")
     assert launched(fused) == ["matmul", "elementwise"]
+
+
+def test_only_programs_that_call_a_long_function_hold_its_body():
+    chains = ("post_relu(x)", "float_gelu(x)")
+    sources = [source_of(Program.of("post.h", {"POST_CHAIN(x, p)": chain})) for chain in chains]
+    assert ["INLINE float float_gelu" in source for source in sources] == [False, True]
 
 
 def test_a_second_argument_may_follow_the_features(ops):

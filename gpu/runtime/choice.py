@@ -75,6 +75,9 @@ def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequ
         packed = [argument for argument in launch.arguments if isinstance(argument, Packed)]
         for each in (launch, *(made for form in packed for made in form.launches)):
             require(each.group_size <= traits.max_group, f"needs work-groups of {each.group_size}")
+            require(
+                each.argument_bytes <= traits.argument_bytes, "its arguments take more bytes than the device allows"
+            )
         for form in packed:
             room = max(_SMALL_PACKED_BYTES, 8 * problem.inputs[form.source].nbytes)
             require(form.nbytes <= room, "its packed copy of an operand would be large, and mostly padding")

@@ -94,6 +94,11 @@ class Launch:
     arguments: Sequence[Any]
     group_size: int = GROUP
 
+    @property
+    def argument_bytes(self) -> int:
+        """At most: each argument is counted as whole 8-byte words."""
+        return sum(-(-len(each) // 8) * 8 if isinstance(each, bytes) else 8 for each in self.arguments)
+
 
 @dataclass(frozen=True)
 class Variant:

@@ -9,10 +9,18 @@ import samebits
 from gpu.drivers.opencl import discovery
 from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.runtime import devices
+from gpu.runtime.choice import choose, variants_of
 from gpu.runtime.device import Device
-from layouts import ArgumentError
+from gpu.runtime.launch import Traits
+from layouts import ArgumentError, Layout
+from opspec.op import describe
+from opspec.ops.reorder import Reorder
 from samebits.runtime.targets import target_of
 from tests.gpu.test_runtime import python
+from validation.cases.dice import Dice
+from validation.checks.variants import families_of
+from validation.ops import op_names
+from validation.proof.cases import accepted, all_launches
 
 X = np.random.default_rng(0).standard_normal((1, 32, 8, 8), np.float32)
 
@@ -70,3 +78,17 @@ def test_a_watched_tensor_is_judged_once_at_the_next_read():
     with pytest.raises(ArgumentError, match=r"found \[5, 6\]"):
         ops.synchronize()
     assert np.array_equal(ops.to_device(X), X)
+
+
+@pytest.mark.parametrize("op", op_names())
+def test_every_launch_fits_the_argument_bytes_that_opencl_promises(op):
+    roomy = Traits(is_gpu=True, compute_units=32, local_memory=1 << 18, max_group=1024, argument_bytes=4096)
+    cases = [draw(Dice(0, op, family, n)) for family, draw in enumerate(families_of(op, 0)) for n in range(2)]
+    choices = [choice for variant in variants_of(op) for _, choice in accepted(cases, variant.name, roomy)]
+    assert max(launch.argument_bytes for choice in choices for launch in all_launches(choice)) <= 1024
+
+
+def test_a_variant_with_too_many_argument_bytes_declines():
+    problem = describe(Reorder(), [Layout((3, 5), "f32")])
+    with pytest.raises(ArgumentError, match="more bytes than the device allows"):
+        choose(problem, Traits(is_gpu=True, compute_units=1, local_memory=1 << 15, max_group=256, argument_bytes=16))

@@ -25,7 +25,9 @@ INLINE float post_gentle_relu(float x, float alpha) { return fmax(x, x * alpha);
 INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
 INLINE float post_dequantize(float x, float scale, float zero_point) { return (x - zero_point) * scale; }
 INLINE float post_round_to(float x, int dtype) { return to_float(dtype, from_float(dtype, x)); }
-INLINE float post_silu(float x, int dtype) { return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid(x), dtype)); }
+INLINE float post_silu(float x, int dtype) {
+    return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid(x), dtype));
+}
 
 INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
     const float code = rint(divide(x == x ? x : 0.0f, scale)) + zero_point;
@@ -49,6 +51,16 @@ INLINE float post_quantize_by_reciprocal(float x, float scale, float reciprocal,
 INLINE float post_fake_quantize(float x, float in_low, float in_high, float out_low, float out_high, float steps) {
     const float level = rint(divide(x - in_low, in_high - in_low) * steps);
     return x <= in_low ? out_low : x > in_high ? out_high : divide(level, steps) * (out_high - out_low) + out_low;
+}
+
+// FakeQuantize to whole numbers and then Quantize, in one step. The quotient is found as in post_quantize_to_bits.
+INLINE float post_level_to_bits(float x, float low, float high, float reciprocal, float steps, float first_code) {
+    const float offset = fmin(fmax(x == x ? x : 0.0f, low), high) - low, estimate = offset * reciprocal;
+    return (fma(fma(-estimate, high - low, offset), reciprocal, estimate) * steps + ROUNDER) + first_code;
+}
+
+INLINE float post_level(float x, float low, float high, float reciprocal, float steps, float first_code) {
+    return post_level_to_bits(x, low, high, reciprocal, steps, first_code) - ROUNDER;
 }
 
 // The chain, and then the rounding of the store to the output's dtype.

@@ -1,13 +1,14 @@
 """Turns a post-op chain into the macros and the table that post.h reads."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu.runtime.launch import Constant
-from layouts.dtypes import Array
-from opspec import LeakyRelu, PostOp, Quantize, RoundTo, Silu
+from layouts.dtypes import Array, integer_range
+from opspec import FakeQuantize, LeakyRelu, PostOp, Quantize, RoundTo, Silu
 from opspec.op import Problem
 from opspec.scalar_functions import SCALAR_FUNCTIONS
 
@@ -28,17 +29,24 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
     varying: list[Array] = []
     expression, function = "x", ""
     ends_in_residual = residual_at is not None and residual_at >= len(problem.post)
+    levels = {
+        number: parameters
+        for number, pair in enumerate(itertools.pairwise(problem.post), 1)
+        if number != residual_at and (parameters := _as_level(*pair))
+    }
     for number, step in enumerate(problem.post):
         if number == residual_at:
             expression += " + p.residual"
+        if number + 1 in levels:
+            continue
         is_last = number + 1 == len(problem.post) and not ends_in_residual
-        function, parameters = _lower(step, problem.output.dtype if is_last else None)
+        function, parameters = _lower(step, problem.output.dtype if is_last else None, levels.get(number))
         arguments = [expression]
         for values in parameters:
             table, name = (shared, "shared") if values.size == 1 else (varying, "own")
             arguments.append(f"p.{name}[{len(table)}]")
             table.append(values)
-        if isinstance(step, (Quantize, RoundTo, Silu)):
+        if isinstance(step, (Quantize, RoundTo, Silu)) and number not in levels:
             arguments.append(step.dtype.upper())
         expression = f"{'float' if function in SCALAR_FUNCTIONS else 'post'}_{function}({', '.join(arguments)})"
     if ends_in_residual:
@@ -47,7 +55,7 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
         "POST_CHAIN(x, p)": expression,
         "POST_SHARED": len(shared),
         "POST_OWN": len(varying),
-        "POST_ENDS_IN_CODES": function == "quantize_to_bits",
+        "POST_ENDS_IN_CODES": function.endswith("_to_bits"),
     }
     if not shared and not varying:
         return PostCode(defines, None)
@@ -57,9 +65,11 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
     return PostCode(defines, Constant(np.concatenate([*shared, rows.reshape(-1)])))
 
 
-def _lower(step: PostOp, stored_as: str | None) -> tuple[str, Sequence[Array]]:
+def _lower(step: PostOp, stored_as: str | None, level: Sequence[Array] | None) -> tuple[str, Sequence[Array]]:
     """The cheapest function that gives the step's bits. `stored_as` is the output's dtype, for the last step."""
     if isinstance(step, Quantize):
+        if level:
+            return "level_to_bits" if step.dtype == stored_as else "level", level
         scale, zero_point = step.parameters
         if np.all((scale > 2.0**-60) & (scale < 2.0**60)):  # no step of the short division can overflow or underflow
             function = "quantize_to_bits" if step.dtype == stored_as else "quantize_by_reciprocal"
@@ -67,3 +77,29 @@ def _lower(step: PostOp, stored_as: str | None) -> tuple[str, Sequence[Array]]:
     if isinstance(step, LeakyRelu) and np.all((step.parameters[0] > 0) & (step.parameters[0] <= 1)):
         return "gentle_relu", step.parameters
     return step.name, step.parameters
+
+
+def _as_level(first: PostOp, second: PostOp) -> Sequence[Array] | None:
+    """The parameters of `post_level`, if the first step gives its level as a whole number, and the second stores it."""
+    if not (isinstance(first, FakeQuantize) and isinstance(second, Quantize)):
+        return None
+    (low, high, lowest, highest, steps), (scale, zero_point) = first.parameters, second.parameters
+    least, greatest = integer_range(second.dtype)
+    with np.errstate(all="ignore"):
+        width = high - low
+        conditions = (
+            (scale == 1) & (highest - lowest == steps),
+            (lowest + zero_point >= least) & (highest + zero_point <= greatest) & (highest == np.rint(highest)),
+            (width > 2.0**-60) & (width < 2.0**60),
+            np.rint((np.clip(np.float32(0), low, high) - low) / width * steps) == -lowest,  # so 0 can stand for NaN
+        )
+        if not all(map(np.all, conditions)):
+            return None
+        first_code = lowest + zero_point
+        return (
+            low,
+            high,
+            np.float32(1) / width,
+            steps,
+            first_code[:1] if np.all(first_code == first_code[:1]) else first_code,
+        )

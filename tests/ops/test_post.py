@@ -4,7 +4,11 @@ from scipy.special import expit
 
 import gpu
 import refimpl
+from gpu.include.post import post_code
+from layouts import Layout
 from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, RoundTo, Sigmoid, Silu
+from opspec.op import describe
+from opspec.ops.reorder import Reorder
 
 f32 = np.float32
 
@@ -42,6 +46,22 @@ def test_sigmoid_and_silu_are_accurate_and_the_same_on_both_backends():
 
 def test_fake_quantize(ops):
     assert after(ops, [-1, 0, 0.25, 0.75, 2, 2.1], FakeQuantize(0, 2, 10, 14, 5)).tolist() == [10, 10, 10, 12, 14, 14]
+
+
+@pytest.mark.parametrize(("steps", "dtype", "stored_as"), [(255, "u8", "u8"), (254, "i8", "i8"), (255, "u8", "f32")])
+def test_levels_become_codes_exactly_next_to_every_tie(ops, steps, dtype, stored_as):
+    random = np.random.default_rng(0)
+    zeros = random.integers(0, steps + 1, 600) if dtype == "u8" else np.full(600, 127)
+    zero_points, scales = zeros * (dtype == "u8"), random.uniform(1e-3, 10, 600)
+    low, high = f32(-zeros * scales), f32((steps - zeros) * scales)
+    ties = f32((np.arange(-3, 259)[:, None] + 0.5 - zeros) * scales)
+    special = np.repeat(f32([np.inf, -np.inf, 1e-40, np.nan])[:, None], 600, axis=1)
+    x = np.concatenate([*((ties.view(np.int32) + step).view(f32) for step in range(-2, 3)), special])
+    levels = np.clip(np.rint((np.clip(x, low, high) - low) / (high - low) * f32(steps)), 0, steps)
+    post = [FakeQuantize(low, high, -zeros, steps - zeros, steps + 1), Quantize(1, zero_points, dtype)]
+    assert np.array_equal(ops.reorder(x, post=post, dtype=stored_as), np.nan_to_num(levels - zeros) + zero_points)
+    defines = post_code(describe(Reorder(), [Layout(x.shape, "f32")], post=post, dtype=stored_as)).defines
+    assert defines["POST_CHAIN(x, p)"].startswith("post_level")  # which does not divide
 
 
 def test_a_chain_rounds_once_unless_told_to(ops):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from opspec import moe as _moe
 from opspec.backend import Backend
+from opspec.ops import attention as _attention
 from opspec.ops import avg_pool as _avg_pool
 from opspec.ops import concat as _concat
 from opspec.ops import conv as _conv
@@ -32,6 +33,7 @@ from opspec.ops import weighted_sum as _weighted_sum
 class Ops(Backend):
     """A backend with every op as a method."""
 
+    attention = _attention.attention
     avg_pool = _avg_pool.avg_pool
     concat = _concat.concat
     conv = _conv.conv
@@ -65,6 +67,7 @@ def functions_of(backend: Ops) -> dict[str, Any]:
 
 if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     _bound = cast(Ops, None)
+    attention = _bound.attention
     avg_pool = _bound.avg_pool
     concat = _bound.concat
     conv = _bound.conv

@@ -38,7 +38,7 @@ INLINE float hopper_truncated(long total, int top) {
 }
 
 // c plus the products of n pairs. n is a constant up to 16; the rest of the 16 are zeros, which change nothing.
-// c must be 0 or an earlier step's result. So with f16, every term is 0 or far from the ends of f32's range.
+// With f16, every product is 0 or far from the ends of f32's range. c must be far from the upper end.
 INLINE float hopper_add(int dtype, int n, const HopperFactor *a, const HopperFactor *b, float c) {
     int top = dtype == F16 ? max(hopper_field(c), -100) : max(hopper_exponent(c, -126), HOPPER_LEAST_E);
     UNROLL for (int k = 0; k < n; k++) top = max(top, a[k].exponent + b[k].exponent);
@@ -56,7 +56,8 @@ INLINE float hopper_add(int dtype, int n, const HopperFactor *a, const HopperFac
     const long total = (long)as_int(products) + carried;
     const float digits = n < 16 ? convert_float_rtz(as_int(products + carried)) : convert_float_rtz(total);
     const float result = dtype == F16 ? digits * hopper_power(top - 25) : hopper_truncated(total, top);
-    return fabs(rough) < INFINITY ? result : rough;
+    // With f16, the least top means that all products are 0. Then c stays, however small it is.
+    return fabs(rough) < INFINITY && (dtype != F16 || top > -100) ? result : rough;
 }
 
 // The same for 16 pairs as they are stored.

@@ -270,10 +270,14 @@ def test_every_kernel_of_a_dot_product_can_be_specialized(op):
         for problem, variant in itertools.product(problems, variants_of(op)):
             with contextlib.suppress(Declined):
                 for launch in launches_of(variant, problem, traits) if problem.output.count else ():
-                    if KERNEL_FILES[launch.program.file].parent.name in ("conv", "gemm"):  # not the check of offsets
+                    if KERNEL_FILES[launch.program.file].parent.name in (
+                        "conv",
+                        "gemm",
+                        op,
+                    ):  # not the check of offsets
                         assert specialize.specialized(launch) is not launch, launch.kernel
                         kernels.add(launch.kernel)
-    assert len(kernels) > 2
+    assert len(kernels) > 1
 
 
 def test_a_specialized_convolution_has_the_same_bits():

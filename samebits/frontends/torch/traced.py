@@ -73,9 +73,9 @@ class Traced:
             self._symbols.setdefault(example.shape[axis].node.expr, Axis(place, axis))
 
     def _add_number(self, place: int, node: Any, example: Any) -> None:
+        source = self._symbols.setdefault(example.node.expr, place) if _varies(example) else place
         if not isinstance(example, (torch.Tensor, int, float, *_SYMBOLIC)):
             raise ArgumentError(f"{self.names[place]} is a {type(example).__name__}; only tensors and numbers work")
-        source = self._symbols.setdefault(example.node.expr, place) if _varies(example) else place
         if isinstance(source, Axis):
             self.sizes[place] = source
         elif any(user.op != "output" for user in node.users):

@@ -28,7 +28,7 @@ def _placements(tensors: Sequence[Any]) -> list[Any]:
 
 def _pieces(tensors: Sequence[Any]) -> Iterator[list[Any]]:
     """Views of the tensors' memory, in groups that one `cat` can join."""
-    kinds = defaultdict(list)
+    kinds = defaultdict[Any, list[Any]](list)
     for words in (_words(tensor) for tensor in tensors if tensor.numel()):
         kinds[words.device, words.dtype] += words.split(PIECE_BYTES // words.itemsize)
     for views in kinds.values():

@@ -64,14 +64,14 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="samebits", description="Runs ONNX models with the same bits on every device."
+        prog="samebits", description="Runs ONNX and OpenVINO models with the same bits on every device."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("devices", help="list the OpenCL devices").set_defaults(command=show_devices)
 
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    shared.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file, or the .xml of an OpenVINO IR")
     shared.add_argument("--backend", choices=("auto", "cpu", "gpu"), default="auto", help="cpu is the reference")
     shared.add_argument("--device", help="an OpenCL device: gpu, cpu or a part of its name")
     shared.add_argument("--precision", choices=PRECISIONS, help="run an f32 model in f16 or bf16")
@@ -152,7 +152,7 @@ def _random_inputs(graph: Graph, shapes: Mapping[str, Shape], seed: int) -> dict
 
 def _origin(graph: Graph, files: Mapping[str, InputFile], paths: Sequence[Path]) -> Origin | None:
     """The first NIfTI file on the command line."""
-    is_resampled = any(node.kind in ("Resize", "Upsample") for node in graph.nodes)
+    is_resampled = any(node.kind in ("Interpolate", "Resize", "Upsample") for node in graph.nodes)
     in_order = sorted(files.values(), key=lambda file: paths.index(file.path))
     return next((Origin(file.path, file.axes, is_resampled) for file in in_order if file.axes), None)
 

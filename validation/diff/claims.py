@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from layouts import ArgumentError
+from samebits.frontends.openvino.reader import BIASED
 from samebits.ir.graph import Graph, Node
 from samebits.ir.signature import accepted
 from validation.diff.names import Match, Names, is_copy, made_up
@@ -47,6 +48,7 @@ class Claims:
         self._nodes = {node.name: node for node in graph.nodes}
         self._producers = {name: node for node in graph.nodes for name in node.outputs if name}
         self._layers, self._tensors = Names(self._nodes), Names([*accepted(graph), *self._producers])
+        self._results = {name: output.source for name, output in graph.outputs.items()}
         self._layers_and_inputs = Names([*self._nodes, *graph.inputs])
         for entry in [entry for entry in entries if not self._place_by_name(entry)]:
             self._place_the_rest(entry)
@@ -89,6 +91,9 @@ class Claims:
                 if match := find(names, entry.layer):
                     self._place(entry, match, is_tensor=names is self._tensors)
                     return True
+        if entry.layer in self._results and not entry.port:
+            self._place(entry, Match(self._results[entry.layer], "result", is_exact=True), is_tensor=True)
+            return True
         return False
 
     def _place_the_rest(self, entry: Entry) -> None:
@@ -108,7 +113,8 @@ class Claims:
 
     def _place(self, entry: Entry, match: Match, is_tensor: bool) -> None:
         node = self._producers.get(match.name) if is_tensor else self._nodes[match.name]
-        claim, number = Claim(entry, match.is_exact, match.lacks_bias), int(entry.port[3:] or 0)
+        may_lack_bias = match.lacks_bias or (node is not None and node.name == match.name and _took_its_bias(node))
+        claim, number = Claim(entry, match.is_exact, may_lack_bias), int(entry.port[3:] or 0)
         if entry.port.startswith("src"):
             if node is None or not _has_inputs_of(match.type, node) or not any(node.inputs[number : number + 1]):
                 self.copies.append(entry)
@@ -128,12 +134,17 @@ class Claims:
             self.outputs[tensor].sort(key=lambda each: not each.may_be_partial)
 
 
+def _took_its_bias(node: Node) -> bool:
+    """From the Add behind it in an OpenVINO IR, which an engine may run as a layer of its own."""
+    return node.kind in BIASED and len(node.inputs) > BIASED[node.kind]
+
+
 def _is_made_from(type: str, node: Node) -> bool:
     return node.kind.lower() == type or node.kind in _MADE_FROM.get(type, ())
 
 
 def _has_inputs_of(type: str, node: Node) -> bool:
     """Not a layer that stands for a run of nodes, nor one that is only the last step of a node, such as its bias."""
-    if node.kind in ("Add", "Div", "Mul"):
+    if node.kind in ("Add", "Div", "Divide", "Mul", "Multiply"):
         return not type.startswith((*_SPANNING, "result"))
     return type not in ("add", "multiply", "result")

@@ -37,10 +37,12 @@ def _diff(options: argparse.Namespace, verdict: Verdict) -> int:
     if options.picture:
         require_picture_support(options.picture)
     limits = {name: value for name in ("ulps", "atol", "rtol") if (value := getattr(options, name)) is not None}
-    tolerance, is_model = Tolerance(**limits), first.suffix.lower() == ".onnx" and not first.is_dir()
+    tolerance, is_model = Tolerance(**limits), first.suffix.lower() in (".onnx", ".xml") and not first.is_dir()
     has_folder = first.is_dir() or second.is_dir()
     if (is_model or has_folder) and not (_holds_many(second) and (is_model or _holds_many(first))):
-        raise ArgumentError("give two tensor files, two dump folders, or an .onnx model and then a folder or an .npz")
+        raise ArgumentError(
+            "give two tensor files, two dump folders, or an .onnx or .xml model, then a folder or an .npz"
+        )
     if not is_model and (options.input or options.precision or options.accumulate):
         raise ArgumentError("--input, --precision and --accumulate need a model; use diff MODEL.onnx FOLDER")
     if is_model:
@@ -101,7 +103,11 @@ def _parser() -> argparse.ArgumentParser:
         epilog="By default the bits must match; with a model, there is room for another order of summation.",
     )
     add = parser.add_argument
-    add("first", type=Path, help="what is expected: a dump, .npy, .npz or NIfTI file, a dump folder, or an .onnx model")
+    add(
+        "first",
+        type=Path,
+        help="what is expected: a dump, .npy, .npz or NIfTI file, a dump folder, or an .onnx or .xml model",
+    )
     add("second", type=Path, help="what to check: such a file, a dump folder, or a folder of .npy files")
     add("--skip", action="append", default=[], metavar="PATTERN", help="leave out these layers, tensors or files")
     add("--ulps", type=int, metavar="N", help="allow this many steps of the dtype; 0 asks for equal bits")
@@ -133,10 +139,10 @@ def _compare_tensors(options: argparse.Namespace, pair: list[Values], tolerance:
 
 
 def _check_layers(options: argparse.Namespace, tolerance: Tolerance | None, verdict: Verdict) -> None:
-    from samebits.frontends.onnx import read_onnx  # importing onnx takes a while
+    from samebits.loading import read_graph
     from validation.diff.layers import Recomputation
 
-    graph = read_onnx(options.first)
+    graph = read_graph(options.first)
     inputs = read_inputs(graph, options.input, lambda path: {key: x.array for key, x in read_values(path).items()})
     recomputation = Recomputation(graph, _opened(options.second, options, verdict).entries, tolerance)
     recomputation.run(inputs, options.accumulate or "fma", options.precision, verdict.add)

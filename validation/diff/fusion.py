@@ -7,6 +7,7 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import NUMPY
+from samebits.frontends.openvino.reader import BIASED
 from samebits.ir.graph import Graph, Node
 from samebits.ir.steps import Value
 from samebits.lowering.tracer import Tracer
@@ -16,14 +17,29 @@ _LONGEST_FUSION = 8  # nodes after the one that a dump is named for
 _FARTHEST_OPERAND = 8  # nodes that lead to a fused operand, and that come later in the model
 _ARITHMETIC = ("Add", "BatchNormalization", "Cast", "DequantizeLinear", "Div", "Mul", "QuantizeLinear", "Sub")
 _SMOOTH = ("Elu", "Erf", "Gelu", "Mish", "Sigmoid", "Softplus", "Swish", "Tanh")
-_FUSABLE = (*_ARITHMETIC, *_SMOOTH, "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu")
+_OF_IR = (
+    "Clamp",
+    "Convert",
+    "Divide",
+    "FakeQuantize",
+    "HSigmoid",
+    "HSwish",
+    "Multiply",
+    "PReLU",
+    "ReLU",
+    "SoftPlus",
+    "Subtract",
+)
+_FUSABLE = (*_ARITHMETIC, *_SMOOTH, *_OF_IR, "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu")
 
 
 def unfinished(ops: Tracer, node: Node, operands: Sequence[Value | None]) -> Iterator[tuple[str, Value]]:
     """The node's output without its bias, and a norm's without its scale too."""
     given = list(operands)
-    steps = [(2, 0, "without its bias"), (1, 1, "without its scale and bias")]
-    for number, neutral, lack in steps[: 2 if node.kind in NORMS else node.kind in ("Conv", "ConvTranspose", "Gemm")]:
+    steps = [(BIASED.get(node.kind, 2), 0, "without its bias"), (1, 1, "without its scale and bias")]
+    for number, neutral, lack in steps[
+        : 2 if node.kind in NORMS else node.kind in ("Conv", "ConvTranspose", "Gemm", *BIASED)
+    ]:
         if number < len(given) and (operand := given[number]) is not None:
             given[number] = ops.value(np.full(operand.shape, neutral, NUMPY[operand.dtype]))
             yield lack, _outputs(ops, node, given)[0]

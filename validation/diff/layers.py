@@ -19,7 +19,7 @@ from samebits.ir.steps import Port, Value
 from samebits.lowering.resolve import resolve
 from samebits.lowering.tracer import Tracer, ValuesNeeded
 from validation.checks.tolerance import Tolerance
-from validation.diff.allowance import Allowance, fits, holds_codes
+from validation.diff.allowance import Allowance, fits
 from validation.diff.claims import Claim, Claims
 from validation.diff.comparison import Comparison
 from validation.diff.findings import Finding
@@ -284,10 +284,10 @@ class Recomputation:
         """The engine's values in place of ours. Codes stay codes, so that an integer layer stays one."""
         if not fits(value, theirs, may_fold=True):
             return value
-        are_codes = holds_codes(value, theirs)
-        if value.quantized is not None and not are_codes and self._equals(ops, value, theirs):
+        codes = self._allowance.codes_in(value, theirs)
+        if value.quantized is not None and codes is None and self._equals(ops, value, theirs):
             return value
-        return ops.in_place_of(value, theirs.array, are_codes)
+        return ops.in_place_of(value, (codes or theirs).array, codes is not None)
 
 
 def _shapes(value: Value, theirs: Values) -> str:

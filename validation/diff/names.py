@@ -2,7 +2,8 @@
 
 OpenVINO's GPU plugin calls a layer `<type>:<name>`, and its dump `program1_network1_0_<type>_<name>`, with each slash,
 backslash, space and colon as `_`. The name is the ONNX node's, or for the last node its output's. Where OpenVINO makes
-several layers of one node, only the last has that name: the others are like `<name>/WithoutBiases` and `MVN_36`.
+several layers of one node, only the last has that name: the others are like `<name>/WithoutBiases`, `MVN_36`
+and, in a quantized model, `<name>_original`.
 """
 
 import re
@@ -14,7 +15,7 @@ from layouts.dumps import name_in_files
 
 _RUN_PREFIX = re.compile(r"program\d+_network\d+_(\d+_)?")  # the last number is the iteration
 _TYPED = re.compile(r"([a-z][a-z0-9]*)[_:](.+)", re.S)
-_ENDING = re.compile(r"(.+?)(?:[_/](WithoutBiases)|[_/]sink_port_\d+|\.out(\d{1,9}))", re.S)
+_ENDING = re.compile(r"(.+?)(?:[_/](WithoutBiases)|[_/]sink_port_\d+|_original|\.out(\d{1,9}))", re.S)
 _MADE_UP = re.compile(r"(?:[a-z][a-z0-9]*[_:])?([A-Z][A-Za-z0-9]*)_(\d{1,18})")
 _COPYING = ("constant", "convert", "permute", "reorder", "reshape", "result", "squeeze", "transpose", "unsqueeze")
 

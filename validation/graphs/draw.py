@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layouts.dtypes import BYTES, FLOATS, Array
-from opspec import Affine, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, Silu
+from opspec import Affine, Apply, Clamp, Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, Relu, Silu
 from validation.cases.dice import Dice
 from validation.cases.values import Data, generate
 from validation.graphs.lookups import Lookup, draw_lookup
@@ -73,7 +73,10 @@ def draw_recipe(dice: Dice) -> Recipe:
         (dice.choice((1, 2, 3)), first.features, *(dice.choice((2, 1, 3, 4, 7)) for _ in range(rank - 2)))
         for _ in range(3)
     ]
-    return Recipe(first, rank, drawer.calls, outputs, [*shapes, shapes[0]], draw_lookup(dice))
+    lookup = draw_lookup(dice)
+    if dice.chance(0.3):  # drawn last, so that a replay string without these choices keeps its graph
+        outputs.append(drawer.dense_layers(dice.choice(drawer.held)).number)
+    return Recipe(first, rank, drawer.calls, outputs, [*shapes, shapes[0]], lookup)
 
 
 class _Drawer:
@@ -175,6 +178,31 @@ class _Drawer:
             return self.emit(x, "flat_relu", x)
         features, mode = self.dice.choice(_FEATURES), "fma" if x.dtype == "f32" else "hopper"
         return self.emit(x._replace(features=features), "project", x, self.array((features, x.features), x.dtype), mode)
+
+    def dense_layers(self, x: Held) -> Held:
+        """Products and layer norms with the features last, and what a transformer puts behind them."""
+        dice = self.dice
+        x = x if x.dtype in FLOATS else self.cast(x, dice.choice(FLOATS))
+        x = shortcut = self.emit(x, "transpose", x, (0, *self.space, 1))
+        for _ in range(dice.integer(1, 3)):
+            if dice.chance(0.25):
+                x = self.emit(x, "mvn", x, self.rank - 1)
+            else:
+                features = dice.choice((shortcut.features, *_FEATURES[:2]))
+                mode = "fma" if x.dtype == "f32" else dice.choice(("fma", "hopper"))
+                weights = self.array((x.features, features), x.dtype)
+                x = self.emit(x._replace(features=features), "matmul", x, weights, accumulate=mode)
+            for _ in range(dice.integer(0, 3)):
+                x = self.after_product(x, shortcut)
+        return x
+
+    def after_product(self, x: Held, shortcut: Held) -> Held:
+        text = self.dice.choice(("x0 + x1", "x1 + x0", "x0 * x1", "x0 - x1", "fma(x0, x1, x1)", "activation"))
+        if text == "activation":
+            return self.emit(x, "reorder", x, post=self.dice.choice((Relu(), Silu(), Apply("gelu"))))
+        is_residual = x.features == shortcut.features and self.dice.chance(0.4)
+        other = shortcut if is_residual else self.array((x.features,), self.dice.choice((x.dtype, "f32")))
+        return self.emit(x, "elementwise", text, x, other, dtype=x.dtype)
 
     def add(self, x: Held) -> Held:
         other = self.dice.choice([each for each in self.held if each[1:] == x[1:]])

@@ -12,7 +12,7 @@ from layouts.arguments import integer
 from layouts.dtypes import FLOATS, NUMPY, Array, dtype_name
 from layouts.host_arrays import host_array
 from layouts.ieee import ieee_arithmetic
-from layouts.tensor import BaseTensor
+from layouts.tensor import BaseTensor, alias
 from opspec.checks import flag, one_of, require_dtype
 
 CODE_RANGES = {"u4": (0, 15), "i4": (-8, 7), "u8": (0, 255), "i8": (-128, 127)}
@@ -47,9 +47,7 @@ class CompressedWeights:
             raise type(error)(f"CompressedWeights: {error}") from None
         if getattr(self.codes, "packed", None) is not None:
             # Kernels keep their packed forms with the codes, but those forms hold these scales and zero points too.
-            others = [part for part in (self.scales, self.zero_points) if part is not None]
-            codes = vars(self)["codes"] = self.codes.with_layout(self.codes.layout)
-            codes.packed = {} if all(getattr(part, "packed", None) is not None for part in others) else None
+            vars(self)["codes"] = alias(self.codes, self.codes.layout)
 
     @cached_property
     def parts(self) -> tuple[Any, ...]:

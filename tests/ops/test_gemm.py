@@ -259,3 +259,13 @@ def test_the_oracle_allows_what_a_hopper_step_drops_beside_a_subnormal():
     a, b = (2.0**-24, 2.0**-24), (1024, 0.03)
     problem = describe(Matmul(accumulate="hopper"), [Layout((1, 2), "f16"), Layout((2, 1), "f16")], dtype="f32")
     assert_valid(Case(problem, (Data("given", given=a), Data("given", given=b))))
+
+
+def test_prepared_codes_stay_read_only_beside_scales_that_change(ops):
+    codes, scales, a = np.ones((4, 32), np.int8), np.ones((4, 1), np.float32), np.ones((1, 32), np.float32)
+    weights = CompressedWeights(ops.prepare(codes), scales, code_type="i8")
+    with pytest.raises(ArgumentError, match="read-only"):
+        ops.reorder(codes, out=weights.codes)
+    for scale in (1, 2):
+        scales[...] = scale
+        assert ops.matmul(a, weights, transpose_b=True).tolist() == [[32 * scale] * 4]

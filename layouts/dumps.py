@@ -17,6 +17,7 @@ import numpy as np
 from layouts.dtypes import DTYPES, NUMPY
 from layouts.errors import ArgumentError, ArgumentTypeError
 from layouts.layout import Layout
+from layouts.saving import replacing
 from layouts.tensor import BaseTensor, Tensor
 from layouts.text_dumps import engine_layout, read_text, write_text
 
@@ -63,14 +64,18 @@ def write_dump(
     fields = f"{_file_safe(layer)}_{port}", layout.dtype, "_".join(map(str, layout.shape)), layout.format
     path = Path(folder) / ("__".join(fields) + SUFFIXES[text])
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)  # a link left under that name could lead out of the folder
-    if text:
-        write_text(path, tensor)
-        return path
-    _padding_file(path).unlink(missing_ok=True)
-    path.write_bytes(tensor.raw().view(np.uint8).data)
-    if layout.is_padded:
-        _padding_file(path).write_text(json.dumps({"padding": layout.padding}) + "\n", encoding="utf-8")
+    if path.is_symlink():  # it could lead out of the folder
+        path.unlink()
+    with replacing(path) as file:
+        if text:
+            write_text(file, tensor)
+        else:
+            file.write(tensor.raw().view(np.uint8).data)
+    if not text:
+        _padding_file(path).unlink(missing_ok=True)
+        if layout.is_padded:
+            with replacing(_padding_file(path)) as file:
+                file.write(f"{json.dumps({'padding': layout.padding})}\n".encode())
     return path
 
 

@@ -9,7 +9,7 @@ import math
 import re
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import numpy as np
 
@@ -41,17 +41,17 @@ def engine_layout(shape: list[int], dtype: str, format: str) -> Layout:
     return Layout(shape, dtype, PLAIN if format in _ROW_MAJOR else format)
 
 
-def write_text(path: Path, tensor: BaseTensor) -> None:
+def write_text(file: BinaryIO, tensor: BaseTensor) -> None:
     batch, features, *space = (*tensor.shape, 1, 1)[: max(2, len(tensor.shape))]
     x, y, z, w = (*reversed(space), 1, 1, 1, 1)[:4]
     values = np.asarray(tensor).reshape(-1)
     line = "{:.6f}\n" if tensor.dtype in FLOATS else "{}.000000\n"
-    with path.open("w", encoding="utf-8") as file:
-        file.write(f"shape: [b:{batch}, f:{features}, x:{x}, y:{y}, z:{z}, w:{w}] ")
-        file.write(f"(count: {values.size}, original format: {tensor.format})\n")
-        for start in range(0, values.size, _LINES_AT_ONCE):
-            part = values[start : start + _LINES_AT_ONCE]
-            file.writelines(map(line.format, (part.astype(np.float32) if tensor.dtype in FLOATS else part).tolist()))
+    file.write(f"shape: [b:{batch}, f:{features}, x:{x}, y:{y}, z:{z}, w:{w}] ".encode())
+    file.write(f"(count: {values.size}, original format: {tensor.format})\n".encode())
+    for start in range(0, values.size, _LINES_AT_ONCE):
+        part = values[start : start + _LINES_AT_ONCE]
+        numbers = (part.astype(np.float32) if tensor.dtype in FLOATS else part).tolist()
+        file.write("".join(map(line.format, numbers)).encode())
 
 
 def read_header(path: Path) -> str | None:

@@ -16,6 +16,7 @@ import gpu
 import refimpl
 import samebits
 from layouts import ArgumentError, ArgumentTypeError
+from layouts.saving import check_replaceable, replacing
 from validation.cases.case import from_replay_string
 from validation.diff.cli import diff
 from validation.graphs.subject import GRAPHS, REPLAY_PREFIX
@@ -174,6 +175,7 @@ def _prepare_files(options: argparse.Namespace) -> None:
     with _writing():
         for path in filter(None, (options.json, options.junit)):
             path.parent.mkdir(parents=True, exist_ok=True)
+            check_replaceable(path)
             path.write_bytes(b"")
         if options.save_failures:
             options.save_failures.mkdir(parents=True, exist_ok=True)
@@ -185,7 +187,8 @@ def _write_files(console: Console, options: argparse.Namespace, outcome: Outcome
     with _writing():
         for path, render in ((options.json, as_json), (options.junit, as_junit)):
             if path:
-                path.write_text(render(outcome), encoding="utf-8")
+                with replacing(path) as file:
+                    file.write(render(outcome).encode())
         for path in save_bundles(options.save_failures, outcome) if options.save_failures else ():
             console.print(f"saved {path}", soft_wrap=True)
 

@@ -1,7 +1,8 @@
 """Dumps of layers' inputs and outputs, and dumps that are loaded in place of an input."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -79,7 +80,8 @@ class Taps:
         return value
 
     def add_surviving(self, trace: Trace) -> None:
-        """After the passes, taps the outputs that are left, if no layers were chosen."""
+        """After the passes, starts the record, and taps the outputs that are left if no layers were chosen."""
+        self._start_record()
         if self._dump is None or self._dumped:
             return
         taps: dict[Value, list[Step]] = {}
@@ -89,15 +91,27 @@ class Taps:
         followed = ([step, *(tap for value in step.outputs for tap in taps.get(value, ()))] for step in trace.steps)
         trace.steps = [step for steps in followed for step in steps]
 
+    def _start_record(self) -> None:
+        """Even a run that dumps nothing starts one, or the last run's dumps would pass for its own."""
+        if self._dump is not None:
+            with _writing(self._dump.folder):
+                self._recorder = RunRecorder(Path(self._dump.folder))
+
     def write(self, layer: str, port: str, tensor: BaseTensor) -> None:
-        assert self._dump is not None
+        assert self._dump is not None and self._recorder is not None
         # Padding in the pool holds whatever came before. Zeros make the files of two runs comparable.
         clean = Tensor.from_array(np.asarray(tensor), tensor.format, tensor.padding)
-        try:
-            self._recorder = self._recorder or RunRecorder(Path(self._dump.folder))
+        with _writing(self._dump.folder):
             self._recorder.add(write_dump(self._dump.folder, layer, port, clean, text=self._dump.text), layer)
-        except OSError as error:
-            raise ArgumentError(f"dump: {self._dump.folder} cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def _writing(folder: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise ArgumentError(f"dump: {folder} cannot be written: {reason}") from None
 
 
 def _loaded(ops: Tracer, path: Path, original: Value) -> Value:

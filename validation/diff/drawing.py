@@ -9,6 +9,7 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import Array
+from layouts.saving import replacing
 
 _SHADES = ".-+*#"  # none, under a third, under two thirds, most, all
 _COLOURS = ((236, 239, 244), (253, 174, 97), (244, 109, 67), (215, 48, 39), (127, 0, 0))
@@ -41,10 +42,8 @@ def save_picture(wrong: Array, path: Path) -> None:
         panel = image.fromarray(np.array(_COLOURS, np.uint8)[shades])
         picture.paste(panel.resize((_PANEL, _PANEL), image.Resampling.NEAREST), (left, _MARGIN))
         importlib.import_module("PIL.ImageDraw").Draw(picture).text((left, _MARGIN // 4), title, fill="black")
-    try:
-        picture.save(path)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be written: {error.strerror or error}") from None
+    with replacing(path) as file:
+        picture.save(file, image.registered_extensions()[path.suffix.lower()])
 
 
 def _maps(wrong: Array, most: tuple[int, int]) -> Iterator[tuple[str, Array]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layouts import ArgumentError
+from layouts.saving import replacing
 from validation.reporting.outcome import Outcome
 
 _FORMAT = "samebits-failure"
@@ -32,7 +33,8 @@ def save_bundles(folder: Path, outcome: Outcome) -> Iterator[Path]:
             digest = hashlib.sha256(f"{example.replay} {outcome.environment.device}".encode()).hexdigest()[:10]
             words = re.findall(r"[A-Za-z0-9_]+", f"{row.op} {row.variant} {digest}")
             path = folder / f"{'-'.join(words)}.json"
-            path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+            with replacing(path) as file:
+                file.write(f"{json.dumps(document, indent=1)}\n".encode())
             yield path
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from opspec import moe as _moe
 from opspec.backend import Backend
+from opspec.ops import argmax as _argmax
 from opspec.ops import attention as _attention
 from opspec.ops import avg_pool as _avg_pool
 from opspec.ops import concat as _concat
@@ -16,11 +17,13 @@ from opspec.ops import grouped_gemm as _grouped_gemm
 from opspec.ops import matmul as _matmul
 from opspec.ops import max_pool as _max_pool
 from opspec.ops import mvn as _mvn
+from opspec.ops import pad as _pad
 from opspec.ops import prior_box as _prior_box
 from opspec.ops import prior_box_clustered as _prior_box_clustered
 from opspec.ops import reduce as _reduce
 from opspec.ops import reorder as _reorder
 from opspec.ops import resample as _resample
+from opspec.ops import scatter as _scatter
 from opspec.ops import softmax as _softmax
 from opspec.ops import sort_by_expert as _sort_by_expert
 from opspec.ops import strided_slice as _strided_slice
@@ -33,6 +36,7 @@ from opspec.ops import weighted_sum as _weighted_sum
 class Ops(Backend):
     """A backend with every op as a method."""
 
+    argmax = _argmax.argmax
     attention = _attention.attention
     avg_pool = _avg_pool.avg_pool
     concat = _concat.concat
@@ -46,11 +50,13 @@ class Ops(Backend):
     max_pool = _max_pool.max_pool
     moe = _moe.moe
     mvn = _mvn.mvn
+    pad = _pad.pad
     prior_box = _prior_box.prior_box
     prior_box_clustered = _prior_box_clustered.prior_box_clustered
     reduce = _reduce.reduce
     reorder = _reorder.reorder
     resample = _resample.resample
+    scatter = _scatter.scatter
     softmax = _softmax.softmax
     sort_by_expert = _sort_by_expert.sort_by_expert
     strided_slice = _strided_slice.strided_slice
@@ -67,6 +73,7 @@ def functions_of(backend: Ops) -> dict[str, Any]:
 
 if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     _bound = cast(Ops, None)
+    argmax = _bound.argmax
     attention = _bound.attention
     avg_pool = _bound.avg_pool
     concat = _bound.concat
@@ -80,11 +87,13 @@ if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     max_pool = _bound.max_pool
     moe = _bound.moe
     mvn = _bound.mvn
+    pad = _bound.pad
     prior_box = _bound.prior_box
     prior_box_clustered = _bound.prior_box_clustered
     reduce = _bound.reduce
     reorder = _bound.reorder
     resample = _bound.resample
+    scatter = _bound.scatter
     softmax = _bound.softmax
     sort_by_expert = _bound.sort_by_expert
     strided_slice = _bound.strided_slice

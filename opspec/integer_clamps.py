@@ -4,9 +4,8 @@ Rounding is monotonic, so f32 gives the right result wherever a float step follo
 small. For the few problems that remain, a backend runs the op without its post-ops and then one integer clamp.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +17,9 @@ from opspec.ops.grouped_gemm import GroupedGemm
 from opspec.ops.reduce import Reduce
 from opspec.ops.reorder import Reorder
 from opspec.post import Clamp, PostOp, Relu, RoundTo
+from opspec.stages import Stage, Written
 
 _HELD_BY_F32 = 1 << 24
-
-
-class Stage(NamedTuple):
-    """A source is the number of one of the call's inputs, a constant, or the problem of an earlier stage."""
-
-    problem: Problem[Any]
-    sources: Sequence[int | Array | Problem[Any]]
 
 
 def exact_bounds(problem: Problem[Any]) -> tuple[Array, Array] | None:
@@ -53,13 +46,15 @@ def stages_of(problem: Problem[Any]) -> list[Stage] | None:
     op, y = problem.op, problem.output
     bare = Problem(Reorder() if isinstance(op, Reorder) else op, problem.inputs, (y.replace(padding=None),))
     stages, text = [Stage(bare, range(len(problem.inputs)))], "min(max(x0, x1), x2)"
-    sources: list[Array | Problem[Any]] = [bare, *bounds]
+    sources: list[Array | Written] = [Written(bare), *bounds]
     if isinstance(op, GroupedGemm):  # its rows from the last end on take no post-ops
         last_end = describe(Reduce("max"), problem.inputs[2:3])
         stages.append(Stage(last_end, [2]))
-        sources.append(last_end)
+        sources.append(Written(last_end))
         text = f"where(i0 < x3, {text}, 0)"
-    inputs = tuple(x.output if isinstance(x, Problem) else Layout(x.shape, dtype_name(x.dtype)) for x in sources)
+    inputs = tuple(
+        x.problem.output if isinstance(x, Written) else Layout(x.shape, dtype_name(x.dtype)) for x in sources
+    )
     return [*stages, Stage(replace(problem, op=Elementwise(text), inputs=inputs, post=()), sources)]
 
 

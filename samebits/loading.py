@@ -7,8 +7,10 @@ from typing import Any
 
 from opspec import Ops
 from samebits.ir.graph import Graph
+from samebits.ir.sections import has_cuts
 from samebits.ir.signature import Bounds
 from samebits.runtime.model import Model
+from samebits.runtime.sectioned import SectionedModel
 
 
 def load(
@@ -28,7 +30,8 @@ def load(
     `bounds` gives the largest size of each dynamic axis, so that memory is allocated once, here.
     """
     graph = source if isinstance(source, Graph) else read_graph(source)
-    return Model(graph, backend, optimize, disable, accumulate, precision, bounds)
+    kind = SectionedModel if has_cuts(graph) else Model
+    return kind(graph, backend, optimize, disable, accumulate, precision, bounds)
 
 
 def read_graph(source: Any) -> Graph:

@@ -13,11 +13,11 @@ from samebits.frontends.onnx.registry import CONVERTERS
 
 # Importing every module of cases takes half a minute, so only those of these ops are.
 _MODULES = {
-    **{"And": "and_", "Not": "not_", "Or": "or_", "Range": "rangeop"},
+    **{"And": "and_", "Not": "not_", "Or": "or_", "If": "if_", "Range": "rangeop"},
     **{"GreaterOrEqual": "greater_or_equal", "LessOrEqual": "less_or_equal"},
     **{"BatchNormalization": "batch_normalization", "InstanceNormalization": "instance_normalization"},
 }
-OPS = sorted(op for domain, op in CONVERTERS if not domain)
+OPS = sorted(["If", *(op for domain, op in CONVERTERS if not domain)])
 
 
 @cache

@@ -5,23 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 from gpu.runtime.launch import Constant, Input, Launch, Output, Scratch
-from opspec.integer_clamps import Stage
-from opspec.op import Problem
+from opspec.stages import Stage, Written
 
 
 def joined(stages: Sequence[Stage], launches: Sequence[Sequence[Launch]]) -> list[Launch]:
     """Only the first stage, which reads the call's own inputs in their order, may have packed operands."""
-    between = {stage.problem: Scratch(stage.problem.output.nbytes) for stage in stages[:-1]}
+    between = {
+        Written(stage.problem, number): Scratch(output.nbytes)
+        for stage in stages[:-1]
+        for number, output in enumerate(stage.problem.outputs)
+    }
 
     def buffer(source: Any) -> Any:
-        if isinstance(source, Problem):
+        if isinstance(source, Written):
             return between[source]
         return Input(source) if isinstance(source, int) else Constant(source.reshape(-1))
 
     def rebound(argument: Any, stage: Stage) -> Any:
         if isinstance(argument, Input):
             return buffer(stage.sources[argument.number])
-        return between.get(stage.problem, argument) if isinstance(argument, Output) else argument
+        is_scratch = isinstance(argument, Output) and stage is not stages[-1]
+        return between[Written(stage.problem, argument.number)] if is_scratch else argument
 
     return [
         replace(launch, arguments=[rebound(argument, stage) for argument in launch.arguments])

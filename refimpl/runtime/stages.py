@@ -5,8 +5,8 @@ from typing import Any
 
 from layouts import Tensor
 from opspec.backend import Plan
-from opspec.integer_clamps import Stage
 from opspec.op import Problem
+from opspec.stages import Stage, Written
 
 
 class StagedPlan(Plan):
@@ -15,14 +15,14 @@ class StagedPlan(Plan):
         self._stages = [(plan(stage.problem), stage.sources) for stage in stages]
 
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        results: dict[Problem[Any], Tensor] = {}
+        results: dict[Problem[Any], Sequence[Tensor]] = {}
 
         def tensor(source: Any) -> Tensor:
-            if isinstance(source, Problem):
-                return results[source]
+            if isinstance(source, Written):
+                return results[source.problem][source.number]
             return inputs[source] if isinstance(source, int) else Tensor.from_array(source)
 
         for plan, sources in self._stages:
             is_last = plan is self._stages[-1][0]
-            results[plan.problem] = outputs[0] if is_last else Tensor.allocate(plan.problem.output)
-            plan.run(list(map(tensor, sources)), [results[plan.problem]])
+            results[plan.problem] = outputs if is_last else list(map(Tensor.allocate, plan.problem.outputs))
+            plan.run(list(map(tensor, sources)), results[plan.problem])

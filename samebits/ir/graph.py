@@ -39,6 +39,7 @@ class Input(NamedTuple):
 class Output(NamedTuple):
     source: str
     dtype: str | None = None  # as declared, if it was; "bool" is held as u8
+    is_handed_on: bool = False  # to a later section of the model, which reads it as the host reads a parameter
 
 
 class Node(NamedTuple):
@@ -49,6 +50,7 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]  # "" for an optional one that is absent
     outputs: tuple[str, ...]
     lower: Callable[..., Any]
+    is_sized_by_data: bool = False  # its outputs' shapes depend on what its inputs hold, so the host runs it
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from opspec.op import Problem, describe
 from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather, as_elementwise
 from opspec.ops.grouped_gemm import GroupedGemm, check_offsets
+from opspec.ops.scatter import Scatter
 from opspec.ops.sort_by_expert import SortByExpert
 from opspec.ops.weighted_sum import WeightedSum
 from samebits.ir.steps import Evidence, Step, Value
@@ -92,6 +93,9 @@ def _unproven(step: Step, ranges: Ranges) -> Iterator[Faults]:
         indices, first, size = step.inputs[0], 0, step.op.experts
     elif isinstance(step.op, WeightedSum):
         indices, first, size = step.inputs[1], -step.inputs[0].shape[0], step.inputs[0].shape[0]
+    elif isinstance(step.op, Scatter) and step.inputs[2].layout.count:
+        size = step.output.shape[step.op.axis]
+        indices, first = step.inputs[1], -size
     else:
         return
     if not _is_within(indices, first, size - 1, ranges):

@@ -12,6 +12,7 @@ import numpy as np
 
 from layouts.dtypes import FLOATS, NUMPY, integer_range
 from opspec import Affine, expression
+from opspec.ops.argmax import Argmax
 from opspec.ops.concat import Concat
 from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather
@@ -78,6 +79,8 @@ class Ranges:
             with np.errstate(invalid="ignore"):
                 return _stored(Range(contents.min().item(), contents.max().item()), value.dtype)
         if step and isinstance(step.op, Topk) and value is step.outputs[1]:
+            return _stored(Range(0, step.inputs[0].shape[step.op.axis] - 1), value.dtype)
+        if step and isinstance(step.op, Argmax) and not step.post:
             return _stored(Range(0, step.inputs[0].shape[step.op.axis] - 1), value.dtype)
         if step and isinstance(step.op, SortByExpert):
             entries = step.inputs[0].layout.count

@@ -42,6 +42,16 @@ def resolve(graph: Graph, ops: Tracer, hook: Hook | None = None) -> Trace:
     return ops.trace
 
 
+def lower_inner(graph: Graph, ops: Tracer, outer: Mapping[str, Value]) -> list[Value]:
+    """The outputs of a graph inside the node that is being lowered. All its steps count as that node's."""
+    values = dict(outer) | {name: ops.value(constant) for name, constant in graph.constants.items()}
+    ports = len(ops.trace.ports)
+    for node in graph.nodes:
+        _lower(node, ops, values, None)
+    del ops.trace.ports[ports:]
+    return [values[output.source] for output in graph.outputs.values()]
+
+
 def _lower(
     node: Node, ops: Tracer, values: dict[str, Value], hook: Hook | None, converted: Mapping[str, Value] | None = None
 ) -> None:
@@ -79,6 +89,8 @@ def _surveyed(graph: Graph, ops: Tracer) -> _Survey:
     for node in graph.nodes:
         ops.begin(node.name, Width.WIDE)
         _lower(node, ops, values, None)
+    handed_on = (values[output.source] for output in graph.outputs.values() if output.is_handed_on)
+    ops.parameters.update(value for value in handed_on if not value.is_static)
     widths = choose_widths(ops, set(inputs.values()), [values[output.source] for output in graph.outputs.values()])
     return _Survey(
         widths.nodes,
@@ -110,6 +122,10 @@ def _lower_narrow(graph: Graph, ops: Tracer, values: dict[str, Value], hook: Hoo
         else:
             converted = {name: ops.widened(values[name]) for name in floats}
         _lower(node, ops, values, hook, converted)
+    for name, output in graph.outputs.items():
+        if output.is_handed_on and output.source in survey.floats:
+            ops.begin(name, Width.WIDE)
+            values[output.source] = ops.widened(values[output.source])
 
 
 def _deliverable(ops: Tracer, value: Value, output: Output) -> Value:

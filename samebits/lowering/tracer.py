@@ -18,6 +18,7 @@ from opspec.op import Op, Problem, describe
 from opspec.ops.elementwise import Elementwise
 from opspec.ops.gather import Gather
 from opspec.ops.matmul import Gemm
+from opspec.ops.pad import Pad
 from opspec.ops.reduce import Reduce
 from opspec.ops.reorder import Reorder
 from samebits.ir.steps import Constant, Part, Quantized, Reshape, Step, Trace, Value, steps_behind
@@ -196,6 +197,9 @@ class Tracer(Ops):
                 raise ArgumentError("a graph owns its buffers; leave `out` out")
             values = [self.value(operand, op_type.input_name(i)) for i, operand in enumerate(operands)]
             op = op_type(*parameters)
+            if isinstance(op, Pad):  # as an expression it fuses, and the rule of reduced precision sees its value
+                op.results([values[0].layout])
+                op = op.as_elementwise(values[0].layout)
             inputs = self._in_model_precision(op, values)
             layouts = [value.layout for value in inputs]
             problem = describe(op, layouts, format=format, dtype=dtype, padding=padding, post=post)

@@ -51,6 +51,8 @@ def test_sorting_keeps_an_order_that_works_and_looks_at_each_input_once():
     looks = []
 
     class Counted:
+        attribute = ()
+
         def __init__(self, number):
             self.output, self._inputs = [str(number)], [str(number - 1), str(number // 2 - 1)]
 
@@ -237,11 +239,11 @@ def test_local_functions_have_limits():
         read_onnx(nested(16, 2, text=bytes(1 << 20)))
 
 
-def test_calls_inside_control_flow_are_not_expanded():
+def test_calls_inside_branches_count_toward_the_limits():
     model = nested(60, 2)
     branch = make_graph(model.graph.node, "branch", [], [make_tensor_value_info("y", TensorProto.FLOAT, None)])
     model.graph.node[0].CopyFrom(make_node("If", ["x"], ["y"], then_branch=branch, else_branch=branch))
-    with pytest.raises(ArgumentError, match="the op If is not supported"):
+    with pytest.raises(ArgumentError, match="expand past the limit"):
         read_onnx(model)
 
 

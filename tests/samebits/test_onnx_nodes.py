@@ -28,7 +28,7 @@ CORE_DTYPES = {getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT8
 
 
 def test_the_table_lists_every_op_once():
-    assert sorted(name for names, _, _ in ROWS for name in names) == sorted({op for _, op in CONVERTERS})
+    assert sorted(name for names, _, _ in ROWS for name in names) == sorted({*OPS, *(op for _, op in CONVERTERS)})
 
 
 @pytest.mark.parametrize("device", ["CPU", "GPU"])

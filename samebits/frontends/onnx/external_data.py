@@ -10,6 +10,7 @@ from layouts import ArgumentError
 from layouts.text import printable
 from samebits.frontends.data_files import file_beside
 from samebits.frontends.limits import MAX_EXTERNAL_BYTES
+from samebits.frontends.onnx.subgraphs import all_graphs
 
 
 class ExternalData:
@@ -59,5 +60,6 @@ def _is_external(tensor: onnx.TensorProto) -> bool:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
-    yield from (each.t for node in model.graph.node for each in node.attribute if each.HasField("t"))
+    for graph in all_graphs(model.graph):
+        yield from graph.initializer
+        yield from (each.t for node in graph.node for each in node.attribute if each.HasField("t"))

@@ -12,6 +12,7 @@ from layouts import ArgumentError
 from layouts.text import printable
 from samebits.frontends.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
 from samebits.frontends.onnx.node_order import in_order
+from samebits.frontends.onnx.subgraphs import all_nodes, inner_graphs
 
 Key = tuple[str, str, str]  # a function's domain, name and overload
 
@@ -36,9 +37,10 @@ def inlined(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
                 model.functions.append(_for_attributes(function, present, names[key, present], label))
                 waiting += model.functions[-1].node
             call.op_type = names[key, present]
-        for attribute in call.attribute:  # control flow is refused later, so the calls inside it must not be expanded
-            attribute.ClearField("g")
-            attribute.ClearField("graphs")
+            for attribute in call.attribute:  # a graph that is passed in could be copied past any limit, uncounted
+                attribute.ClearField("g")
+                attribute.ClearField("graphs")
+        waiting += [node for graph in inner_graphs(call) for node in graph.node]
     try:
         return inline_local_functions(model)
     except (RuntimeError, ValueError, ProtobufError, onnx.checker.ValidationError) as error:
@@ -60,7 +62,7 @@ def _for_attributes(function: onnx.FunctionProto, present: frozenset[str], name:
     function.name = name
     del function.node[:]
     function.node.extend(nodes)
-    for node in function.node:
+    for node in all_nodes(function.node, label):
         for position, attribute in reversed(list(enumerate(node.attribute))):
             if attribute.ref_attr_name and attribute.ref_attr_name not in present:
                 del node.attribute[position]
@@ -82,7 +84,7 @@ class _Expansion:
 
     def of_nodes(self, nodes: Sequence[onnx.NodeProto], callers: tuple[Key, ...]) -> _Size:
         count = nbytes = references = depth = 0
-        for node in nodes:
+        for node in all_nodes(nodes, self._label):
             passed_on = sum(bool(each.ref_attr_name) for each in node.attribute)
             count, nbytes = count + 1, nbytes + node.ByteSize()
             if (function := self._functions.get(_callee(node))) is not None:

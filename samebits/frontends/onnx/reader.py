@@ -23,6 +23,7 @@ from samebits.frontends.onnx.external_data import ExternalData
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.node_order import in_order, name_of
 from samebits.frontends.onnx.registry import CONVERTERS
+from samebits.frontends.onnx.subgraphs import all_graphs, all_nodes, branches_of, if_node, outer_names
 from samebits.frontends.onnx.tensors import DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
 
@@ -58,9 +59,10 @@ def _check_outline(model: onnx.ModelProto, label: str) -> None:
     graph = model.graph
     if not graph.output or not model.opset_import:
         raise ArgumentError(f"{label} has no graph outputs or no opset: it is cut short, or is not an ONNX model")
+    graphs = all_graphs(graph, label)
     counts = {
-        "nodes": len(graph.node),
-        "initializers": len(graph.initializer),
+        "nodes": sum(len(each.node) for each in graphs),
+        "initializers": sum(len(each.initializer) for each in graphs),
         "inputs": len(graph.input),
         "outputs": len(graph.output),
         "local functions": len(model.functions),
@@ -85,8 +87,10 @@ class _Reader:
         imports = [entry for owner in (*model.functions, model) for entry in owner.opset_import]
         self._opsets = {_domain(entry.domain): entry.version for entry in imports}
         model = inlined(model, label) if model.functions else model
+        all_graphs(model.graph, label)  # functions may have nested the branches deeper
         given = [each.name for each in (*model.graph.input, *model.graph.initializer)]
         nodes = in_order(model.graph.node, given, label)
+        self._label, self._booleans = label, _booleans(model, nodes, label)
         self._external = None if path is None else ExternalData(model, path)
         self.graph, self._faults = Graph(), Faults()
         self._defined, self._node_names = {""}, set[str]()
@@ -94,13 +98,33 @@ class _Reader:
             self._faults.attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
         for info in model.graph.input:
             self._faults.attempt(f"input {info.name!r}", self._add_input, info)
-        for node in _with_explicit_casts(model, nodes):
-            name = self._name_of(node)
-            self._faults.attempt(f"node {name!r}", self._add_node, node, name)
-            self._defined.update(node.output)
+        self._add_nodes(nodes)
         for info in model.graph.output:
             self._faults.attempt(f"output {info.name!r}", self._add_output, info)
         self._faults.raise_any(label)
+
+    def _add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        for node in _with_explicit_casts(nodes, self._booleans):
+            name = self._name_of(node)
+            is_choice = (_domain(node.domain), node.op_type) == ("", "If")
+            self._faults.attempt(f"node {name!r}", self._add_choice if is_choice else self._add_node, node, name)
+            self._defined.update(node.output)
+
+    def _add_choice(self, node: onnx.NodeProto, name: str) -> None:
+        branches, outer = branches_of(node), outer_names(node)
+        if missing := [each for each in (*node.input, *outer) if not each or each not in self._defined]:
+            raise Unsupported(f"nothing produces its input {missing[0]!r}")
+        self.graph.nodes.append(if_node(node, name, outer, *(self._branch(each, outer) for each in branches)))
+
+    def _branch(self, body: onnx.GraphProto, outer: Sequence[str]) -> Graph:
+        """A reader of its own defines its names, and adds to the same faults."""
+        inner = copy.copy(self)
+        inner.graph, inner._defined = Graph(), {"", *outer}
+        for tensor in body.initializer:
+            self._faults.attempt(f"initializer {tensor.name!r}", inner._add_constant, tensor)
+        inner._add_nodes(in_order(body.node, [each.name for each in body.initializer], self._label))
+        inner.graph.outputs = {str(number): Output(info.name) for number, info in enumerate(body.output)}
+        return inner.graph
 
     def _name_of(self, node: onnx.NodeProto) -> str:
         name = wanted = name_of(node)
@@ -158,12 +182,11 @@ class _Reader:
             lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs)})
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
-        self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower))
+        self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower, converter.is_sized_by_data))
 
 
-def _with_explicit_casts(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _with_explicit_casts(nodes: Sequence[onnx.NodeProto], booleans: set[str]) -> Iterator[onnx.NodeProto]:
     """The nodes, with each CastLike to bool as a Cast: once it is loaded, a bool tensor looks like any u8."""
-    booleans = _booleans(model, nodes) if any(node.op_type == "CastLike" for node in nodes) else set()
     for node in nodes:
         if node.op_type == "CastLike" and booleans.intersection(node.output):
             node = copy.deepcopy(node)
@@ -173,8 +196,14 @@ def _with_explicit_casts(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]
         yield node
 
 
-def _booleans(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> set[str]:
-    """By ONNX's type inference, on a graph whose constants are inputs: their data may be huge, or in another file."""
+def _booleans(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], label: str) -> set[str]:
+    """The results of CastLike that are bool.
+
+    By ONNX's type inference, on a graph whose constants are inputs: their data may be huge, or in another file.
+    """
+    results = {name for node in all_nodes(nodes) if node.op_type == "CastLike" for name in node.output}
+    if not results:
+        return results
     graph = onnx.GraphProto(input=model.graph.input, output=model.graph.output, value_info=model.graph.value_info)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in nodes:
@@ -189,8 +218,12 @@ def _booleans(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> set[st
         )
         outline = onnx.ModelProto(graph=graph, ir_version=model.ir_version, opset_import=model.opset_import)
         graph = onnx.shape_inference.infer_shapes(outline).graph
-    infos = (*graph.input, *graph.value_info, *graph.output)
-    return {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
+    infos = (info for each in all_graphs(graph) for info in (*each.value_info, *each.output) if info.name in results)
+    types = {(info.name, info.type.tensor_type.elem_type) for info in infos}
+    booleans = {name for name, kind in types if kind == onnx.TensorProto.BOOL}
+    if both := [name for name, kind in types if name in booleans and kind not in (0, onnx.TensorProto.BOOL)]:
+        raise ArgumentError(f"{label} gives two types to the tensor {min(both)!r}; give each result a name of its own")
+    return booleans
 
 
 def _without_absent_tail(names: Sequence[str]) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ class Converter(NamedTuple):
     function: Callable[..., Any]
     refuses: Refusal | None
     others: Collection[str]
+    is_sized_by_data: bool
 
     def lowering(self, inputs: int, given: Mapping[str, Any], context: Mapping[str, Any]) -> Callable[..., Any]:
         attributes = current_attributes(self.op_type, context["opset"], given)
@@ -46,15 +47,21 @@ CONVERTERS: dict[tuple[str, str], Converter] = {}
 
 
 def converter(
-    *op_types: str, domain: str = "", refuses: Refusal | None = None, others: Collection[str] = ()
+    *op_types: str,
+    domain: str = "",
+    refuses: Refusal | None = None,
+    others: Collection[str] = (),
+    is_sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers a converter. At load, `refuses` sees a node's attributes, `opset` and `outputs`, and may say no.
 
-    `others` names the attributes that it takes through `**`.
+    `others` names the attributes that it takes through `**`. `is_sized_by_data` is that of a `Node`.
     """
 
     def register(function: Function) -> Function:
-        CONVERTERS.update({(domain, op_type): Converter(op_type, function, refuses, others) for op_type in op_types})
+        CONVERTERS.update(
+            {(domain, op_type): Converter(op_type, function, refuses, others, is_sized_by_data) for op_type in op_types}
+        )
         return function
 
     return register

@@ -1,0 +1,1 @@
+"""Updates at a tensor of indices."""

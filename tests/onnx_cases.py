@@ -16,6 +16,7 @@ _MODULES = {
     **{"And": "and_", "Not": "not_", "Or": "or_", "If": "if_", "Range": "rangeop"},
     **{"GreaterOrEqual": "greater_or_equal", "LessOrEqual": "less_or_equal"},
     **{"BatchNormalization": "batch_normalization", "InstanceNormalization": "instance_normalization"},
+    **{"ReduceLogSum": "reduce_log_sum", "ReduceLogSumExp": "reduce_log_sum_exp"},
 }
 OPS = sorted(["If", *(op for domain, op in CONVERTERS if not domain)])
 
@@ -41,9 +42,8 @@ def refusal_of(case, device):
             if wanted.dtype.kind in "biu":
                 np.testing.assert_array_equal(actual, wanted, case.name)
             else:
-                np.testing.assert_allclose(
-                    np.float64(actual), np.float64(wanted), case.rtol, case.atol, err_msg=case.name
-                )
+                rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol  # as in ONNX's runner
+                np.testing.assert_allclose(np.float64(actual), np.float64(wanted), rtol, case.atol, err_msg=case.name)
     return None
 
 

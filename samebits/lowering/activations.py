@@ -6,13 +6,29 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import BYTES, FLOATS
-from opspec import Clamp, LeakyRelu, Relu
+from opspec import Apply, Clamp, LeakyRelu, Relu
 from opspec.ops.elementwise import broadcast_shape
 from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import arithmetic
 from samebits.lowering.tracer import Tracer
 
 _HELD_BY_F32 = (*FLOATS, *BYTES)
+
+
+def applied(function: str, ops: Tracer, x: Value) -> Any:
+    """A scalar function of one argument."""
+    return ops.reorder(x, post=Apply(function), dtype=x.dtype)
+
+
+def sign(ops: Tracer, x: Value) -> Any:
+    """NaN stays NaN."""
+    return arithmetic(
+        "where(x0 != x0, x0 * 1, where(x0 > 0, 1.0, where(x0 < 0, -1.0, 0.0)))"
+        if x.dtype in FLOATS
+        else "min(max(x0, -1), 1)",
+        ops,
+        x,
+    )
 
 
 def relu(ops: Tracer, x: Value) -> Any:

@@ -8,6 +8,8 @@ from layouts import ArgumentTypeError
 from layouts.dtypes import FLOATS, INTEGERS, NUMPY, Array
 from opspec import Affine
 from samebits.ir.steps import Value
+from samebits.lowering.gelu import as_gelu
+from samebits.lowering.origins import recorded
 from samebits.lowering.tracer import Tracer
 
 ADD, MULTIPLY = "x0 + x1", "x0 * x1"
@@ -38,6 +40,7 @@ def per_feature(ops: Tracer, x: Value, operand: Value) -> Array | None:
     return values if values.size and np.isfinite(values).all() else None
 
 
+@recorded("add")
 def add(ops: Tracer, a: Value, b: Value) -> Any:
     for x, other in ((a, b), (b, a)):
         if (shift := per_feature(ops, x, other)) is not None:
@@ -51,13 +54,21 @@ def subtract(ops: Tracer, a: Value, b: Value) -> Any:
     return arithmetic("x0 - x1", ops, a, b)
 
 
+@recorded("multiply")
 def multiply(ops: Tracer, a: Value, b: Value) -> Any:
+    product = _product(ops, a, b)
+    gelu = as_gelu(ops, a, b, product.dtype)
+    return product if gelu is None else gelu
+
+
+def _product(ops: Tracer, a: Value, b: Value) -> Any:
     for x, other in ((a, b), (b, a)):
         if (scale := per_feature(ops, x, other)) is not None:
             return ops.reorder(x, post=Affine(scale, -0.0))  # adding -0 changes no product, not even a zero
     return arithmetic(MULTIPLY, ops, a, b)
 
 
+@recorded("divide")
 def divide(ops: Tracer, a: Value, b: Value) -> Any:
     """A quotient of integers is rounded toward zero."""
     return arithmetic("x0 / x1" if a.dtype in FLOATS else "div(x0, x1)", ops, a, b)
@@ -71,6 +82,7 @@ def remainder(ops: Tracer, a: Value, b: Value, is_floored: bool) -> Any:
     return arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
 
 
+@recorded("select")
 def select(ops: Tracer, condition: Value, yes: Value, no: Value) -> Any:
     return ops.elementwise(
         "where(x0, x1, x2)", condition, yes, no, dtype=ops.result_dtype(yes.dtype, condition, yes, no)

@@ -13,7 +13,8 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS, NUMPY, Array
-from opspec import Affine, Clamp, Dequantize, Sigmoid
+from opspec import Affine, Clamp, Dequantize
+from opspec.ops.attention import Attention
 from opspec.ops.concat import Concat
 from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather
@@ -30,6 +31,7 @@ PRECISIONS = ("f16", "bf16")
 _INDICES = ("i32", "i64")
 _SCALING = {"multiply", "divide", "fma"}
 _OF_A_NORM = {"divide", "sqrt", "pow", "log"}
+_BOUNDED = {"sigmoid", "tanh", "sin", "cos"}
 _MOST_COORDINATES = 4  # a product over so few indices transforms positions; over more, it is a layer
 
 
@@ -145,6 +147,8 @@ class _Rule:
     def _judge_product(self, step: Step, of_indices: bool, unsafe: Collection[Value]) -> tuple[bool, bool]:
         """Whether its result counts as indices, and whether it is unsafe to round."""
         operands = self._operands(step)
+        if isinstance(step.op, Attention):  # it takes its mask in f32, and its result is a mean of v
+            return False, False
         if of_indices and isinstance(step.op, Matmul):
             self.full.add(step)
             depth = operands[0].shape[-2:][0 if step.op.transpose_a else -1]
@@ -164,6 +168,9 @@ class _Rule:
         exact = set(self._survey.parameters)
         self.needed.update(exact)
         for step in reversed(self.steps):
+            if isinstance(step.op, Attention):
+                masks = [x for x in self._operands(step)[3:] if x.dtype == "f32" and not x.is_static]
+                self.needed.update(x for x in masks if x not in behind_product)
             if step.is_compute_bound and step not in self.full:
                 continue
             data = self._data(step)
@@ -250,7 +257,7 @@ def _is_power(step: Step) -> bool:
 
 
 def _is_bounded(step: Step) -> bool:
-    return isinstance(step.op, (Mvn, Softmax)) or any(isinstance(post, Sigmoid) for post in step.post[-1:])
+    return isinstance(step.op, (Mvn, Softmax)) or any(post.name in _BOUNDED for post in step.post[-1:])
 
 
 def _only_moves(step: Step) -> bool:

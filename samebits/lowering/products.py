@@ -10,6 +10,7 @@ from opspec import Affine
 from samebits.ir.steps import Quantized, Value
 from samebits.lowering.quantization import codes_of, known_floats
 from samebits.lowering.tracer import Tracer
+from samebits.lowering.written_attention import Matrices, as_attention, record_product
 
 
 def convolve(
@@ -52,6 +53,17 @@ def convolve_codes(
     )
 
 
+def plain_product(ops: Tracer, a: Value, b: Value, bias: Value | None = None, **keywords: Any) -> Any:
+    """The product of floats, which is never part of another meaning."""
+    _require_floats(a)
+    return ops.matmul(a, b, bias, accumulate=ops.accumulate_for(a, b), **keywords)
+
+
+def _require_floats(a: Value) -> None:
+    if a.dtype not in FLOATS:
+        raise ArgumentError(f"{a.dtype} operands are not supported; use floats, or a quantized product")
+
+
 def matrix_product(
     ops: Tracer,
     a: Value,
@@ -62,13 +74,19 @@ def matrix_product(
     transpose_b: bool = False,
     dtype: str | None = None,
 ) -> Any:
-    if a.dtype not in FLOATS:
-        raise ArgumentError(f"{a.dtype} operands are not supported; use floats, or a quantized product")
+    _require_floats(a)
     dtype = dtype or ops.result_dtype(a.dtype, a, b)
     keywords: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b, "dtype": dtype}
     left, right = codes_of(a), codes_of(b, None if b.rank < 2 else b.rank - 1 - transpose_b)
     if left is None or right is None:
-        return ops.matmul(a, b, bias, accumulate=ops.accumulate_for(a, b), **keywords)
+        result = plain_product(ops, a, b, bias, **keywords)
+        if bias is not None:
+            return result
+        factors = Matrices(a, transpose_a), Matrices(b, transpose_b)
+        attended = as_attention(ops, *factors, result)
+        result = result if attended is None else attended
+        record_product(ops, result, *factors)
+        return result
     is_per_column = bias is not None and bias.is_static and bias.rank <= 1
     product = ops.matmul(
         left.codes,

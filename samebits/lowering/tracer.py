@@ -49,8 +49,9 @@ class Tracer(Ops):
         layouts = {name: each if isinstance(each, Layout) else each.layout for name, each in given.items()}
         self.trace = Trace(inputs={name: Value(layout) for name, layout in layouts.items()})
         self.consulted: set[str] = set()  # the inputs whose contents shaped the steps
-        self._given, self._accumulate, self.precision = given, accumulate, precision
+        self._given, self.accumulate, self.precision = given, accumulate, precision
         self.producers: dict[Value, Step] = {}
+        self.origins: dict[Value, tuple[str, tuple[Value, ...]]] = {}  # see origins.py
         self._known: dict[Value, Tensor] = {}
         self.parameters: set[Value] = set()  # values that vary, and were read on the host
         self.narrowed_from: dict[Value, Value] = {}
@@ -60,7 +61,7 @@ class Tracer(Ops):
 
     def twin(self) -> "Tracer":
         """A new tracer for the same inputs and settings."""
-        other = Tracer(self._given, self._accumulate, self.precision)
+        other = Tracer(self._given, self.accumulate, self.precision)
         other.consulted = self.consulted
         return other
 
@@ -75,7 +76,7 @@ class Tracer(Ops):
 
     def accumulate_for(self, x: Value, *weights: Value) -> str:
         """The model's `accumulate` where it applies, which is to f16 and bf16."""
-        return self._accumulate if x.dtype in ("f16", "bf16") or self._narrows_factors([x, *weights]) else "fma"
+        return self.accumulate if x.dtype in ("f16", "bf16") or self._narrows_factors([x, *weights]) else "fma"
 
     def result_dtype(self, dtype: str, *sources: Value) -> str:
         """In a narrow node, an f32 result becomes narrow unless it follows from constants and shapes alone."""
@@ -100,6 +101,12 @@ class Tracer(Ops):
             self._other_width[x] = wide = self.cast(x, "f32")
             wide.quantized, self._widened_from[wide], self._other_width[wide] = x.quantized, x, x
         return self._other_width[x]
+
+    def as_written(self, x: Value) -> Value:
+        """The value from before the conversions that reduced precision has put in."""
+        while (source := self.narrowed_from.get(x, self._widened_from.get(x))) is not None:
+            x = source
+        return x
 
     def value(self, operand: Any, argument: str = "x") -> Value:
         """A value as it is, and any other array or tensor as a constant."""

@@ -9,6 +9,8 @@ from samebits.passes.epilogues import fuse_epilogues, fuse_layer_norms, fuse_sil
 from samebits.passes.expressions import fuse_expressions
 from samebits.passes.formats import choose_formats
 from samebits.passes.fusion import fuse_post_ops
+from samebits.passes.heads import split_heads_in_place, view_transposes
+from samebits.passes.reshapes import hoist_over_reshapes
 from samebits.passes.skip import skip_idle_reorders
 from samebits.passes.transposes import absorb_transposes
 from samebits.runtime.targets import Target
@@ -18,7 +20,9 @@ _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
     ("constants", fold_constants),
     ("skip", skip_idle_reorders),
     ("fusion", absorb_transposes),
+    ("fusion", split_heads_in_place),
     ("fusion", fuse_silu),
+    ("fusion", hoist_over_reshapes),
     ("fusion", fuse_post_ops),
     ("fusion", fuse_epilogues),
     ("fusion", fuse_layer_norms),
@@ -27,6 +31,7 @@ _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
     ("formats", choose_formats),
     ("skip", skip_idle_reorders),
     ("concat", concat_in_place),
+    ("fusion", view_transposes),
 )
 # The last three are behaviours of the executor.
 SWITCHES = (*dict.fromkeys(name for name, _ in _PIPELINE), "pool", "preallocate", "specialize")

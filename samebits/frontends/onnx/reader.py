@@ -179,7 +179,8 @@ class _Reader:
         inputs, outputs = _without_absent_tail(node.input), _without_absent_tail(node.output)
         try:
             attributes = {each.name: self._attribute(each) for each in node.attribute}
-            lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs)})
+            fed = [number for number, each in enumerate(inputs) if each in self.graph.inputs]
+            lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs), "fed": fed})
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower, converter.is_sized_by_data))

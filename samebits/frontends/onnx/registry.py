@@ -2,7 +2,8 @@
 
 A converter is called once for each set of input shapes. It takes the tracer, the node's inputs (None for one that is
 absent) and, as keyword-only parameters, its attributes: so the signature says what is supported. It may also ask for
-`opset` and for `outputs`, the number of the node's outputs. It returns values or arrays.
+`opset`, for `outputs`, the number of the node's outputs, and for `fed`, the positions of those inputs that are inputs
+of the graph. It returns values or arrays.
 """
 
 import inspect
@@ -53,7 +54,7 @@ def converter(
     others: Collection[str] = (),
     is_sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
-    """Registers a converter. At load, `refuses` sees a node's attributes, `opset` and `outputs`, and may say no.
+    """Registers a converter. At load, `refuses` sees a node's attributes and those three, and may say no.
 
     `others` names the attributes that it takes through `**`. `is_sized_by_data` is that of a `Node`.
     """

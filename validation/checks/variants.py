@@ -3,11 +3,14 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import product
+from typing import Any
 
 import gpu
 from gpu.runtime.choice import Choice, launches_of, traits_for, variants_of, why_unsupported
 from gpu.runtime.launch import Declined, Traits, Variant
 from gpu.runtime.plan import GpuPlan
+from opspec.op import Problem
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.checks.trial import Trial
@@ -16,6 +19,8 @@ from validation.runner.subject import REFERENCE, Check, Subject, Verdict, Watch,
 
 FRESH = "(automatic)"
 
+_SAMPLED_OF_A_FAMILY = 40
+
 
 class Variants(Subject):
     def __init__(self, op: str) -> None:
@@ -23,6 +28,22 @@ class Variants(Subject):
 
     def families(self, seed: int) -> Sequence[Family]:
         return families_of(self.op, seed)
+
+    def sample(self, seed: int, count: int, traits: Traits | None) -> set[tuple[int, int]]:
+        """Cases are drawn without running them. They come from few families, since each family costs builds."""
+        assert traits is not None
+        wanted = {variant: count for variant in variants_of(self.op) if not why_unsupported(variant, traits)}
+        chosen = set()
+        for (family, draw), number in product(enumerate(self.families(seed)), range(_SAMPLED_OF_A_FAMILY)):
+            if not wanted:
+                break
+            problem = draw(Dice(seed, self.op, family, number)).problem
+            for variant in [each for each in wanted if _accepts(each, problem, traits)]:
+                chosen.add((family, number))
+                wanted[variant] -= 1
+                if not wanted[variant]:
+                    del wanted[variant]
+        return chosen
 
     def huge(self, seed: int) -> Sequence[Case]:
         return getattr(cases_module(self.op), "huge", lambda _: ())(Dice(seed, self.op))
@@ -83,6 +104,13 @@ def judge(
     if only in (None, FRESH) and not is_huge:
         watch(FRESH)
         yield Verdict(FRESH, fault_of(lambda: trial.check_fresh(backend, backend.plan(problem)), backend))
+
+
+def _accepts(variant: Variant, problem: Problem[Any], traits: Traits) -> bool:
+    try:
+        return any(y.count for y in problem.outputs) and bool(launches_of(variant, problem, traits))
+    except Declined:
+        return False
 
 
 def _check(variant: Variant, cases: int, traits: Traits) -> Check:

@@ -37,6 +37,9 @@ class Graphs(Subject):
             return usual
         return len(range(family - STREAMS, _device_share(usual * STREAMS, traits), STREAMS))
 
+    def sample(self, seed: int, count: int, traits: Traits | None) -> set[tuple[int, int]]:
+        return super().sample(seed, count, traits) | {(STREAMS, n) for n in range(_device_share(count, traits))}
+
     def checks(self, cases: int, traits: Traits | None) -> list[Check]:
         note = "each graph over 4 shapes"
         return [Check(REFERENCE, cases, note), Check(_DEVICE, _device_share(cases, traits), note)]

@@ -29,6 +29,7 @@ class Settings:
     shard: tuple[int, int] = (1, 1)  # this one, from 1, and how many there are
     timeout: float = 300  # seconds for one check, with its builds
     replay: str | None = None
+    quick: bool = False  # only as many cases as reach every variant, with no round over all families
 
 
 class Campaign:
@@ -85,6 +86,12 @@ class Campaign:
             ]
             own = cases[shard - 1 :: shards]
             yield [Batch(name, HUGE, range(n, n + 1), settings.seed, settings.device) for name, n in own]
+        elif settings.quick:
+            yield [
+                Batch(name, family, range(number, number + 1), settings.seed, settings.device)
+                for name in settings.subjects
+                for family, number in sorted(subject_named(name).sample(settings.seed, self._share, self.traits))
+            ]
         else:
             yield self._even_round()
             for _ in range(_MOST_ROUNDS):

@@ -57,6 +57,10 @@ class Subject(ABC):
         """How many cases a family gets in a round."""
         return usual
 
+    def sample(self, seed: int, count: int, traits: Traits | None) -> set[tuple[int, int]]:
+        """Few cases, by family and number, that give each check its share of `count`."""
+        return {(0, number) for number in range(count)}
+
     def huge(self, seed: int) -> Sequence[Any]:
         return ()
 

@@ -59,7 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--device", help="gpu, cpu, a part of a name, or with its driver: opencl:gpu, cuda:0 (default: the best one)")
     add("--seed", type=int, default=0, help="changes the cases, and some of the dtypes (default: 0)")
-    add("--cases", type=_positive, default=200, help="the least for each variant (default: 200)")
+    amount = parser.add_mutually_exclusive_group().add_argument
+    amount("--cases", type=_positive, default=200, help="the least for each variant (default: 200)")
+    amount("--quick", action="store_true", help="two cases for each variant, with as few builds as possible")
     add("--duration", type=_positive, default=0, metavar="SECONDS", help="keep going this long")
     add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run the I-th of N parts of the seed's cases")
     add("--huge", action="store_true", help="run just the cases past 2^31 elements (20 GiB of memory)")
@@ -127,14 +129,18 @@ def _settings(console: Console, options: argparse.Namespace) -> Settings:
     kernels = list(dict.fromkeys(name for choice in options.kernel or () for name in kernel_names(choice)))
     if kernels and options.huge:
         raise ArgumentError("--huge has cases for our own variants only; leave out --huge or --kernel")
+    if options.quick and (options.duration or options.huge or options.shard != (1, 1)):
+        raise ArgumentError("--quick sets the amount of work by itself; leave out --duration, --huge and --shard")
     subjects, replay = kernels or options.ops, None
     if options.replay is not None:
         replay = _replay_string(console, options.replay, has_kernel=bool(kernels))
         subjects = kernels or [GRAPHS if REPLAY_PREFIX in replay[:16] else from_replay_string(replay).problem.op.name]
     jobs = min(refimpl.thread_count(), 8) if options.jobs is None else options.jobs
     timeout = options.timeout or (3600 if options.huge else 60 if kernels else 300)
-    amount = options.cases, options.duration, options.huge
-    return Settings(subjects, options.device, options.seed, *amount, jobs, options.shard, timeout, replay)
+    amount = 2 if options.quick else options.cases, options.duration, options.huge
+    return Settings(
+        subjects, options.device, options.seed, *amount, jobs, options.shard, timeout, replay, options.quick
+    )
 
 
 def _replay_string(console: Console, given: str, has_kernel: bool) -> str:

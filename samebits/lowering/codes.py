@@ -50,13 +50,13 @@ def in_shape(ops: Tracer, x: Value, shape: tuple[int, ...]) -> Value:
 def coded(ops: Tracer, x: Value) -> Coded | None:
     """The codes that x stands for. Those of weights are also found behind reshapes."""
     origin = x
-    while origin.quantized is None and x.is_static:
+    while origin.quantized is None:
         step = ops.producers.get(origin)
         if step is None or not isinstance(step.op, Reshape):
             break
         origin = step.inputs[0]
     source = origin.quantized
-    if source is None or source.codes.dtype not in BYTES:
+    if source is None or source.codes.dtype not in BYTES or not (origin is x or origin.is_static):
         return None
 
     def spread(vector: Array) -> Array:

@@ -14,7 +14,7 @@ from samebits.lowering.tracer import Tracer
 _UNARY = {"Abs": "abs(x0)", "Negative": "-x0", "Sqrt": "sqrt(x0)", "Exp": "exp(x0)"}
 _BINARY = {
     **{"Maximum": "max(x0, x1)", "Minimum": "min(x0, x1)", "SquaredDifference": "(x0 - x1) * (x0 - x1)"},
-    **{"LogicalAnd": "x0 & x1", "LogicalOr": "x0 | x1", "LogicalXor": "x0 ^ x1"},
+    **{"LogicalAnd": "x0 & x1", "LogicalOr": "x0 | x1"},
 }
 _BITWISE = {"BitwiseAnd": "x0 & x1", "BitwiseOr": "x0 | x1", "BitwiseXor": "x0 ^ x1"}
 _COMPARISONS = {"Equal": "==", "NotEqual": "!=", "Greater": ">", "GreaterEqual": ">=", "Less": "<", "LessEqual": "<="}
@@ -53,6 +53,7 @@ for _name, _expression in _BITWISE.items():
     converter(_name, 13)(partial(_binary, _expression))
 for _name, _symbol in _COMPARISONS.items():
     converter(_name, 1)(partial(_compare, _symbol))
+converter("LogicalXor", 1, 2)(partial(_binary, "x0 ^ x1"))
 converter("LogicalNot", 1)(partial(_test, "x0 == 0"))
 converter("IsNaN", 10)(partial(_test, "x0 != x0"))
 converter("IsFinite", 10)(partial(_test, "abs(x0) < inf"))

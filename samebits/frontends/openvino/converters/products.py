@@ -48,7 +48,10 @@ def _backprop_data(
     auto_pad: AutoPad = "explicit",
     output_padding: Ints = (),
 ) -> Any:
-    """`auto_pad` crops only to an `output_shape`. With explicit pads, that shape decides the upper ones."""
+    """`auto_pad` crops only to an `output_shape`, and unlike ONNX's, "same_upper" crops more at the start.
+
+    With explicit pads, that shape decides the upper ones.
+    """
     weights, sizes, wanted = _in_groups(ops, x, weights, is_grouped), x.shape[2:], numbers(ops, output_shape)
     is_same, kernel = auto_pad.startswith("same"), weights.shape[3:]
     geometry = window_keywords(
@@ -59,7 +62,7 @@ def _backprop_data(
         raise ArgumentError(f"output_padding and the output's shape must each describe {len(sizes)} spatial axes")
     if wanted:
         lowers = None if is_same else [lower for lower, _ in geometry["pads"]]
-        geometry = cropped_to(wanted, sizes, kernel, geometry, auto_pad == "same_upper", lowers)
+        geometry = cropped_to(wanted, sizes, kernel, geometry, auto_pad == "same_lower", lowers)
     product = partial(grouped_convolution, ops, x, weights, transposed=True, **geometry)
     return _biased(ops, product, bias, (weights.shape[0] * weights.shape[2], *[1] * (x.rank - 2)), x.rank)
 

@@ -73,8 +73,16 @@ def avg_pool(
     auto_pad: AutoPad = "explicit",
 ) -> Any:
     window = window_keywords(x.shape[2:], kernel, strides, dilations, (pads_begin, pads_end), auto_pad)
-    window["ceil_mode"] = _rounds_up(x, kernel, window, rounding_type, auto_pad)
-    return ops.avg_pool(x, kernel, count_include_pad=not exclude_pad, dtype=x.dtype, **window)
+    rounds_up = _rounds_up(x, kernel, window, rounding_type, auto_pad)
+    if exclude_pad or not any(map(any, window["pads"])):
+        return ops.avg_pool(x, kernel, ceil_mode=rounds_up, dtype=x.dtype, **window)
+    # Where pads count, so do the taps beyond them: the last window gets pads of its own.
+    counts = ops.avg_pool(x, kernel, ceil_mode=rounds_up, **window).shape[2:]
+    axes = zip(counts, x.shape[2:], kernel, window["strides"], window["dilations"], window["pads"], strict=True)
+    window["pads"] = [
+        (lower, max(upper, (m - 1) * s + (k - 1) * d + 1 - lower - n)) for m, n, k, s, d, (lower, upper) in axes
+    ]
+    return ops.avg_pool(x, kernel, count_include_pad=True, dtype=x.dtype, **window)
 
 
 def _rounds_up(x: Value, kernel: Ints, window: dict[str, Any], rounding: Rounding, auto_pad: AutoPad) -> bool:

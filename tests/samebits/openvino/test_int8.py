@@ -9,7 +9,6 @@ from onnx import helper
 import samebits
 from tests.graph_helpers import normal, onnx_model
 from tests.helpers import raw_bytes
-from tests.openvino_peer import folded_by_openvino
 from tests.samebits.openvino.helpers import TINY_INT8, assert_close, by_openvino, by_samebits, openvino, saved
 from tests.samebits.openvino.helpers import opset as o
 
@@ -137,9 +136,10 @@ def test_the_plan_says_why_there_is_no_integer_form(tmp_path, reason):
 
 
 def test_a_reversed_range_follows_the_definition_and_not_the_plugin(tmp_path):
-    model = samebits.load(saved(tmp_path, lambda x: faked(x, -STEP), X), "cpu")
-    assert_close(*by_samebits(model, X), folded_by_openvino(faked(X, -STEP)))
-    assert "a range is reversed" in str(model.plan(X))
+    x = f32([-999, -3.2, 7.9, 999]) * STEP
+    model = samebits.load(saved(tmp_path, lambda x: faked(x, -STEP), x), "cpu")  # from 100 steps down to -155
+    assert (by_samebits(model, x)[0] / STEP).tolist() == [100, -3, 8, -155]
+    assert "a range is reversed" in str(model.plan(x))
 
 
 def test_a_tie_goes_to_the_even_level_and_not_to_the_even_distance_from_0(tmp_path, ops):

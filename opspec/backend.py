@@ -132,9 +132,13 @@ class Backend(ABC):
             ]
             target = None if out is None else self._target(out, operands, inputs)
             plan = self._plan_for_call(op_type, parameters, inputs, format, dtype, padding, post, target)
+            self.check_values(plan.problem, inputs, has_default_dtype=dtype is None and out is None)
             return self._execute(plan, operands, inputs, out, target, format is not None or padding is not None)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{op_type.name}: {error}") from None
+
+    def check_values(self, problem: Problem[Any], inputs: Sequence[BaseTensor], has_default_dtype: bool) -> None:  # noqa: B027
+        """Refuses what the operands hold, before anything is written."""
 
     def _plan_for_call(
         self,

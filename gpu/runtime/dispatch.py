@@ -27,11 +27,12 @@ from layouts.tensor import BaseTensor
 from opspec import CompressedWeights, Ops
 from opspec.backend import Padding, Plan, Post
 from opspec.op import Op, Problem
+from opspec.overflows import CheckedBackend
 
 _traced: ContextVar[list[Plan] | None] = ContextVar("traced", default=None)
 
 
-class GpuBackend(Ops):
+class GpuBackend(Ops, CheckedBackend):
     """Every op on one device. Make one with `gpu.on`."""
 
     name = "gpu"

@@ -62,8 +62,8 @@ class Conv(Op):
     Output o and tap t read input o * stride + t * dilation - lower pad.
 
     8-bit input: the sum of (x - zero_point) * (w - weight_zero_point) is exact, and padded positions add nothing. An
-    i32 bias is added in i32, wrapping. If nothing else follows, an integer output saturates; otherwise the sum is
-    rounded to f32 first.
+    i32 bias is added in i32; kernels wrap, which `opspec.overflows` refuses. If nothing else follows, an integer
+    output saturates; otherwise the sum is rounded to f32 first.
 
     Floats: k runs over blocks of 16 input features of the group, then the taps in row-major order, then the features
     of the block. A padded position is a zero that is multiplied like any other value, and a short last block is

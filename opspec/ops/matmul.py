@@ -26,7 +26,7 @@ class Gemm(Op):
     each 16 values of k, the last filled with zeros. A compressed weight is (code - z) * scale, rounded once to the
     dtype of a.
 
-    8-bit activations. The sum of (a - zero_point) * (w - z) is exact. An i32 bias is added in i32, wrapping. If nothing
+    8-bit activations. The sum of (a - zero_point) * (w - z) is exact. An i32 bias is added as in `Conv`. If nothing
     else follows, an integer output saturates; otherwise the sum is rounded to f32 first. With compressed weights each
     group has such a sum, and from c = 0 the groups give c = fma(f32(sum), scale, c) in ascending order.
 

@@ -13,6 +13,8 @@ from opspec.backend import Backend, Padding, Post
 from opspec.checks import flag, require_dtype
 from opspec.op import Op, Problem, Result
 
+_WIDE_INTEGERS = ("i32", "i64", "int32", "int64")
+
 
 @dataclass(frozen=True)
 class Reorder(Op):
@@ -80,8 +82,16 @@ def reorder(
 ) -> Any:
     """Copies x into another format, padding or dtype. `mean`, per feature or a tensor, is subtracted first."""
     if isinstance(mean, (int, float, list, tuple, np.ndarray, np.generic)):
-        mean = _as_f32(mean)
+        given, mean = mean, _as_f32(mean)
+        if dtype is None and not post and str(getattr(x, "dtype", "")) in _WIDE_INTEGERS:
+            _refuse_rounded_integers(given, mean)
     return backend.call(Reorder, (saturate,), (x,) if mean is None else (x, mean), format, dtype, padding, post, out)
+
+
+def _refuse_rounded_integers(given: Any, rounded: Any) -> None:
+    numbers = np.asarray(given) if isinstance(rounded, np.ndarray) else np.zeros(0)
+    if numbers.dtype.kind in "iu" and numbers.tolist() != rounded.tolist():
+        raise ArgumentError("reorder: f32 rounds the integers in mean; use elementwise('x0 - x1'), or dtype='f32'")
 
 
 def _as_f32(numbers: Any) -> Any:

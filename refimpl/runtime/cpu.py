@@ -19,6 +19,7 @@ from opspec import Ops
 from opspec.backend import Plan
 from opspec.integer_clamps import stages_of
 from opspec.op import Problem
+from opspec.overflows import CheckedBackend
 from refimpl.runtime.stages import StagedPlan
 
 # Writes the logical elements of the outputs. It is never called when they are all empty.
@@ -47,7 +48,7 @@ class CpuPlan(Plan):
                     zero_tails(output.layout, output.buffer)
 
 
-class CpuBackend(Ops):
+class CpuBackend(Ops, CheckedBackend):
     name = "cpu"
     tensor_type = Tensor
 

@@ -1,4 +1,4 @@
-"""In a graph, an index or an offset that is out of range is an error.
+"""In a graph, an index, an offset or an integer result that is out of range is an error.
 
 Kernels clamp, so nothing strays. What cannot be proven to be in range gets a few more steps, which gather the evidence
 in one small hidden output for the host to judge.
@@ -6,6 +6,7 @@ in one small hidden output for the host to judge.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from opspec.ops.scatter import Scatter
 from opspec.ops.sort_by_expert import SortByExpert
 from opspec.ops.weighted_sum import WeightedSum
 from samebits.ir.steps import Evidence, Step, Value
+from samebits.lowering.overflow_checks import overflow_evidence
 from samebits.lowering.ranges import Ranges
 from samebits.lowering.subscripts import NO_FAULT, Faults, faults_of, unproven_subscripts
 from samebits.lowering.tracer import Tracer
@@ -48,7 +50,7 @@ def add_index_checks(ops: Tracer) -> None:
             continue
         ops.begin(step.name)
         recorded = len(trace.steps)
-        for evidence, judge in _evidence(ops, step, ranges):
+        for evidence, judge in chain(_evidence(ops, step, ranges), overflow_evidence(ops, step, ranges)):
             check = _Check(step.name, evidence.layout.count, judge)
             if evidence.is_static or has_run:
                 _judge([check], ops.known(evidence))
@@ -56,7 +58,7 @@ def add_index_checks(ops: Tracer) -> None:
                 checks.append(check)
                 parts.append(evidence)
         for each in trace.steps[recorded:]:
-            each.notes.append("checks indices that are not proven to be in range")
+            each.notes.append("checks indices or integers that are not proven to be in range")
     if parts:
         name = "#" * (1 + max(map(len, trace.outputs)))  # that of no other output
         ops.begin(checks[-1].node)

@@ -14,5 +14,15 @@ def reduced(ops: Tracer, x: Value, function: str, over: Sequence[int] | None, ke
         return ops.reduce(x, function, over, keepdims=keepdims)
     total = ops.reduce(x, "sum", over, keepdims=keepdims)
     if function == "mean":
-        total = ops.elementwise(f"div(x0, {x.layout.count // max(total.layout.count, 1)})", total)
+        count = max(x.layout.count // max(total.layout.count, 1), 1)
+        if x.dtype == "i64":
+            return _wide_mean(ops, x, count, over, keepdims)
+        total = ops.elementwise(f"div(x0, {count})", total)
     return ops.reorder(total, dtype=x.dtype, saturate=False)
+
+
+def _wide_mean(ops: Tracer, x: Value, count: int, over: Sequence[int] | None, keepdims: bool) -> Any:
+    """A sum of i64 could wrap, so quotients and remainders are summed apart."""
+    parts = [ops.elementwise(f"x0 {each} {count}", x) for each in ("//", "%")]
+    sums = [ops.reduce(part, "sum", over, keepdims=keepdims) for part in parts]
+    return ops.elementwise(f"below = x0 + x1 // {count}; below + ((below < 0) & (x1 % {count} != 0))", *sums)

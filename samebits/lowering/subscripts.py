@@ -1,4 +1,4 @@
-"""Turns the subscripts of an elementwise expression into expressions that show which indices are out of range."""
+"""From an elementwise expression, others that show which subscripts are out of range and which divisors are 0."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -49,6 +49,21 @@ def unproven_subscripts(
             yield steps.faults(index, -size, size, steps.when_used(elements), operands, shape)
 
 
+def unproven_divisors(
+    parsed: Sequence[Step], operands: Sequence[Value], shape: tuple[int, ...], ranges: Ranges
+) -> Iterator[tuple[Elementwise, list[Value]]]:
+    """For each integer divisor that may be 0, an op and its operands that give 1 where it is and that counts."""
+    users: dict[int, list[int]] = {}
+    for number, step in enumerate(parsed):
+        if step.function in ("floor_divide", "modulo", "div", "rem") and not step.is_float:
+            users.setdefault(step.arguments[1], []).append(number)
+    bounds = ranges.of_expression(parsed[: max(users, default=-1) + 1], operands, shape)
+    for divisor, quotients in users.items():
+        if (bound := bounds[divisor]) is None or bound.low <= 0 <= bound.high:
+            steps = _Steps(parsed)
+            yield steps.zeros(divisor, steps.when_used(quotients), operands, shape)
+
+
 def faults_of(indices: Value, first: int, size: int) -> Faults:
     """For a tensor of indices, of which `first` is the least that is allowed."""
     return _Steps([Step("operand", (), False, 0)]).faults(0, first, size, None, [indices], indices.shape)
@@ -84,14 +99,24 @@ class _Steps:
         is_bad = self._add("or", below, above)
         is_bad = is_bad if used is None else self._add("and", used, is_bad)
         none = self._literal(NO_FAULT)
-        needed = self._needed_for(self._add("where", is_bad, self._add("xor", index, none), none))
+        last = self._add("where", is_bad, self._add("xor", index, none), none)
+        return Faults(*self._as_op(last, operands, shape), size)
+
+    def zeros(
+        self, divisor: int, used: int | None, operands: Sequence[Value], shape: tuple[int, ...]
+    ) -> tuple[Elementwise, list[Value]]:
+        is_zero = self._add("equal", divisor, self._literal(0))
+        return self._as_op(is_zero if used is None else self._add("and", used, is_zero), operands, shape)
+
+    def _as_op(self, last: int, operands: Sequence[Value], shape: tuple[int, ...]) -> tuple[Elementwise, list[Value]]:
+        needed = self._needed_for(last)
         read = list(dict.fromkeys(step.detail for step in needed.values() if step.function in ("operand", "element")))
         axes = {step.detail for step in needed.values() if step.function == "position"}
         shapes = [operands[step.detail].shape for step in needed.values() if step.function == "operand"]
         least = broadcast_shape([*shapes, [size if axis in axes else 1 for axis, size in enumerate(shape)]])
         lines = [f"t{number} = {_text(step, read)}" for number, step in needed.items()]
         text = "; ".join([*lines, f"t{max(needed)}"])
-        return Faults(Elementwise(text, least), [operands[number] for number in read], size)
+        return Elementwise(text, least), [operands[number] for number in read]
 
     def _needed_for(self, last: int) -> dict[int, Step]:
         needed = {last}

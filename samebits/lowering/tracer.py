@@ -54,6 +54,7 @@ class Tracer(Ops):
         self.origins: dict[Value, tuple[str, tuple[Value, ...]]] = {}  # see origins.py
         self._known: dict[Value, Tensor] = {}
         self.parameters: set[Value] = set()  # values that vary, and were read on the host
+        self.with_default_dtype: set[Step] = set()  # nobody has asked these to saturate
         self.narrowed_from: dict[Value, Value] = {}
         self._widened_from: dict[Value, Value] = {}
         self._other_width: dict[Value, Value] = {}
@@ -218,6 +219,8 @@ class Tracer(Ops):
         for output in outputs:
             output.is_pinned = format is not None or padding is not None
         self.record(Step(self._node_name, problem.op, inputs, outputs, problem.post))
+        if dtype is None:
+            self.with_default_dtype.add(self.trace.steps[-1])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def record(self, step: Step) -> None:

@@ -105,11 +105,11 @@ def test_the_longest_integer_sum_is_exact(ops, outputs):
     assert ops.conv(x, weights).ravel().tolist() == [255 * int(weights[0].sum())] * outputs
 
 
-def test_an_integer_bias_wraps_and_a_narrow_output_saturates(ops):
+def test_an_integer_bias_is_exact_and_a_narrow_output_saturates(ops):
     x, weights = np.full((1, 1, 1), 2, np.uint8), np.array([1, 100, -100], np.int8).reshape(3, 1, 1)
-    bias = np.array([2**31 - 1, 0, 0], np.int32)
-    assert ops.conv(x, weights, bias).ravel().tolist() == [1 - 2**31, 200, -200]
-    assert ops.conv(x, weights, bias, dtype="i8").ravel().tolist() == [-128, 127, -128]
+    bias = np.array([2**31 - 3, 0, 0], np.int32)
+    assert ops.conv(x, weights, bias).ravel().tolist() == [2**31 - 1, 200, -200]
+    assert ops.conv(x, weights, bias, dtype="i8").ravel().tolist() == [127, 127, -128]
 
 
 def test_a_padded_position_is_multiplied_but_another_phase_is_not(ops):

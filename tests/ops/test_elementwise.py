@@ -60,7 +60,7 @@ def test_default_dtypes():
     assert refimpl.elementwise("x0 * x1 + 0.5", half, byte).dtype == np.float16
     assert refimpl.elementwise("x0 + x1", half, np.float32([1])).dtype == np.float32
     assert refimpl.elementwise("x0 + x1", byte, signed).tolist() == [300]
-    assert refimpl.elementwise("x0 + x0", byte).tolist() == [255]
+    assert refimpl.elementwise("x0 + x0", byte, dtype="u8").tolist() == [255]
     assert refimpl.elementwise("x0 > 0", half).dtype == np.uint8
     assert refimpl.elementwise("x0 / 8", byte, post=Quantize(0.5)).tolist() == [50]
     assert refimpl.elementwise("i0 * 2", shape=(3,)).tolist() == [0, 2, 4]

@@ -70,7 +70,7 @@ def test_a_fused_clamp_is_exact(ops):
 @pytest.mark.parametrize(
     ("build", "expected"),
     [
-        (lambda g, x: g.elementwise("x0 + 1", g.reorder(x, post=Relu())), [123456790, 1, 2**31 - 1, 8]),
+        (lambda g, x: g.elementwise("i32(x0 + 1)", g.reorder(x, post=Relu())), [123456790, 1, 2**31 - 1, 8]),
         (
             lambda g, x: g.reorder(g.reorder(x, post=Affine(1), dtype="i32"), post=Clamp(0, 99999999)),
             [99999999, 0, 99999999, 7],

@@ -66,7 +66,7 @@ def test_a_constant_operand_gives_the_bits_of_a_variable_one(op, dtype):
 
 def test_integers_wrap_and_divide_toward_zero():
     x = np.int8([100, -7, -128])
-    for op, other, expected in (("Add", 100, [-56, 93, -28]), ("Div", -2, [-50, 3, 64]), ("Mod", 0, [0, 0, 0])):
+    for op, other, expected in (("Add", 100, [-56, 93, -28]), ("Div", -2, [-50, 3, 64]), ("Mod", 3, [1, 2, 1])):
         model = single(op, [np.int8(other)], x=x, output_type=TensorProto.INT8)
         assert samebits.load(model, "cpu").run(x)["y"].tolist() == expected
 

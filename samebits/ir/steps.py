@@ -46,6 +46,18 @@ class Quantized(NamedTuple):
     axis: int
 
 
+class Blocks(NamedTuple):
+    """Codes with parameters that are scalars, or have their rank: then each serves `size` neighbours along `axis`."""
+
+    codes: "Value"
+    scales: "Value"
+    zero_points: "Value | None"
+    axis: int
+    size: int
+    code_type: str | None = None  # the range of the codes and zero points, if it is known without reading them
+    pairs: "Value | None" = None  # 4-bit codes as a file holds them, two in a byte along the last axis
+
+
 class Value(BaseTensor):
     """A tensor whose layout is known and whose contents, unless it is a constant, are not."""
 

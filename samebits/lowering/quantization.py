@@ -7,8 +7,11 @@ import numpy as np
 from layouts import ArgumentError
 from layouts.arguments import axis_index
 from layouts.dtypes import BYTES, Array
-from opspec import Affine, Dequantize, PostOp, Quantize
+from opspec import Affine, Clamp, PostOp, Quantize
+from opspec.compressed import CODE_RANGES, byte_type
 from samebits.ir.steps import Quantized, Value
+from samebits.lowering.blocks import blocks_of, dequantize_blocks, quantize_blocks
+from samebits.lowering.dynamic_quantization import is_dynamic
 from samebits.lowering.tracer import Tracer
 
 
@@ -53,13 +56,35 @@ def quantize(ops: Tracer, x: Value, encoding: Encoding, dtype: str, divide_in: s
     return ops.along(x, axis, Quantize(scales, zero_points, dtype), dtype)
 
 
-def dequantize(ops: Tracer, codes: Value, encoding: Encoding, dtype: str) -> Value:
-    scales, zero_points, axis = encoding
-    dtype = ops.result_dtype(dtype, codes)
-    if axis is None:
-        flat = ops.reorder(ops.reshape(codes, [-1]), post=Dequantize(scales, zero_points), dtype=dtype)
-        return ops.reshape(flat, codes.shape)
-    return ops.dequantize(Quantized(codes, scales, zero_points, axis), dtype)
+def quantize_linear(
+    ops: Tracer,
+    x: Value,
+    scales: Value,
+    zero_points: Value | None,
+    axis: int,
+    block_size: int,
+    code_type: str,
+    divide_in: str,
+) -> Any:
+    """`quantize`, with parameters that are tensors of the graph. 4-bit codes are held in bytes."""
+    dtype = byte_type(code_type) if code_type in CODE_RANGES else code_type
+    if is_dynamic(ops, scales, zero_points):
+        codes = quantize_blocks(ops, blocks_of(ops, x, scales, zero_points, axis, block_size), dtype, divide_in)
+    else:
+        encoding = encoding_for(x, ops.known(scales), zero_points and ops.known(zero_points), axis, block_size)
+        codes = quantize(ops, x, encoding, dtype, divide_in)
+    return codes if dtype == code_type else ops.reorder(codes, post=Clamp(*CODE_RANGES[code_type]))
+
+
+def dequantize_linear(
+    ops: Tracer, codes: Value, scales: Value, zero_points: Value | None, axis: int, block_size: int, dtype: str
+) -> Value:
+    """(code - zero point) * scale. The host reads the parameters, unless they are for blocks or are dynamic."""
+    if (block_size > 0 and scales.layout.count > 1) or is_dynamic(ops, scales, zero_points):
+        return dequantize_blocks(ops, blocks_of(ops, codes, scales, zero_points, axis, block_size), dtype)
+    encoding = encoding_for(codes, ops.known(scales), zero_points and ops.known(zero_points), axis)
+    source = Quantized(codes, encoding.scales, encoding.zero_points, encoding.axis or 0)
+    return ops.dequantize(source, ops.result_dtype(dtype, codes))
 
 
 def codes_of(x: Value, axis: int | None = None) -> Quantized | None:

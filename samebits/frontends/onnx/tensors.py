@@ -5,7 +5,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from layouts import Tensor
-from layouts.dtypes import Array
+from layouts.dtypes import NUMPY, Array
+from opspec.compressed import byte_type
 from samebits.frontends.faults import Unsupported
 from samebits.frontends.onnx.doubles import Double
 from samebits.ir.steps import Constant
@@ -20,6 +21,7 @@ DTYPES: dict[int, str] = {
     TensorProto.INT64: "i64",
     TensorProto.BOOL: "bool",  # held as u8, 0 or 1
 }
+FOUR_BITS: dict[int, str] = {TensorProto.INT4: "i4", TensorProto.UINT4: "u4"}  # held with one code in each byte
 
 
 def why_not_dtype(element_type: int | None) -> str | None:
@@ -32,7 +34,7 @@ def why_not_dtype(element_type: int | None) -> str | None:
 
 def array_of(tensor: onnx.TensorProto) -> Array:
     """It may be f64, in which exporters write some scalars."""
-    if tensor.data_type != TensorProto.DOUBLE and (reason := why_not_dtype(tensor.data_type)):
+    if tensor.data_type not in (TensorProto.DOUBLE, *FOUR_BITS) and (reason := why_not_dtype(tensor.data_type)):
         raise Unsupported(reason)
     if tensor.data_location == TensorProto.EXTERNAL:
         raise Unsupported("its data is in an external file that was not loaded; pass the model's path")
@@ -40,6 +42,8 @@ def array_of(tensor: onnx.TensorProto) -> Array:
         array = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise Unsupported(f"its data is damaged ({error})") from None
+    if tensor.data_type in FOUR_BITS:
+        return array.astype(NUMPY[byte_type(FOUR_BITS[tensor.data_type])])
     return array.astype(np.uint8) if array.dtype == np.bool_ else array
 
 

@@ -6,6 +6,7 @@ from layouts import ArgumentError
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
 from samebits.ir.steps import Value
+from samebits.lowering.integer_products import integer_conv
 from samebits.lowering.products import convolve
 from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
@@ -48,7 +49,7 @@ def conv_transpose(
 def conv_integer(
     ops: Tracer, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attributes: Any
 ) -> Any:
-    return ops.conv(x, w, **zero_points(ops, x_zero, w_zero), **_geometry(x, w, **attributes))
+    return integer_conv(ops, x, w, x_zero, w_zero, **_geometry(x, w, **attributes))
 
 
 @converter("QLinearConv", refuses=why_not_auto_pad, others=_ATTRIBUTES)

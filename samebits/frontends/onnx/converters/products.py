@@ -8,6 +8,7 @@ import numpy as np
 from layouts import ArgumentError
 from samebits.frontends.onnx.registry import converter
 from samebits.ir.steps import Value
+from samebits.lowering.integer_products import integer_matmul
 from samebits.lowering.products import matrix_product
 from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
@@ -43,12 +44,7 @@ def gemm(
 
 @converter("MatMulInteger")
 def matmul_integer(ops: Tracer, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Any:
-    if a_zero is None or a_zero.layout.count == 1:
-        return ops.matmul(a, b, **zero_points(ops, a_zero, b_zero))
-    keywords = zero_points(ops, None, b_zero)
-    product, column_sums = (ops.matmul(left, b, **keywords) for left in (a, np.ones((1, a.shape[-1]), np.uint8)))
-    rows = ops.reshape(a_zero, [-1, 1]) if a_zero.rank == 1 else a_zero
-    return ops.elementwise("wrap_i32(x0 - x1 * x2)", product, rows, column_sums, shape=product.shape)
+    return integer_matmul(ops, a, b, a_zero, b_zero)
 
 
 @converter("QLinearMatMul")

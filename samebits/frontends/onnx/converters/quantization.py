@@ -1,13 +1,14 @@
-"""QuantizeLinear and DequantizeLinear."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from layouts.dtypes import FLOATS
 from samebits.frontends.onnx.registry import converter
-from samebits.frontends.onnx.tensors import DTYPES, why_not_dtype
+from samebits.frontends.onnx.tensors import DTYPES, FOUR_BITS, why_not_dtype
 from samebits.ir.steps import Value
-from samebits.lowering.quantization import Encoding, dequantize, encoding_for, quantize
+from samebits.lowering.dynamic_quantization import quantize_dynamically
+from samebits.lowering.quantization import dequantize_linear, quantize_linear
 from samebits.lowering.tracer import Tracer
 
 
@@ -17,15 +18,24 @@ def _refusal(attributes: Mapping[str, Any]) -> str | None:
     return why_not_dtype(attributes.get("output_dtype")) or why_not_dtype(attributes.get("precision"))
 
 
-@converter("QuantizeLinear", refuses=_refusal)
-@converter("QuantizeLinear", domain="com.microsoft", refuses=_refusal)
-def quantize_linear(
+def _why_not_quantize(attributes: Mapping[str, Any]) -> str | None:
+    is_four_bit = attributes.get("output_dtype") in FOUR_BITS
+    return _refusal({**attributes, "output_dtype": 0} if is_four_bit else attributes)
+
+
+converter("DynamicQuantizeLinear")(quantize_dynamically)
+
+
+@converter("QuantizeLinear", refuses=_why_not_quantize)
+@converter("QuantizeLinear", domain="com.microsoft", refuses=_why_not_quantize)
+def quantize(
     ops: Tracer,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
     *,
     opset: int,
+    code_type: str | None,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
@@ -34,12 +44,12 @@ def quantize_linear(
 ) -> Any:
     dtype = zero_point.dtype if zero_point is not None else DTYPES.get(output_dtype, "u8")
     divide_in = DTYPES.get(precision, scale.dtype if opset >= 23 and scale.dtype in FLOATS else "f32")
-    return quantize(ops, x, _encoding(ops, x, scale, zero_point, axis, block_size), dtype, divide_in)
+    return quantize_linear(ops, x, scale, zero_point, axis, block_size, code_type or dtype, divide_in)
 
 
 @converter("DequantizeLinear", refuses=_refusal)
 @converter("DequantizeLinear", domain="com.microsoft", refuses=_refusal)
-def dequantize_linear(
+def dequantize(
     ops: Tracer,
     x: Value,
     scale: Value,
@@ -49,9 +59,4 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Any:
-    encoding = _encoding(ops, x, scale, zero_point, axis, block_size)
-    return dequantize(ops, x, encoding, DTYPES.get(output_dtype, scale.dtype))
-
-
-def _encoding(ops: Tracer, x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int) -> Encoding:
-    return encoding_for(x, ops.known(scale), None if zero_point is None else ops.known(zero_point), axis, block_size)
+    return dequantize_linear(ops, x, scale, zero_point, axis, block_size, DTYPES.get(output_dtype, scale.dtype))

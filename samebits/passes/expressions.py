@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from layouts import ArgumentError
 from opspec.ops.concat import Concat
-from opspec.ops.elementwise import Elementwise
+from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather
 from opspec.selection import Selecting
 from samebits.ir.steps import Part, Reshape, Step, Trace, Value
@@ -16,6 +16,8 @@ from samebits.runtime.targets import Target
 
 _LARGEST_GROUP = 24
 _MOST_POST_OPS = 48  # in a group; far more would not fit in an expression, and each try at that is slow
+_MOST_REPEATED = 4  # work on shared indices that a group does again; unbounded, each link would redo its whole chain
+_LOOKUP_COST = 3  # of that work, where plain arithmetic costs 1
 _SHORT_ROW = 16  # a concat into rows this short would spend a launch on a few strided columns of each input
 
 
@@ -61,6 +63,7 @@ def _group_of(root: Step, uses: _Uses) -> list[Step]:
     group, wanted = list[Step](), set[Value]()
     vanishing: set[Step | None] = {root}
     latest_first: list[int] = []
+    repeated = 0
 
     def want(values: Iterable[Value]) -> None:
         for value in values:
@@ -78,11 +81,18 @@ def _group_of(root: Step, uses: _Uses) -> list[Step]:
             continue
         is_private = uses.readers[value] <= vanishing
         is_index_arithmetic = value.dtype in ("i32", "i64") and not step.post
-        if is_private or is_index_arithmetic or _only_moves(step):
+        cost = 0 if is_private or _only_moves(step) else _LOOKUP_COST if _looks_up(step) else 1
+        if not cost or (is_index_arithmetic and repeated + cost <= _MOST_REPEATED):
+            repeated += cost
             group.append(step)
             want(step.inputs)
             vanishing.update([step] * is_private)
     return group
+
+
+def _looks_up(step: Step) -> bool:
+    is_subscripted = isinstance(step.op, Elementwise) and bool(expression_of(step.problem()).details("element"))
+    return is_subscripted or isinstance(step.op, Gather)
 
 
 def _only_moves(step: Step) -> bool:

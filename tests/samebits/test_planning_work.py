@@ -4,6 +4,7 @@ import gc
 import itertools
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,6 +52,20 @@ def shapes_of_data(count):
     return onnx_model(nodes, {"x": SHAPE})
 
 
+def lookups(link, count):
+    """No index can be proven to be in range, so a check reads each one too."""
+    graph = samebits.Graph()
+    x, table = (graph.input(name, (16,), "i64") for name in ("x", "table"))
+    for _ in range(count):
+        x = link(graph, x, table)
+    graph.output("y", x)
+    return graph
+
+
+LOOKUPS = {
+    "gathers of the last by itself": lambda g, x, table: g.gather(x, x),
+    "subscripts": lambda g, x, table: g.elementwise("x0[x1] + x1", table, x),
+}
 LINKS = {
     "activations": lambda g, x: g.reorder(x, post=Relu()),
     "expressions": lambda g, x: g.elementwise("x0 * x0", x),
@@ -61,6 +76,7 @@ LINKS = {
     "shapes": lambda g, x: g.reshape(x, g.elementwise("abs(x0)", g.shape(x))),
 }
 GRAPHS = {name: lambda count, link=link: chain(link, count) for name, link in LINKS.items()}
+GRAPHS |= {name: partial(lookups, link) for name, link in LOOKUPS.items()}
 GRAPHS |= {"fan": fan, "alive together": alive_together, "onnx shapes": shapes_of_data}
 
 
@@ -89,7 +105,7 @@ def test_ten_times_the_nodes_take_at_most_twelve_times_the_work(name, optimize):
         return lambda: samebits.load(GRAPHS[name](count), "cpu", optimize=optimize).plan()
 
     plan(3)()
-    count = 100 if name in ("activations", "onnx shapes") else 40
+    count = 100 if name in ("activations", "onnx shapes") else 20 if name in LOOKUPS else 40
     assert lines_run(plan(10 * count)) <= 12 * lines_run(plan(count))
 
 

@@ -4,14 +4,20 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integer, integers
+from layouts.dtypes import NUMPY
 from layouts.tensor import BaseTensor
 from layouts.text import printable
 from opspec import Ops
 from samebits.ir.graph import Graph, Input
 
 Bounds = Mapping[str, Any]
+
+_FOUR_BITS = {"i8": ml_dtypes.int4, "u8": ml_dtypes.uint4}  # by the dtype that holds them
 
 
 def one_or_more(given: Any, kind: Any, argument: str, noun: str) -> tuple[Any, ...]:
@@ -49,6 +55,8 @@ def fed(graph: Graph, inputs: Mapping[str, Any]) -> Mapping[str, Input]:
 
 
 def as_tensor(ops: Ops, value: Any, name: str, declared: Input) -> BaseTensor:
+    if declared.dtype in _FOUR_BITS and isinstance(value, np.ndarray) and value.dtype == _FOUR_BITS[declared.dtype]:
+        value = value.astype(NUMPY[declared.dtype])
     return (ops.flags if declared.dtype == "bool" else ops.tensor)(value, f"input {name!r}")
 
 

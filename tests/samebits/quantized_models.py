@@ -20,7 +20,9 @@ def exported(make_module, x, opset=17):
     file, names = io.BytesIO(), {"input_names": ["x"], "output_names": ["y"]}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(make_module().eval(), (torch.from_numpy(x),), file, dynamo=False, opset_version=opset, **names)
+        torch.onnx.export(
+            make_module().eval(), (torch.from_numpy(x),), file, dynamo=False, opset_version=opset, **names
+        )
     return onnx.load_from_string(file.getvalue())
 
 

@@ -155,7 +155,9 @@ def test_quantizing_saturates_to_4_bits(dtype):
 
 
 def test_a_cast_to_the_type_of_a_4_bit_tensor_is_refused():
-    model = model_of([make_node("CastLike", ["x", "like"], ["y"])], {"x": (2,)}, {"like": integers(2, ml_dtypes.int4)}, 0)
+    model = model_of(
+        [make_node("CastLike", ["x", "like"], ["y"])], {"x": (2,)}, {"like": integers(2, ml_dtypes.int4)}, 0
+    )
     with pytest.raises(ArgumentError, match="4-bit inputs are not supported"):
         samebits.load(model, "cpu")
 

@@ -1,7 +1,5 @@
 """4-bit tensors are held with one code in each byte. Only the reader can tell them from 8-bit ones."""
 
-from typing import Any
-
 import onnx
 from onnx import TensorProto
 
@@ -21,17 +19,19 @@ class FourBitTensors:
     def declare(self, name: str, element_type: int) -> None:
         if element_type in FOUR_BITS:
             self._types[name] = element_type
+        else:  # the other branch of an If may have used the name
+            self._types.pop(name, None)
 
-    def context_of(self, node: onnx.NodeProto) -> dict[str, Any]:
-        """What a converter may ask for: `code_type`, if the codes that the node reads or makes have 4 bits."""
+    def follow(self, node: onnx.NodeProto) -> str | None:
+        """Notes the type of its outputs. Returns "i4" or "u4" if the node reads or makes such codes."""
         given = [self._types[name] for name in node.input if name in self._types]
         if node.op_type == "QuantizeLinear":
-            given += [each.i for each in node.attribute if each.name == "output_dtype" and len(node.input) < 3]
+            given += [each.i for each in node.attribute if each.name == "output_dtype" and not any(node.input[2:])]
         elif node.op_type == "Constant":
             given = [each.t.data_type for each in node.attribute]
         elif given and node.op_type not in (*_MOVEMENT, *_READERS):
             raise Unsupported("4-bit inputs are not supported")
         element_type = given[0] if given else TensorProto.UNDEFINED
-        for name in () if node.op_type in _READERS else node.output:
-            self.declare(name, element_type)
-        return {"code_type": FOUR_BITS.get(element_type)}
+        for name in node.output:
+            self.declare(name, TensorProto.UNDEFINED if node.op_type in _READERS else element_type)
+        return FOUR_BITS.get(element_type)

@@ -22,6 +22,7 @@ DTYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",  # held as u8, 0 or 1
 }
 FOUR_BITS: dict[int, str] = {TensorProto.INT4: "i4", TensorProto.UINT4: "u4"}  # held with one code in each byte
+INPUT_DTYPES = DTYPES | {kind: byte_type(code_type) for kind, code_type in FOUR_BITS.items()}
 
 
 def why_not_dtype(element_type: int | None) -> str | None:
@@ -43,7 +44,7 @@ def array_of(tensor: onnx.TensorProto) -> Array:
     except (ValueError, TypeError, KeyError) as error:
         raise Unsupported(f"its data is damaged ({error})") from None
     if tensor.data_type in FOUR_BITS:
-        return array.astype(NUMPY[byte_type(FOUR_BITS[tensor.data_type])])
+        return array.astype(NUMPY[INPUT_DTYPES[tensor.data_type]])
     return array.astype(np.uint8) if array.dtype == np.bool_ else array
 
 

@@ -84,7 +84,7 @@ def _middle(ops: Tracer, bits: int) -> Value:
 def unpacked(ops: Tracer, packed: Value, bits: int, count: int) -> Any:
     """The first `count` unsigned codes of each row of bytes, in which the earliest has the lowest bits."""
     per_byte = 8 // bits
-    length = -(-integer(count, "the number of codes", 0) // per_byte)
+    length = -(-count // per_byte)
     if packed.dtype != "u8" or not packed.rank or packed.shape[-1] < length:
         raise ArgumentError(f"{count} codes of {bits} bits need rows of {length} bytes, in u8")
     if bits == 8:
@@ -109,7 +109,8 @@ def packed_weights(
 
     Zero points are packed like the codes, or are floats; by default they lie in the middle of the range.
     """
-    (columns, depth), count = shape, -(-shape[1] // block_size)
+    columns, depth = integer(shape[0], "N", 0), integer(shape[1], "K", 0)
+    count = -(-depth // block_size)
     rows = ops.reshape(packed, [columns, count * block_size * bits // 8])
     scales = ops.reshape(scales, [columns, count])
     if zero_points is None:

@@ -125,7 +125,7 @@ def test_the_optional_inputs_of_matmul_n_bits(names, constants):
 
 @pytest.mark.parametrize(
     ("attributes", "message"),
-    [({"bits": 3}, "3 bits"), ({"block_size": 0}, "block size"), ({"N": 6}, "cannot become"), ({"K": -1}, "K")],
+    [({"bits": 3}, "3 bits"), ({"block_size": 0}, "block size"), ({"N": 6}, "cannot become"), ({"K": -1}, "K must be")],
 )
 def test_matmul_n_bits_refuses_what_does_not_fit(attributes, message):
     with pytest.raises(ArgumentError, match=message):
@@ -149,9 +149,9 @@ def test_quantizing_saturates_to_4_bits(dtype):
         make_node("QuantizeLinear", ["x", "scale", "zero"], ["codes"]),
         make_node("DequantizeLinear", ["codes", "scale", "zero"], ["y"]),
     ]
-    x = normal(4, 8) * 3
+    x, limits = normal(4, 8) * 3, ml_dtypes.iinfo(dtype)
     model = model_of(nodes, {"x": x}, {"scale": np.float32(0.25), "given": np.array(3).astype(dtype)})
-    np.testing.assert_array_equal(result_of(model, x), by_onnxruntime(model, x))
+    np.testing.assert_array_equal(result_of(model, x), (np.clip(np.rint(x * 4) + 3, limits.min, limits.max) - 3) / 4)
 
 
 def test_a_cast_to_the_type_of_a_4_bit_tensor_is_refused():

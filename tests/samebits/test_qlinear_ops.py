@@ -44,6 +44,7 @@ def network(tmp_path_factory):
     path = tmp_path_factory.mktemp("qlinear") / "model.onnx"
     form, codes = quantization.QuantFormat.QOperator, quantization.QuantType.QUInt8
     settings = {"per_channel": True, "reduce_range": True, "activation_type": codes}
+    settings["extra_options"] = {"ForceQuantizeNoInputCheck": True}  # or Where is left as it is
     quantization.quantize_static(exported(Network, X), path, Samples(), form, **settings)
     return onnx.load(path)
 
@@ -77,7 +78,7 @@ def single(op, names, dtype, **attributes):
     ("op", "names", "attributes"),
     [
         ("QLinearAdd", "x a az w b bz c cz", {}),
-        ("QLinearAdd", "x a - w b - c", {}),
+        ("QLinearSigmoid", "x a - p", {}),
         ("QLinearMul", "x a az w b bz c cz", {}),
         ("QLinearConcat", "c cz x c cz w b bz x a az", {"axis": -2}),
         ("QLinearLeakyRelu", "x a az c cz", {"alpha": 0.3}),

@@ -196,6 +196,7 @@ def _is_exact(ops: Tracer, scales: Value, dtype: str) -> bool:
 
 def _with_parameters(ops: Tracer, formula: str, blocks: Blocks, dtype: str) -> Any:
     x, scales, zero_points = blocks[:3]
+    ops.parameters.update(() if scales.is_static else [scales])  # so reduced precision leaves them in f32
     index = [f"i{axis}" for axis in range(x.rank)]
     text = formula.format(
         scale=_element("x1", scales, index, blocks),

@@ -14,7 +14,7 @@ from layouts import ArgumentError
 from opspec.ops.conv import Conv
 from samebits.ir.steps import Value
 from samebits.lowering.dynamic_quantization import is_dynamic
-from samebits.lowering.quantization import zero_points
+from samebits.lowering.quantization import quantize_linear, zero_points
 from samebits.lowering.tracer import Tracer
 
 _ALWAYS_FITS = (2**31 - 1) // 255**2  # so many terms cannot overflow i32, whatever the zero points are
@@ -61,6 +61,21 @@ def integer_conv(ops: Tracer, x: Value, w: Value, x_zero: Value | None, w_zero: 
         return ops.conv(ones, np.ones(w.shape, np.int8), **geometry)
 
     return _corrected(ops, sums, by_x, by_w, counts, f"[0, i1, {', '.join(places)}]")
+
+
+def requantized(
+    ops: Tracer, sums: Value, bias: Value | None, scales: tuple[Value, Value, Value], zero_point: Value, axis: int
+) -> Any:
+    """What `requantizing` does, for dynamic scales: of x, the weights and the result. Features follow `axis`."""
+    x_scale, weight_scale, scale = (ops.cast(each, "f32") for each in scales)
+    if x_scale.layout.count != 1 or scale.layout.count != 1:
+        raise ArgumentError("the first operand and the result must each have one scale")
+    per_feature = [-1, *[1] * (sums.rank - 1 - axis)][: sums.rank]
+    operands = [sums, ops.reshape(x_scale, []), ops.reshape(weight_scale, per_feature)]
+    operands += [] if bias is None else [ops.reshape(bias, per_feature)]
+    total = "x0" if bias is None else "wrap_i32(x0 + x3)"
+    floats = ops.elementwise(f"{total} * (x1 * x2)", *operands, shape=sums.shape, dtype="f32")
+    return quantize_linear(ops, floats, scale, zero_point, axis, 0, zero_point.dtype, "f32")
 
 
 def _is_late(ops: Tracer, zero_point: Value | None, terms: int) -> bool:

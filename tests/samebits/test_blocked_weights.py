@@ -114,13 +114,24 @@ def n_bits(names, constants, **attributes):
     ("names", "constants"),
     [
         (["zeros"], {"zeros": normal(15) + 8}),
-        (["zeros", "groups"], {"zeros": integers(10, np.uint8), "groups": np.arange(48, dtype=np.int32) % 3}),
+        (["", "groups"], {"groups": np.arange(48, dtype=np.int32) % 3}),
         (["", "", "bias"], {"bias": normal(5)}),
     ],
 )
 def test_the_optional_inputs_of_matmul_n_bits(names, constants):
     model, x = n_bits(names, constants, K=48, N=5, block_size=16), normal(2, 48)
     np.testing.assert_allclose(result_of(model, x), by_onnxruntime(model, x), atol=1e-4)
+
+
+def test_group_indices_choose_the_zero_points_too():
+    """onnxruntime 1.32 takes 8 for every packed zero point here, against its own definition of the op."""
+    packed, groups, x = integers((5, 2), np.uint8), np.arange(48, dtype=np.int32) % 3, normal(2, 48)
+    floats = np.float32(np.stack([packed & 15, packed >> 4], -1).reshape(5, 4)[:, :3])
+    ours, theirs = (
+        n_bits(["zeros", "groups"], {"zeros": zeros, "groups": groups}, K=48, N=5, block_size=16)
+        for zeros in (packed, floats)
+    )
+    np.testing.assert_allclose(result_of(ours, x), by_onnxruntime(theirs, x), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from torch import nn
 
 import samebits
 from layouts import ArgumentError
+from samebits import onnx_backend
 from tests.graph_helpers import launched, normal
 from tests.samebits.quantized_models import by_onnxruntime, cosine, exported, kinds, model_of, result_of
 
@@ -63,6 +64,21 @@ def test_a_dynamic_scale_stays_on_the_device_through_quantize_and_dequantize(ops
     model = samebits.load(source, ops)
     for x in (X, X * 5 - 2):
         np.testing.assert_array_equal(model.run(x)["y"], by_onnxruntime(source, x))
+    assert len(model._executables) == 1
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "last"), [("QLinearMatMul", (8, 4), []), ("QLinearConv", (4, 4, 3, 3), ["bias"])]
+)
+def test_qlinear_products_give_the_same_codes_with_dynamic_parameters(op, shape, last):
+    node = make_node(op, ["codes", "scale", "zero", "w", "w_scale", "w_zero", "scale", "zero", *last], ["y"])
+    constants = {"w": codes(shape, np.int8), "w_scale": np.abs(normal(4)) / 300, "w_zero": np.int8([3, 0, -7, 1])}
+    constants |= {"bias": np.int32([900, -4000, 0, 77])}
+    model = samebits.load(model_of([DYNAMIC, node], {"x": X}, constants, TensorProto.UINT8), "cpu")
+    for x in (X, X + 1):
+        given = dict(zip(DYNAMIC.output, onnx_backend.run_node(DYNAMIC, [x]), strict=True))
+        fixed = model_of([node], {"codes": given["codes"]}, constants | {n: given[n] for n in ("scale", "zero")}, 0)
+        np.testing.assert_array_equal(model.run(x)["y"], samebits.load(fixed, "cpu").run(given["codes"])["y"])
     assert len(model._executables) == 1
 
 

@@ -6,7 +6,8 @@ from layouts import ArgumentError
 from samebits.frontends.onnx.registry import Ints, converter
 from samebits.frontends.onnx.windows import WINDOW, why_not_auto_pad, window_keywords
 from samebits.ir.steps import Value
-from samebits.lowering.integer_products import integer_conv
+from samebits.lowering.dynamic_quantization import is_dynamic
+from samebits.lowering.integer_products import integer_conv, requantized
 from samebits.lowering.products import convolve
 from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
@@ -66,6 +67,9 @@ def qlinear_conv(
     bias: Value | None = None,
     **attributes: Any,
 ) -> Any:
+    if is_dynamic(ops, x_scale, x_zero, w_scale, w_zero, scale, zero_point):
+        sums = integer_conv(ops, x, w, x_zero, w_zero, **_geometry(x, w, **attributes))
+        return requantized(ops, sums, bias, (x_scale, w_scale, scale), zero_point, 1)
     post = requantizing(ops, x_scale, w_scale, scale, zero_point)
     return ops.conv(x, w, bias, post=post, **zero_points(ops, x_zero, w_zero), **_geometry(x, w, **attributes))
 

@@ -8,7 +8,8 @@ import numpy as np
 from layouts import ArgumentError
 from samebits.frontends.onnx.registry import converter
 from samebits.ir.steps import Value
-from samebits.lowering.integer_products import integer_matmul
+from samebits.lowering.dynamic_quantization import is_dynamic
+from samebits.lowering.integer_products import integer_matmul, requantized
 from samebits.lowering.products import matrix_product
 from samebits.lowering.quantization import requantizing, zero_points
 from samebits.lowering.tracer import Tracer
@@ -59,5 +60,8 @@ def qlinear_matmul(
     scale: Value,
     zero_point: Value,
 ) -> Any:
+    if is_dynamic(ops, a_scale, a_zero, b_scale, b_zero, scale, zero_point):
+        sums = integer_matmul(ops, a, b, a_zero, b_zero)
+        return requantized(ops, sums, None, (a_scale, b_scale, scale), zero_point, sums.rank - 1)
     post = requantizing(ops, a_scale, b_scale, scale, zero_point)
     return ops.matmul(a, b, post=post, **zero_points(ops, a_zero, b_zero))

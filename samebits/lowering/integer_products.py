@@ -36,8 +36,11 @@ def integer_matmul(ops: Tracer, a: Value, b: Value, a_zero: Value | None, b_zero
         late_b = ops.reshape(late_b, [*late_b.shape[:-2], late_b.shape[-1]])
     if b.rank == 1 < a.rank and late_a and late_a.rank > 1:
         late_a = ops.reshape(late_a, late_a.shape[:-1])
-    by_a = late_a and (late_a, ops.matmul(np.ones(row, np.uint8), b, weight_zero_point=keywords["weight_zero_point"]))
-    by_b = late_b and (late_b, ops.matmul(a, np.ones(column, np.int8), zero_point=keywords["zero_point"]))
+    by_a = by_b = None
+    if late_a:
+        by_a = late_a, ops.matmul(np.ones(row, np.uint8), b, weight_zero_point=keywords["weight_zero_point"])
+    if late_b:
+        by_b = late_b, ops.matmul(a, np.ones(column, np.int8), zero_point=keywords["zero_point"])
     return _corrected(ops, sums, by_a, by_b, lambda: ops.value(np.array(depth, np.int32)))
 
 

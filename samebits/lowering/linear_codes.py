@@ -10,7 +10,7 @@ from layouts.dtypes import BYTES
 from opspec import Affine, PostOp, Quantize
 from opspec.checks import require_dtype
 from samebits.ir.steps import Quantized, Value
-from samebits.lowering.quantization import Encoding, encoding_for, known_floats, quantize, zero_points
+from samebits.lowering.quantization import Encoding, known_encoding, known_floats, quantize, zero_points
 from samebits.lowering.tracer import Tracer
 
 
@@ -43,7 +43,7 @@ def joined_codes(ops: Tracer, operands: Sequence[Coded], axis: int, result: Codi
 
 
 def scaled_product(
-    ops: Tracer, a: Coded, b: Coded, bias: Value | None, alpha: float, result: Coding | None, **transposes: bool
+    ops: Tracer, a: Coded, b: Coded, bias: Value | None, alpha: float, result: Coding | None, **transposes: Any
 ) -> Any:
     """The exact sum with its i32 bias, rounded to f32, times alpha * a's scale * b's; quantized, if to a `result`."""
     if a.codes.rank != 2 or b.codes.rank != 2 or a.scale.layout.count != 1:
@@ -67,7 +67,7 @@ def _floats(ops: Tracer, operand: Coded) -> Value:
 def _encoding(ops: Tracer, x: Value, coding: Coding) -> Encoding:
     if any(each is not None and each.layout.count != 1 for each in coding):
         raise ArgumentError("each tensor must have one scale and one zero point")
-    return encoding_for(x, ops.known(coding.scale), coding.zero_point and ops.known(coding.zero_point))
+    return known_encoding(ops, x, *coding)
 
 
 def _dtype_of(result: Coding, like: Coded) -> str:

@@ -43,6 +43,13 @@ def encoding_for(x: Value, scales: Array, zero_points: Array | None, axis: int =
     return Encoding(scales.reshape(-1), zeros.reshape(-1), None)
 
 
+def known_encoding(
+    ops: Tracer, x: Value, scales: Value, zero_points: Value | None, axis: int = 1, block_size: int = 0
+) -> Encoding:
+    """From tensors of the graph, which the host reads."""
+    return encoding_for(x, ops.known(scales), None if zero_points is None else ops.known(zero_points), axis, block_size)
+
+
 def quantize(ops: Tracer, x: Value, encoding: Encoding, dtype: str, divide_in: str = "f32") -> Value:
     """rint(x / scale) + zero point, saturated. NaN gives the zero point, and so do zeros whose scale is 0."""
     scales, zero_points, axis = encoding
@@ -71,7 +78,7 @@ def quantize_linear(
     if is_dynamic(ops, scales, zero_points):
         codes = quantize_blocks(ops, blocks_of(ops, x, scales, zero_points, axis, block_size), dtype, divide_in)
     else:
-        encoding = encoding_for(x, ops.known(scales), zero_points and ops.known(zero_points), axis, block_size)
+        encoding = known_encoding(ops, x, scales, zero_points, axis, block_size)
         codes = quantize(ops, x, encoding, dtype, divide_in)
     return codes if dtype == code_type else ops.reorder(codes, post=Clamp(*CODE_RANGES[code_type]))
 
@@ -82,7 +89,7 @@ def dequantize_linear(
     """(code - zero point) * scale. The host reads the parameters, unless they are for blocks or are dynamic."""
     if (block_size > 0 and scales.layout.count > 1) or is_dynamic(ops, scales, zero_points):
         return dequantize_blocks(ops, blocks_of(ops, codes, scales, zero_points, axis, block_size), dtype)
-    encoding = encoding_for(codes, ops.known(scales), zero_points and ops.known(zero_points), axis)
+    encoding = known_encoding(ops, codes, scales, zero_points, axis)
     source = Quantized(codes, encoding.scales, encoding.zero_points, encoding.axis or 0)
     return ops.dequantize(source, ops.result_dtype(dtype, codes))
 

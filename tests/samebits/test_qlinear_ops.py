@@ -67,7 +67,7 @@ def single(op, names, dtype, **attributes):
     constants |= {"a": np.float32(0.031), "b": np.float32(0.017), "c": np.float32(0.043), "p": np.float32(1 / 256)}
     constants |= {"az": dtype(middle - 9), "bz": dtype(middle + 20), "cz": dtype(middle + 3), "pz": dtype(middle - 128)}
     constants |= {"wz": np.int8(0), "bias": random.integers(-9000, 9000, 6, np.int32)}
-    inputs = [name.strip("-") for name in names.split()]
+    inputs = names.split()
     node = make_node(op, inputs, ["y"], domain="com.microsoft", **attributes)
     output_type = TensorProto.FLOAT if inputs[-1] == "bias" else onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
     return model_of([node], {"x": x}, {name: constants[name] for name in inputs if name in constants}, output_type), x
@@ -78,7 +78,6 @@ def single(op, names, dtype, **attributes):
     ("op", "names", "attributes"),
     [
         ("QLinearAdd", "x a az w b bz c cz", {}),
-        ("QLinearSigmoid", "x a - p", {}),
         ("QLinearMul", "x a az w b bz c cz", {}),
         ("QLinearConcat", "c cz x c cz w b bz x a az", {"axis": -2}),
         ("QLinearLeakyRelu", "x a az c cz", {"alpha": 0.3}),

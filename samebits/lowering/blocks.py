@@ -1,6 +1,7 @@
 """Codes whose scales and zero points are tensors of the graph, each of which serves a block of neighbours."""
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from samebits.lowering.movement import gathered
 from samebits.lowering.tracer import Tracer
 
 _GROUP_STEP = 16  # only the general kernel takes a group size that is no multiple of this
+
+# For each trace, what its values were dequantized from.
+_sources: weakref.WeakKeyDictionary[Tracer, dict[Value, Blocks]] = weakref.WeakKeyDictionary()
 
 
 def blocks_of(ops: Tracer, x: Value, scales: Value, zero_points: Value | None, axis: int, block_size: int) -> Blocks:
@@ -41,7 +45,7 @@ def dequantize_blocks(ops: Tracer, blocks: Blocks, dtype: str) -> Value:
     """(code - zero point) * scale, in f32. A matrix product can still take the codes in the result's place."""
     dtype = ops.result_dtype(dtype, blocks.codes, blocks.scales)
     result = _with_parameters(ops, "(x0 * 1.0 - {zero_point}) * {scale}", blocks, dtype)
-    ops.blocks[result] = blocks
+    _sources.setdefault(ops, {})[result] = blocks
     return result
 
 
@@ -135,7 +139,7 @@ def compressed(ops: Tracer, a: Value, weights: Value, is_transposed: bool) -> Co
     fits_a = a.dtype == weights.dtype or (a.dtype, weights.dtype) == (ops.precision, "f32")
     if not (fits_a and weights.is_static and weights.rank == 2 and weights.layout.count):
         return None
-    blocks, depth_axis = ops.blocks.get(weights) or _as_blocks(ops, weights), int(is_transposed)
+    blocks, depth_axis = _sources.get(ops, {}).get(weights) or _as_blocks(ops, weights), int(is_transposed)
     if blocks is None or (code_type := blocks.code_type or _code_type(ops, blocks)) is None:
         return None
     if code_type in BYTES and (ops.precision or weights.quantized):

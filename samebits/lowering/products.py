@@ -8,6 +8,7 @@ from layouts import ArgumentError
 from layouts.dtypes import FLOATS, Array
 from opspec import Affine
 from samebits.ir.steps import Quantized, Value
+from samebits.lowering.blocks import compressed
 from samebits.lowering.quantization import codes_of, known_floats
 from samebits.lowering.tracer import Tracer
 from samebits.lowering.written_attention import Matrices, as_attention, record_product
@@ -79,6 +80,9 @@ def matrix_product(
     keywords: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b, "dtype": dtype}
     left, right = codes_of(a), codes_of(b, None if b.rank < 2 else b.rank - 1 - transpose_b)
     if left is None or right is None:
+        if (weights := compressed(ops, a, b, transpose_b)) is not None:
+            keywords["transpose_b"] = True
+            return ops.matmul(a, weights, bias, accumulate=ops.accumulate_for(a, b), **keywords)
         result = plain_product(ops, a, b, bias, **keywords)
         if bias is not None:
             return result

@@ -16,6 +16,9 @@ class FourBitTensors:
     def __init__(self) -> None:
         self._types: dict[str, int] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._types
+
     def declare(self, name: str, element_type: int) -> None:
         if element_type in FOUR_BITS:
             self._types[name] = element_type

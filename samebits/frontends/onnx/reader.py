@@ -20,11 +20,12 @@ from layouts.text import printable
 from samebits.frontends.faults import Faults, Unsupported
 from samebits.frontends.limits import MAX_FILE_BYTES, MAX_NODES
 from samebits.frontends.onnx.external_data import ExternalData
+from samebits.frontends.onnx.four_bits import FourBitTensors
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.node_order import in_order, name_of
 from samebits.frontends.onnx.registry import CONVERTERS
 from samebits.frontends.onnx.subgraphs import all_graphs, all_nodes, branches_of, if_node, outer_names
-from samebits.frontends.onnx.tensors import DTYPES, array_of, constant_of, why_not_dtype
+from samebits.frontends.onnx.tensors import DTYPES, INPUT_DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
 
 NEWEST_OPSET = 29  # a later one may change what an op means
@@ -92,7 +93,7 @@ class _Reader:
         nodes = in_order(model.graph.node, given, label)
         self._label, self._booleans = label, _booleans(model, nodes, label)
         self._external = None if path is None else ExternalData(model, path)
-        self.graph, self._faults = Graph(), Faults()
+        self.graph, self._faults, self._four_bits = Graph(), Faults(), FourBitTensors()
         self._defined, self._node_names = {""}, set[str]()
         for tensor in model.graph.initializer:
             self._faults.attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
@@ -123,6 +124,8 @@ class _Reader:
         for tensor in body.initializer:
             self._faults.attempt(f"initializer {tensor.name!r}", inner._add_constant, tensor)
         inner._add_nodes(in_order(body.node, [each.name for each in body.initializer], self._label))
+        if any(info.name in self._four_bits for info in body.output):
+            raise Unsupported("If: 4-bit outputs are not supported")
         inner.graph.outputs = {str(number): Output(info.name) for number, info in enumerate(body.output)}
         return inner.graph
 
@@ -144,21 +147,23 @@ class _Reader:
 
     def _add_constant(self, tensor: onnx.TensorProto) -> None:
         self._defined.add(tensor.name)
+        self._four_bits.declare(tensor.name, tensor.data_type)
         self.graph.constants[tensor.name] = constant_of(self._array(tensor))
 
     def _add_input(self, info: onnx.ValueInfoProto) -> None:
         kind, has_initializer = info.type.tensor_type, info.name in self._defined
         self._defined.add(info.name)
-        if reason := why_not_dtype(kind.elem_type) if kind.elem_type else "only tensors are supported":
+        if kind.elem_type not in INPUT_DTYPES:
             if has_initializer:  # it cannot be fed, and need not be
                 return
-            raise Unsupported(reason)
+            raise Unsupported(why_not_dtype(kind.elem_type) or "only tensors are supported")
+        self._four_bits.declare(info.name, kind.elem_type)
         dims = tuple(
             dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param) or None
             for dim in kind.shape.dim
         )
         inputs = self.graph.optional_inputs if has_initializer else self.graph.inputs
-        inputs[info.name] = Input(DTYPES[kind.elem_type], dims if kind.HasField("shape") else None)
+        inputs[info.name] = Input(INPUT_DTYPES[kind.elem_type], dims if kind.HasField("shape") else None)
 
     def _add_output(self, info: onnx.ValueInfoProto) -> None:
         if not info.name or info.name not in self._defined:
@@ -180,7 +185,8 @@ class _Reader:
         try:
             attributes = {each.name: self._attribute(each) for each in node.attribute}
             fed = [number for number, each in enumerate(inputs) if each in self.graph.inputs]
-            lower = converter.lowering(len(inputs), attributes, {"opset": opset, "outputs": len(outputs), "fed": fed})
+            context = {"opset": opset, "outputs": len(outputs), "fed": fed, "code_type": self._four_bits.follow(node)}
+            lower = converter.lowering(len(inputs), attributes, context)
         except Unsupported as reason:
             raise Unsupported(f"{node.op_type}: {reason}") from None
         self.graph.nodes.append(Node(name, node.op_type, inputs, outputs, lower, converter.is_sized_by_data))

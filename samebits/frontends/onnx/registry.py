@@ -2,8 +2,8 @@
 
 A converter is called once for each set of input shapes. It takes the tracer, the node's inputs (None for one that is
 absent) and, as keyword-only parameters, its attributes: so the signature says what is supported. It may also ask for
-`opset`, for `outputs`, the number of the node's outputs, and for `fed`, the positions of those inputs that are inputs
-of the graph. It returns values or arrays.
+`opset`, for `outputs`, the number of the node's outputs, for `fed`, the positions of those inputs that are inputs
+of the graph, and for `code_type`, which tells 4-bit codes from bytes. It returns values or arrays.
 """
 
 import inspect

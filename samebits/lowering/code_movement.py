@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from layouts.arguments import axis_index
-from layouts.dtypes import Array
+from layouts.dtypes import NUMPY, Array
 from samebits.ir.steps import Quantized, Value
+from samebits.lowering.indexing import padded
 from samebits.lowering.movement import joined, parts
+from samebits.lowering.origins import scalar_of
 from samebits.lowering.quantization import codes_of
 from samebits.lowering.tracer import Tracer
 
@@ -58,6 +60,17 @@ def joined_codes(ops: Tracer, tensors: Sequence[Value], axis: int) -> Any:
     if len(sources) < len(tensors) or len(encodings) > 1:
         return joined(ops, tensors, axis)
     return _like(ops, tensors[0], sources[0]._replace(codes=joined(ops, [each.codes for each in sources], axis)))
+
+
+def padded_codes(
+    ops: Tracer, x: Value, lower: Sequence[int], upper: Sequence[int], mode: str, fill: Value | None
+) -> Any:
+    """Codes are padded with their zero point for a `fill` of 0. Any other may not be a code."""
+    source = codes_of(x)
+    if source is None or (mode == "constant" and fill is not None and scalar_of(ops, fill) != 0):
+        return padded(ops, x, lower, upper, mode, fill)
+    zero_point = ops.value(source.zero_point.astype(NUMPY[source.codes.dtype]))
+    return _like(ops, x, source._replace(codes=padded(ops, source.codes, lower, upper, mode, zero_point)))
 
 
 def _like(ops: Tracer, x: Value, source: Quantized) -> Value:

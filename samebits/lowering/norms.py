@@ -71,6 +71,14 @@ def unit_length(ops: Tracer, x: Value, axis: int, order: int) -> Any:
     return ops.elementwise(f"where(x1 == 0, 0.0, x0 / {norm})", scaled, total, dtype=x.dtype)
 
 
+def over_length(ops: Tracer, x: Value, axes: Sequence[int], epsilon: float, is_added: bool) -> Any:
+    """x / sqrt(sum(x^2) + epsilon), or with `epsilon` as the least that the sum can be."""
+    wide = _wide(ops, x)
+    total = ops.reduce(ops.elementwise("x0 * x0", wide), "sum", axes, keepdims=True)
+    guarded = "x1 + x2" if is_added else "max(x1, x2)"
+    return ops.elementwise(f"x0 / sqrt({guarded})", wide, total, np.float32(epsilon), dtype=x.dtype)
+
+
 def rms_norm(ops: Tracer, x: Value, scale: Value, axes: Sequence[int], epsilon: float, dtype: str) -> Any:
     """x / sqrt(mean(x^2) + epsilon) * scale."""
     wide = _wide(ops, x)

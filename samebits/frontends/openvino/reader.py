@@ -104,7 +104,7 @@ class _Reader:
             lower = converter.lowering(len(layer.input), layer.attributes)
         except Unsupported as reason:
             raise Unsupported(f"{layer.type}: {reason}") from None
-        return Node(layer.name, layer.type, tuple(layer.input), tuple(outputs), lower)
+        return Node(layer.name, layer.type, tuple(layer.input), tuple(outputs), lower, converter.is_sized_by_data)
 
 
 def _declared_input(layer: Layer) -> Input:

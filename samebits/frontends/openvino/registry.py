@@ -26,6 +26,7 @@ class Converter(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
     most_outputs: int | None  # the layer's later outputs are not supported
+    is_sized_by_data: bool  # as in a `Node`
 
     def lowering(self, inputs: int, given: Mapping[str, str]) -> Callable[..., Any]:
         keywords = {}
@@ -47,11 +48,13 @@ class Converter(NamedTuple):
 CONVERTERS: dict[str, dict[str, Converter]] = {}
 
 
-def converter(layer_type: str, *opsets: int, most_outputs: int | None = None) -> Callable[[Function], Function]:
+def converter(
+    layer_type: str, *opsets: int, most_outputs: int | None = None, is_sized_by_data: bool = False
+) -> Callable[[Function], Function]:
     """Registers a converter. A layer's version is the opset that brought its present meaning."""
 
     def register(function: Function) -> Function:
-        entry = Converter(function, inspect.signature(function), most_outputs)
+        entry = Converter(function, inspect.signature(function), most_outputs, is_sized_by_data)
         CONVERTERS.setdefault(layer_type, {}).update({f"opset{opset}": entry for opset in opsets})
         return function
 

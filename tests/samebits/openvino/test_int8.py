@@ -89,6 +89,7 @@ INTEGER_FORMS = {
     ),
     "matmul": lambda x: o.add(o.matmul(faked(x), compressed((3, 6), (3, 1)), False, True), normal(1, 1, 1, 3)),
     "two activations": lambda x: o.matmul(faked(x), o.transpose(faked(x, zero=128), i64([0, 1, 3, 2])), False, False),
+    "behind a pad": lambda x: conv(o.pad(faked(x), i64([0, 0, 1, 2]), i64([0, 0, 1, 0]), "constant", f32(0))),
     "behind movement": lambda x: conv(
         o.concat(
             [

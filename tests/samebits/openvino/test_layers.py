@@ -44,6 +44,80 @@ def max_pool(x, *window, **keywords):
 
 CASES = {
     "unary": (each(o.abs, o.negative, o.exp, o.floor, o.ceiling, o.relu, o.sigmoid, o.erf, o.hsigmoid, o.swish), X),
+    "functions": (each(o.tanh, o.sin, o.cos, o.sign, o.hswish, o.softplus, o.softsign, o.mish), X),
+    "with parameters": (
+        each(
+            lambda x: o.gelu(x, "ERF"),
+            lambda x: o.gelu(x, "TANH"),
+            lambda x: o.elu(x, 0.7),
+            lambda x: o.selu(x, f32([0.7]), f32([1.2])),
+            lambda x: o.log_softmax(x, 1),
+            lambda x: o.log(o.power(o.abs(x), f32(1.3))),
+            lambda x: o.lrn(x, i64([1]), 0.1, 0.75, 2, 3),
+            lambda x: o.normalize_l2(x, i64([1]), 9, "add"),
+            lambda x: o.normalize_l2(x, i64([1]), 9, "max"),
+            lambda x: o.reduce_prod(x, i64([0, 1])),
+            lambda x: o.cum_sum(x, i64(2), True, True),
+            lambda x: o.einsum([x, weights(3, 7)], "abcd,ed->aec"),
+            lambda x: o.adaptive_avg_pool(x, i64([2, 1])),
+            lambda x: o.adaptive_avg_pool(x, i64([1, 1])),
+        ),
+        X,
+    ),
+    "pad": (
+        lambda x: [
+            o.pad(x, i64([0, 1, 2, 0]), i64([0, 0, -1, 3]), mode, f32(9) if mode == "constant" else None).output(0)
+            for mode in ("constant", "edge", "reflect", "symmetric")
+        ],
+        X,
+    ),
+    "blocks": (
+        lambda x: [
+            f(x, mode, 2).output(0)
+            for f in (o.depth_to_space, o.space_to_depth)
+            for mode in ("blocks_first", "depth_first")
+        ],
+        normal(1, 8, 4, 6),
+    ),
+    "scatter": (
+        each(
+            lambda x: o.scatter_update(x, i64([3, 0]), weights(2, 2, 6, 7), i64(1)),
+            lambda x: o.scatter_nd_update(x, i64([[1, 2], [0, 3]]), weights(2, 6, 7)),
+            lambda x: o.scatter_nd_update(x, i64([[1, 2], [1, 2]]), weights(2, 6, 7), "sum"),
+            lambda x: o.scatter_elements_update(x, i64([[[[5, 0, 5]]]]), weights(1, 1, 1, 3), i64(3), "prod"),
+            lambda x: o.gather_nd(x, i64([[3, 2], [0, 5]]), 1),
+        ),
+        X,
+    ),
+    "grid sample": (lambda x: o.grid_sample(x, weights(2, 3, 3, 2), {"padding_mode": "border"}), X),
+    "nonzero": (lambda x: o.non_zero(o.relu(x), "i32"), X),
+    "suppression": (
+        lambda boxes, scores: [
+            output
+            for sorts in (False, True)
+            for output in o.non_max_suppression(
+                boxes, scores, i64(3), f32(0.5), f32(0.25), f32(0), "corner", sorts
+            ).outputs()
+        ],
+        f32([[[0, 0, 2, 2], [0, 0, 2, 1], [0, 0, 2, 1.9], [5, 5, 6, 6]]]),  # the first two overlap by just 0.5
+        f32([[[0.9, 0.8, 0.7, 0.25], [0.3, 0.6, 0.95, 0.5]]]),
+    ),
+    "attention": (
+        each(
+            lambda q, k: o.scaled_dot_product_attention(q, k, o.negative(k)),
+            lambda q, k: o.scaled_dot_product_attention(q, k, k, causal=True),
+            lambda q, k: o.scaled_dot_product_attention(q, k, k, weights(4, 1, 5), f32(0.1)),
+            lambda q, k: o.scaled_dot_product_attention(q, k, k, f32(0), f32(0.1)),
+            lambda q, k: o.scaled_dot_product_attention(q, k, k, o.constant(np.tri(6, 5, 1, bool))),
+        ),
+        X,
+        normal(2, 4, 5, 7, seed=3),
+    ),
+    "attention of three axes": (lambda q: o.scaled_dot_product_attention(q, q, q, weights(4, 6, 6)), X[0]),
+    "attention of five axes": (
+        lambda q: o.scaled_dot_product_attention(q, q, q, weights(1, 2, 2, 3, 3)),
+        normal(2, 2, 2, 3, 4),
+    ),
     "binary": (each(o.add, o.subtract, o.multiply, o.divide, o.maximum, o.minimum, o.squared_difference), X, Y),
     "comparisons": (each(o.equal, o.not_equal, o.less, o.less_equal, o.greater, o.greater_equal), WHOLE, DIVISORS),
     "logic": (each(o.logical_and, o.logical_or, o.logical_xor, lambda a, _: o.logical_not(a)), X > 0, Y > 0),

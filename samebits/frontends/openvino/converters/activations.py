@@ -2,29 +2,54 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from layouts.arguments import axis_index
 from layouts.dtypes import FLOATS
-from opspec import Affine, Apply, Clamp, PostOp, Sigmoid, Silu
+from opspec import Affine, Apply, Clamp, Sigmoid, Silu
 from samebits.frontends.openvino.registry import converter, number
 from samebits.ir.steps import Value
-from samebits.lowering.activations import clamp, parametric_relu, relu
+from samebits.lowering.activations import applied, clamp, parametric_relu, relu, sign
 from samebits.lowering.arithmetic import multiply
+from samebits.lowering.norms import log_softmax
 from samebits.lowering.tracer import Tracer
 
-_HARD_SIGMOID = (Affine(1 / 6, 0.5), Clamp(0, 1))
+_FUNCTIONS = {
+    **{("Erf", 1): "erf", ("Tanh", 1): "tanh", ("Sin", 1): "sin", ("Cos", 1): "cos"},
+    **{("HSwish", 4): "hard_swish", ("SoftPlus", 4): "softplus", ("Mish", 4): "mish"},
+}
 
-
-def _post_ops(post: tuple[PostOp, ...], ops: Tracer, x: Value) -> Any:
-    return ops.reorder(x, post=post)
-
-
+for (_name, _opset), _function in _FUNCTIONS.items():
+    converter(_name, _opset)(partial(applied, _function))
 converter("ReLU", 1)(relu)
-converter("Sigmoid", 1)(partial(_post_ops, (Sigmoid(),)))
-converter("Erf", 1)(partial(_post_ops, (Apply("erf"),)))
-converter("HSigmoid", 5)(partial(_post_ops, _HARD_SIGMOID))
+converter("Sign", 1)(sign)
+
+
+@converter("Sigmoid", 1)
+def sigmoid(ops: Tracer, x: Value) -> Any:
+    return ops.reorder(x, post=Sigmoid())
+
+
+@converter("HSigmoid", 5)
+def h_sigmoid(ops: Tracer, x: Value) -> Any:
+    return ops.reorder(x, post=[Affine(1 / 6, 0.5), Clamp(0, 1)])
+
+
+@converter("Gelu", 2, 7)
+def gelu(ops: Tracer, x: Value, *, approximation_mode: Literal["erf", "tanh"] = "erf") -> Any:
+    return applied("gelu" if approximation_mode == "erf" else "gelu_tanh", ops, x)
+
+
+@converter("Elu", 1)
+def elu(ops: Tracer, x: Value, *, alpha: float) -> Any:
+    return ops.reorder(x, post=Apply("elu", alpha))
+
+
+@converter("Selu", 1)
+def selu(ops: Tracer, x: Value, alpha: Value, scale: Value) -> Any:
+    return ops.reorder(x, post=[Apply("elu", number(ops, alpha)), Affine(number(ops, scale), -0.0)])
 
 
 @converter("PReLU", 1)
@@ -63,3 +88,8 @@ def clamp_(ops: Tracer, x: Value, *, min: float, max: float) -> Any:
 @converter("Softmax", 1, 8)
 def softmax(ops: Tracer, x: Value, *, axis: int = 1) -> Any:
     return ops.softmax(x, axis)
+
+
+@converter("LogSoftmax", 5)
+def log_softmax_(ops: Tracer, x: Value, *, axis: int = 1) -> Any:
+    return log_softmax(ops, x, [axis_index(axis, x.rank)])

@@ -9,9 +9,10 @@ from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import add, arithmetic, divide, remainder, select
 from samebits.lowering.codes import convert_codes, multiply_by_scale, subtract_zero_point
 from samebits.lowering.fake_quantization import fake_quantize
+from samebits.lowering.powers import power
 from samebits.lowering.tracer import Tracer
 
-_UNARY = {"Abs": "abs(x0)", "Negative": "-x0", "Sqrt": "sqrt(x0)", "Exp": "exp(x0)"}
+_UNARY = {"Abs": "abs(x0)", "Negative": "-x0", "Sqrt": "sqrt(x0)", "Exp": "exp(x0)", "Log": "log(x0)"}
 _BINARY = {
     **{"Maximum": "max(x0, x1)", "Minimum": "min(x0, x1)", "SquaredDifference": "(x0 - x1) * (x0 - x1)"},
     **{"LogicalAnd": "x0 & x1", "LogicalOr": "x0 | x1"},
@@ -64,6 +65,8 @@ converter("FloorMod", 1)(partial(_remainder, True))
 converter("Add", 1)(add)
 converter("Subtract", 1)(subtract_zero_point)
 converter("Multiply", 1)(multiply_by_scale)
+converter("Power", 1)(power)
+converter("SoftSign", 9)(partial(_unary, "x0 / (1 + abs(x0))"))
 converter("Select", 1)(select)
 
 

@@ -1,6 +1,8 @@
 """Layers that pick or rearrange elements."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from layouts import ArgumentError
@@ -9,6 +11,7 @@ from samebits.frontends.openvino.registry import IndexType, Ints, converter, num
 from samebits.ir.steps import Value
 from samebits.lowering.code_movement import joined_codes, on_codes, parts_of_codes, transposed_codes
 from samebits.lowering.movement import batch_gathered, expanded, gathered, rolled, sliced
+from samebits.lowering.rearrangements import depth_to_space, space_to_depth
 from samebits.lowering.tracer import Tracer
 
 _MOST_PARTS = 1 << 16
@@ -118,6 +121,16 @@ def shuffle_channels(ops: Tracer, x: Value, *, axis: int = 1, group: int = 1) ->
         math.prod(x.shape[axis + 1 :]),
     ]
     return on_codes(ops, x, lambda data: ops.reshape(ops.transpose(ops.reshape(data, grouped), (0, 2, 1, 3)), x.shape))
+
+
+def _blocks(
+    move: Callable[..., Any], ops: Tracer, x: Value, *, block_size: int, mode: Literal["blocks_first", "depth_first"]
+) -> Any:
+    return on_codes(ops, x, lambda data: move(ops, data, block_size, mode == "blocks_first"))
+
+
+converter("DepthToSpace", 1)(partial(_blocks, depth_to_space))
+converter("SpaceToDepth", 1)(partial(_blocks, space_to_depth))
 
 
 @converter("Gather", 1, 7, 8)

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products. Each takes as its last input the constant of the Add behind it, if there is one."""
+"""Products. The last input of a convolution or MatMul is the constant of the Add behind it, if there is one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ from samebits.frontends.openvino.windows import AutoPad, window_keywords
 from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import add
 from samebits.lowering.coded_products import coded_matrix_product, grouped_convolution
+from samebits.lowering.einsum import einsum, why_not_equation
 from samebits.lowering.tracer import Tracer
 from samebits.lowering.windows import cropped_to
 
@@ -82,6 +83,13 @@ def matmul(
     if min(a.rank, b.rank) < 2:
         return product(None) if bias is None else add(ops, product(None), bias)
     return _biased(ops, product, bias, (b.shape[-1 - transpose_b],), max(a.rank, b.rank))
+
+
+@converter("Einsum", 7)
+def einsum_(ops: Tracer, first: Value, *rest: Value, equation: str) -> Any:
+    if reason := why_not_equation(equation):
+        raise ArgumentError(reason)
+    return einsum(ops, equation, [first, *rest])
 
 
 def _in_groups(ops: Tracer, x: Value, weights: Value, is_grouped: bool) -> Value:

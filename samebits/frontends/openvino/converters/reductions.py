@@ -4,12 +4,14 @@ from functools import partial
 from typing import Any, Literal
 
 from layouts import ArgumentError
+from layouts.arguments import integers
 from samebits.frontends.openvino.registry import IndexType, Ints, converter, numbers
 from samebits.frontends.openvino.windows import AutoPad, window_keywords
 from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import arithmetic
 from samebits.lowering.code_movement import on_codes
 from samebits.lowering.normalization import euclidean_norm
+from samebits.lowering.norms import product_of, sum_of
 from samebits.lowering.reductions import reduced
 from samebits.lowering.tracer import Tracer
 
@@ -29,7 +31,12 @@ for _name, _function in _FUNCTIONS.items():
 
 @converter("ReduceL1", 4)
 def reduce_l1(ops: Tracer, x: Value, axes: Value, *, keep_dims: bool = False) -> Any:
-    return _reduce("sum", ops, arithmetic("abs(x0)", ops, x), axes, keep_dims=keep_dims)
+    return sum_of("abs(x0)", ops, x, numbers(ops, axes), keep_dims)
+
+
+@converter("ReduceProd", 1)
+def reduce_prod(ops: Tracer, x: Value, axes: Value, *, keep_dims: bool = False) -> Any:
+    return product_of(ops, x, numbers(ops, axes), keep_dims)
 
 
 @converter("ReduceL2", 4)
@@ -83,6 +90,17 @@ def avg_pool(
         (lower, max(upper, (m - 1) * s + (k - 1) * d + 1 - lower - n)) for m, n, k, s, d, (lower, upper) in axes
     ]
     return ops.avg_pool(x, kernel, count_include_pad=True, dtype=x.dtype, **window)
+
+
+@converter("AdaptiveAvgPool", 8)
+def adaptive_avg_pool(ops: Tracer, x: Value, given: Value) -> Any:
+    sizes = integers(numbers(ops, given), "the output's sizes", 1)
+    if len(sizes) != x.rank - 2 or any(n % m for n, m in zip(x.shape[2:], sizes, strict=True)):
+        raise ArgumentError(f"the output's sizes {list(sizes)} must divide the spatial sizes of x")
+    if set(sizes) == {1}:
+        return reduced(ops, x, "mean", range(2, x.rank), keepdims=True)
+    kernel = [n // m for n, m in zip(x.shape[2:], sizes, strict=True)]
+    return ops.avg_pool(x, kernel, strides=kernel, dtype=x.dtype)
 
 
 def _rounds_up(x: Value, kernel: Ints, window: dict[str, Any], rounding: Rounding, auto_pad: AutoPad) -> bool:

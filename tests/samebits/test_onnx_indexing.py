@@ -102,3 +102,18 @@ def test_a_grid_far_outside_reads_zeros_and_is_never_rounded():
     grid = np.float32([[np.inf, 0], [-1e30, 0], [np.nan, 0], [3003 / 1999.5 - 1, 0]]).reshape(1, 1, 4, 2)
     result = run("GridSample", {"x": x, "grid": grid}, precision="bf16", align_corners=1)
     np.testing.assert_allclose(result.reshape(-1), [0, 0, 0, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "order", [(0, 1, 3, 5, 2, 4, 6, 7), (7, 6, 5, 4, 3, 2, 1, 0), (3, 0, 6, 2, 7, 5, 1, 4), range(8)]
+)
+def test_a_transpose_between_reshapes_may_have_more_than_six_axes(order):
+    x, sizes = normal(2, 6, 8, 9, 2), (2, 3, 2, 2, 4, 3, 3, 2)
+    nodes = [
+        make_node("Reshape", ["x", "sizes"], ["cut"]),
+        make_node("Transpose", ["cut"], ["moved"], perm=list(order)),
+        make_node("Reshape", ["moved", "shape"], ["y"]),
+    ]
+    model = onnx_model(nodes, {"x": x}, {"sizes": np.int64([0, -1, *sizes[2:]]), "shape": np.int64([0, -1])})
+    expected = x.reshape(sizes).transpose(order)
+    assert np.array_equal(samebits.load(model, "cpu").run(x)["y"], expected.reshape(len(expected), -1))

@@ -24,6 +24,7 @@ from samebits.frontends.onnx.four_bits import FourBitTensors
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.node_order import in_order, name_of
 from samebits.frontends.onnx.registry import CONVERTERS
+from samebits.frontends.onnx.shuffles import shuffles_of
 from samebits.frontends.onnx.subgraphs import all_graphs, all_nodes, branches_of, if_node, outer_names
 from samebits.frontends.onnx.tensors import DTYPES, INPUT_DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
@@ -105,16 +106,29 @@ class _Reader:
         self._faults.raise_any(label)
 
     def _add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        shuffles = shuffles_of(nodes)
         for node in _with_explicit_casts(nodes, self._booleans):
             name = self._name_of(node)
+            if shuffle := shuffles.get(next(iter(node.output), "")):
+                if node.output == shuffle.last.output:
+                    self._faults.attempt(f"node {name!r}", self._add_shuffle, shuffle.node(name))
+                    self._defined.update(node.output)
+                continue
             is_choice = (_domain(node.domain), node.op_type) == ("", "If")
             self._faults.attempt(f"node {name!r}", self._add_choice if is_choice else self._add_node, node, name)
             self._defined.update(node.output)
 
+    def _add_shuffle(self, node: Node) -> None:
+        self._require_defined(node.inputs)
+        self.graph.nodes.append(node)
+
+    def _require_defined(self, names: Sequence[str]) -> None:
+        if missing := [each for each in names if each not in self._defined]:
+            raise Unsupported(f"nothing produces its input {missing[0]!r}")
+
     def _add_choice(self, node: onnx.NodeProto, name: str) -> None:
         branches, outer = branches_of(node), outer_names(node)
-        if missing := [each for each in (*node.input, *outer) if not each or each not in self._defined]:
-            raise Unsupported(f"nothing produces its input {missing[0]!r}")
+        self._require_defined((*node.input, *outer))
         self.graph.nodes.append(if_node(node, name, outer, *(self._branch(each, outer) for each in branches)))
 
     def _branch(self, body: onnx.GraphProto, outer: Sequence[str]) -> Graph:
@@ -179,8 +193,7 @@ class _Reader:
             raise Unsupported(f"the op {domain}{'.' * bool(domain)}{node.op_type} is not supported")
         if not domain and domain not in self._opsets:
             raise Unsupported("the model names no opset for ONNX's own ops, so their meaning is unknown")
-        if missing := [each for each in node.input if each not in self._defined]:
-            raise Unsupported(f"nothing produces its input {missing[0]!r}")
+        self._require_defined(node.input)
         inputs, outputs = _without_absent_tail(node.input), _without_absent_tail(node.output)
         try:
             attributes = {each.name: self._attribute(each) for each in node.attribute}

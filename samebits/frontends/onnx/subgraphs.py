@@ -46,7 +46,11 @@ def outer_names(node: onnx.NodeProto) -> list[str]:
 def branches_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """Those of an If: for true, and for false."""
     graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
-    if set(graphs) != {"then_branch", "else_branch"} or len(node.attribute) != 2 or len(node.input) != 1:
+    if (
+        set(graphs) != {"then_branch", "else_branch"}
+        or len(node.attribute) != 2
+        or list(map(bool, node.input)) != [True]
+    ):
         raise Unsupported("If: it needs one input, and the attributes then_branch and else_branch")
     if any(graph.input or len(graph.output) != len(node.output) for graph in graphs.values()):
         raise Unsupported("If: each branch must have no inputs, and as many outputs as the node")

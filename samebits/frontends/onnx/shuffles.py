@@ -1,0 +1,59 @@
+"""A Transpose of more than six axes becomes one node with the Reshapes before and after it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import onnx
+
+from layouts.formats import MAX_RANK
+from samebits.frontends.onnx.converters.shapes import numbers
+from samebits.frontends.onnx.doubles import keeping_doubles
+from samebits.frontends.onnx.subgraphs import outer_names
+from samebits.ir.graph import Node
+from samebits.ir.steps import Value
+from samebits.lowering.shuffles import resolved_sizes, shuffled
+from samebits.lowering.tracer import Tracer
+
+
+class Shuffle(NamedTuple):
+    first: onnx.NodeProto
+    transpose: onnx.NodeProto
+    last: onnx.NodeProto
+
+    def node(self, name: str) -> Node:
+        order = list(self.transpose.attribute[0].ints)
+        copies = [not any(each.i for each in node.attribute) for node in (self.first, self.last)]  # by `allowzero`
+        lower = partial(keeping_doubles, "Reshape", {}, partial(_lower, order, *copies))
+        return Node(name, "Reshape", (*self.first.input, self.last.input[1]), (self.last.output[0],), lower)
+
+
+def shuffles_of(nodes: Sequence[onnx.NodeProto]) -> dict[str, Shuffle]:
+    """By the name of each of their three results."""
+    reshapes = [each for each in nodes if _is(each, "Reshape", 2, "allowzero")]
+    writers, readers = {each.output[0]: each for each in reshapes}, {each.input[0]: each for each in reshapes}
+    found = [
+        Shuffle(writers[each.input[0]], each, readers[each.output[0]])
+        for each in nodes
+        if _is(each, "Transpose", 1, "perm") and each.attribute and len(each.attribute[0].ints) > MAX_RANK
+        if each.input[0] in writers and each.output[0] in readers
+    ]
+    uses = Counter(name for each in (nodes if found else ()) for name in (*each.input, *outer_names(each)))
+    private = (each for each in found if uses[each.first.output[0]] == uses[each.transpose.output[0]] == 1)
+    return {node.output[0]: shuffle for shuffle in private for node in shuffle}
+
+
+def _is(node: onnx.NodeProto, op_type: str, inputs: int, attribute: str) -> bool:
+    if node.op_type != op_type or node.domain not in ("", "ai.onnx"):
+        return False
+    is_whole = len(node.input) == inputs and len(node.output) == 1 and all((*node.input, *node.output))
+    return is_whole and all(each.name == attribute for each in node.attribute)
+
+
+def _lower(
+    order: list[int], first_copies: bool, last_copies: bool, ops: Tracer, x: Value, sizes: Value, shape: Value
+) -> Value:
+    between = resolved_sizes(x.shape, numbers(ops, sizes), first_copies)
+    result = resolved_sizes([between[axis] for axis in order], numbers(ops, shape), last_copies)
+    return shuffled(ops, x, between, order, result)

@@ -11,6 +11,7 @@
 //   WEIGHT_TYPE                   what weights are rounded to: F32 for "fma", else the operands' dtype
 #include "addressing.h"
 #include "post.h"
+#include "vendor.h"
 
 #define BLOCK 64
 #define SPAN 256
@@ -23,6 +24,7 @@
 typedef struct {
     Axis batch, head;
     long base, row, column;
+    int has_pairs, unused;  // whether a row's elements can move in aligned pairs
 } Strides;
 
 // A number for each sequence. Without a buffer it is `most`.
@@ -116,7 +118,7 @@ INLINE Query query_at(const AttentionArgs *args, const Tile *tile, uint row) {
     query.t = tile->row + row;
     query.head = tile->key_head * args->group.value + take_digit(&query.t, args->group);
     query.keys = keys_of(args, tile, query.t);
-    query.mask = row_offset(&args->mask, tile->batch, query.head, query.t);
+    query.mask = row_offset(&args->mask, tile->batch, query.head, min(query.t, args->query_lengths.most - 1u));
     return query;
 }
 
@@ -148,7 +150,7 @@ INLINE float rise_factor(float before, float level) { return level < INFINITY ? 
 // The coefficients make up for that with powers of two, which changes no rounding.
 INLINE float weight_of(float level, float score) {
     float below;
-#if defined(PTX) && PTX
+#if PTX
     __asm__("fma.rn.sat.f32 %0, %1, 0fBC000000, %2;" : "=f"(below) : "f"(score), "f"(level * 0x1p-7f));
 #else
     below = fmin((level - score) * 0x1p-7f, 1.0f);
@@ -189,13 +191,13 @@ INLINE uint columns_not_finite(
     const AttentionArgs *args, const Tile *tile, Source v, Source mask, const Query *query, Keys keys, uint column,
     int count, int run, int gap
 ) {
+    const uint end = min(column + count / run * gap, args->width);
     uint found = 0;
     ROLLED for (int key = keys.first; key < keys.end; key++) {
         if (mask_at(args, mask, query, key) == UNSEEN) continue;
-        ROLLED for (int i = 0; i < count; i++) {
-            const uint own = min(column + i / run * gap + i % run, args->width - 1);
+        ROLLED for (uint own = column, bit = 1; own < end; own += (own + 1) % run ? 1 : gap - run + 1, bit *= 2) {
             const ulong bits = load_bits(V_TYPE, v, tile->v + key * args->v.row + own * args->v.column);
-            found |= (uint)!isfinite(to_float(V_TYPE, bits)) << i;
+            if (!isfinite(to_float(V_TYPE, bits))) found |= bit;
         }
     }
     return found;

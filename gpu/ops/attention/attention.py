@@ -1,5 +1,6 @@
 """The variants of attention."""
 
+from gpu.ops.attention import attention_tensor
 from gpu.ops.attention.attention_call import AttentionCall, Tiling
 from gpu.runtime.launch import GROUP, Launch, Traits, Variant
 from opspec.op import Problem
@@ -27,4 +28,9 @@ def _fills_tiles(problem: Problem[Attention], traits: Traits) -> str | None:
     return "has enough queries for large tiles" if is_large else None
 
 
-VARIANTS = (Variant("split", _split, _fills_tiles), Variant("general", _general))
+VARIANTS = (
+    attention_tensor.DECODE,
+    attention_tensor.PREFILL,
+    Variant("split", _split, _fills_tiles),
+    Variant("general", _general),
+)

@@ -110,7 +110,21 @@ def _strides(x: Layout | None) -> bytes:
         if size <= 1 or number >= 2:
             base += axis.offset(0)
     batch, head, row, column = axes
-    return _STRIDES(batch=axis_struct(batch), head=axis_struct(head), base=base, row=row.stride, column=column.stride)
+    return _STRIDES(
+        batch=axis_struct(batch),
+        head=axis_struct(head),
+        base=base,
+        row=row.stride,
+        column=column.stride,
+        has_pairs=x is not None and x.rank > 0 and x.shape[-1] % 2 == 0 and has_runs(x, 2),
+    )
+
+
+def has_runs(x: Layout, run: int) -> bool:
+    """Whether every row is contiguous, and starts at a multiple of `run`."""
+    leading = [axis for size, axis in zip(x.shape[:-1], x.axes, strict=False) if size > 1]
+    steps = [step for axis in leading for step in (axis.stride, axis.inner_stride)]
+    return x.axes[-1].stride == 1 and all(each % run == 0 for each in (x.offset([0] * x.rank), *steps))
 
 
 def _counts(x: Layout | None, most: int) -> bytes:

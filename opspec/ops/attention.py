@@ -9,7 +9,7 @@ import numpy as np
 
 from layouts import ArgumentError, Layout, Tensor
 from layouts.arguments import integer
-from layouts.dtypes import FLOATS
+from layouts.dtypes import FLOATS, dtype_name
 from layouts.host_arrays import host_array
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import finite_f32, flag, one_of, require_dtype
@@ -128,14 +128,16 @@ def _check_shapes(q: Layout, k: Layout, v: Layout) -> None:
         raise ArgumentError(f"{shapes}; T * H / G, S, D and Dv must each be below 2^30")
 
 
-def _mask_operand(backend: Backend, mask: Any) -> Any:
-    """Truth values as bytes. An array stays one, so that it does not turn the result into a tensor."""
-    if isinstance(mask, (list, tuple, bool)):
-        mask = host_array(mask, "mask")
-    if "bool" not in str(getattr(mask, "dtype", "")):
-        return mask
-    flags = backend.flags(mask, "mask")
-    return np.asarray(flags) if isinstance(flags, Tensor) else flags
+def _optional_operand(backend: Backend, value: Any, name: str) -> Any:
+    """Gives truth values as bytes. An array stays one, so that it does not turn the result into a tensor."""
+    if isinstance(value, (list, tuple, bool, np.ndarray)):
+        value = host_array(value, name)
+    if "bool" in str(getattr(value, "dtype", "")):
+        flags = backend.flags(value, name)
+        return np.asarray(flags) if isinstance(flags, Tensor) else flags
+    if isinstance(value, np.ndarray):
+        dtype_name(value.dtype, name)  # the backend would name it by its position
+    return value
 
 
 def attention(
@@ -165,7 +167,7 @@ def attention(
     stands at the last key, or with align="start" the first at the first. With `causal` a query sees no later key, and
     with `window` only that many up to its own. A query that sees no key gives zeros.
     """
-    optional = zip(_OPTIONAL, (_mask_operand(backend, mask), lengths, query_lengths), strict=True)
-    given = {name: operand for name, operand in optional if operand is not None}
+    optional = zip(_OPTIONAL, (mask, lengths, query_lengths), strict=True)
+    given = {name: _optional_operand(backend, value, name) for name, value in optional if value is not None}
     parameters = (causal, scale, window, accumulate, align, tuple(given))
     return backend.call(Attention, parameters, (q, k, v, *given.values()), format, dtype, padding, post, out)

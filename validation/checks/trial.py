@@ -18,6 +18,7 @@ from validation.cases.case import Case
 from validation.checks.compare import difference, shown
 from validation.checks.definition import departure
 from validation.checks.guards import NAN_POISON, OTHER_POISON, OUTPUT_POISON, Guarded
+from validation.checks.invariance import variance
 from validation.checks.oracle import Estimate, clamped_integers, final_bounds
 from validation.ops import cases_module
 
@@ -68,7 +69,7 @@ class Trial:
             for index in map(tuple, np.argwhere(bounds.violated_by(result)).tolist()):
                 allowed = f"{bounds.low[index]:.9g} to {bounds.high[index]:.9g}"
                 return f"at logical index {list(index)} the oracle allows {allowed}, got {shown(result, index)}"
-        return departure(self.problem, self.values, self.results)
+        return departure(self.problem, self.values, self.results) or variance(self.problem, self.values, self.results)
 
     def check_plan(self, plan: Runnable) -> str | None:
         """As with `out=`: padding must keep its poison."""

@@ -4,6 +4,7 @@
 - `oracle(problem, inputs)`: per output an exact array, or an `Estimate` of the value before the post-ops.
 - `DEFINITION`, if the CPU kernel is tuned: the module of `refimpl` with its plain loops, `evaluate(problem, inputs)`,
   and their cost, `work(problem)`.
+- `parts(problem, inputs)`, optionally: smaller calls that must give parts of the output, bit for bit.
 - `huge(dice)`, optionally: cases past 2^31 elements.
 """
 

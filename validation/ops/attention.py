@@ -1,6 +1,7 @@
 """Attention: cases and oracle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,11 +16,14 @@ from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
 from validation.cases.values import Data
+from validation.checks.invariance import Part
 from validation.checks.oracle import ULP, Estimate, factor_sizes
 
 DEFINITION = definition
 
 _MOST_PRODUCTS = 6_000_000  # an emulated tensor core is slow
+# Of a weight: relative to itself, and to the greatest.
+_WEIGHT_ERRORS = {"f32": (4 * ULP, 2**-100), "f16": (2**-11 + 2**-13, 2**-30), "bf16": (2**-8 + 2**-13, 2**-100)}
 
 
 class Form(NamedTuple):
@@ -116,48 +120,73 @@ def huge(dice: Dice) -> list[Case]:
     return [Case(describe(Attention(causal=True, window=300, accumulate="hopper"), inputs), data)]
 
 
+def parts(problem: Problem[Attention], inputs: Sequence[Array]) -> Iterator[Part]:
+    """Each sequence alone and without its spare keys; and of its queries, a chunk and single ones, as in decoding."""
+    op, given = problem.op, dict(zip(problem.op.roles, inputs, strict=True))
+    lengths, counts = _lengths(given)
+    for b, (length, count) in enumerate(zip(lengths.tolist(), counts.tolist(), strict=True)):
+        first_position = length - count if op.align == "end" else 0
+        for start, stop in {(0, count), (count // 3, 2 * count // 3), (count // 2, count // 2 + 1), (count - 1, count)}:
+            if not 0 <= start < stop <= count:
+                continue
+            if op.causal and 0 <= first_position + stop <= length:
+                keys, align = first_position + stop, "end"
+            elif not (op.causal or op.window) or (stop == count if op.align == "end" else start == 0):
+                keys, align = length, op.align
+            else:
+                continue
+            own = {name: given[name][b : b + 1, :, :keys] for name in "kv"}
+            own = {"q": given["q"][b : b + 1, :, start:stop]} | own
+            if "mask" in given:
+                mask = np.broadcast_to(given["mask"], (*given["q"].shape[:3], given["k"].shape[2]))
+                own["mask"] = mask[b : b + 1, :, start:stop, :keys]
+            label = f"queries {start} to {stop - 1} of sequence {b}"
+            part = replace(op, align=align, given=tuple(own)[3:])
+            yield Part(label, part, list(own.values()), np.s_[b : b + 1, :, start:stop])
+
+
 def oracle(problem: Problem[Attention], inputs: Sequence[Array]) -> list[Estimate]:
     op, dtype = problem.op, problem.inputs[0].dtype
     given = dict(zip(op.roles, inputs, strict=True))
     q, k, v = (given[name].astype(np.float64) for name in "qkv")
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
-    mask = given.get("mask", np.zeros(()))
+    (_, _, keys, depth), mask = k.shape, given.get("mask", np.zeros(()))
     mask = np.where(mask, 0, -np.inf) if mask.dtype == np.uint8 else mask.astype(np.float64)
-    seen = _sees(op, given) & (mask != -np.inf) & np.ones(q.shape[:3], bool)[..., None]
-    scale = q.shape[3] ** -0.5 if op.scale is None else op.scale
-    scores = np.where(seen, np.einsum("bhtd,bhsd->bhts", q, k) * scale + np.maximum(mask, -(2.0**127)), -np.inf)
+    seen = np.broadcast_to(_sees(op, given) & (mask != -np.inf), (*q.shape[:3], keys))
+    scale, mask = depth**-0.5 if op.scale is None else op.scale, np.maximum(mask, -(2.0**127))
+    scores = np.where(seen, np.einsum("bhtd,bhsd->bhts", q, k) * scale + mask, -np.inf)
     top = scores.max(-1, keepdims=True, initial=-1e300)
     weights = np.exp(scores - top)
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
-    finite = np.where(np.isfinite(v), v, 0)
-    is_nan = (seen.astype(np.float64) @ ~np.isfinite(v) > 0) | ~(top < np.inf)
+    finite, seen_ones = np.where(np.isfinite(v), v, 0), seen.astype(np.float64)
+    is_nan = (seen_ones @ ~np.isfinite(v) > 0) | ~(top < np.inf)
+
+    def greatest(x: Array) -> Array:
+        return np.asarray(np.where(seen, x, 0).max(-1, keepdims=True, initial=0))
 
     # Every weight may be off by a factor, through its score and its own rounding, and by a little more near 0.
     sizes = np.einsum("bhtd,bhsd->bhts", *(factor_sizes(x, dtype, op.accumulate) for x in (q, k)))
-    slack = np.where(seen, ULP * ((q.shape[3] + 4) * sizes * abs(scale) + 4 * abs(mask) + 16), 0)
-    slack = np.where(scores + slack < top - 200, 0, slack).max(-1, keepdims=True, initial=0)
-    rounding, least = {"f16": (2**-11 + 2**-13, 2**-30), "bf16": (2**-8 + 2**-13, 2**-100), "fma": (4 * ULP, 2**-100)}[
-        dtype if op.accumulate == "hopper" else "fma"
-    ]
-    factor = 2.1 * (np.expm1(slack) + rounding) + (2 * SPAN + k.shape[2] / SPAN) * ULP
+    slack = ULP * ((depth + 4) * sizes * abs(scale) + 4 * abs(mask) + 16)
+    slack = greatest(np.where(scores + slack < top - 200, 0, slack))
+    rounding, least = _WEIGHT_ERRORS[dtype if op.accumulate == "hopper" else "f32"]
+    factor = 2.1 * (np.expm1(slack) + rounding) + (2 * SPAN + keys / SPAN) * ULP
     values = factor_sizes(finite, dtype, op.accumulate)
-    error = (factor * weights + seen * least * (1 + k.shape[2])) @ values + 2.0**-130 * k.shape[2]
-    is_moderate = (slack < 0.05) & (
-        np.where(seen, sizes * max(abs(scale), 1) + mask, 0).max(-1, keepdims=True, initial=0) < 1e38
-    )
-    is_moderate = is_moderate & (seen.astype(np.float64) @ values < 1e37)
-    return [
-        Estimate(np.where(is_nan, np.nan, weights @ finite), np.where(is_nan, 0, np.where(is_moderate, error, np.inf)))
-    ]
+    error = (factor * weights + seen * least * (1 + keys)) @ values + 2.0**-130 * keys
+    may_overflow = ~(greatest(sizes * max(abs(scale), 1) + np.maximum(mask, 0)) < 1e38) | (seen_ones @ values > 1e37)
+    error = np.where(may_overflow | ~(slack < 0.05), np.inf, error)
+    return [Estimate(np.where(is_nan, np.nan, weights @ finite), np.where(is_nan, 0, error))]
+
+
+def _lengths(given: dict[str, Array]) -> list[Array]:
+    """Each sequence's keys and queries."""
+    (batch, _, queries, _), keys = given["q"].shape, given["k"].shape[2]
+    limits = {"lengths": keys, "query_lengths": queries}
+    return [np.clip(given.get(name, np.full(batch, most)), 0, most).astype(np.int64) for name, most in limits.items()]
 
 
 def _sees(op: Attention, given: dict[str, Array]) -> Array:
-    (batch, _, queries, _), keys = given["q"].shape, given["k"].shape[2]
-    length, count = (
-        np.clip(given.get(name, np.full(batch, most)), 0, most).reshape(-1, 1, 1, 1)
-        for name, most in (("lengths", keys), ("query_lengths", queries))
-    )
-    t, j = np.arange(queries)[:, None], np.arange(keys)
+    length, count = (each.reshape(-1, 1, 1, 1) for each in _lengths(given))
+    t, j = np.arange(given["q"].shape[2])[:, None], np.arange(given["k"].shape[2])
     position = t if op.align == "start" else length - count + t
     in_window = j > position - op.window if op.window else True
     return np.asarray((t < count) & (j < length) & ((j <= position) | (not op.causal)) & in_window)

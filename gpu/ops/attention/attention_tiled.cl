@@ -72,7 +72,7 @@ typedef float Factor;
 #if IS_HOPPER
 #define EACH_SUM ROLLED
 #else
-#define EACH_SUM UNROLL
+#define EACH_SUM UNROLL_ON_GPU
 #endif
 
 INLINE void read_factors(Factor *factors, local const float *from) {
@@ -121,9 +121,9 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
     if (item == 0) hides_values = 0;
 
     float sums[OWN_ROWS][OWN_COLUMNS + 1], totals[OWN_ROWS][OWN_COLUMNS + 1], levels[OWN_ROWS], total_levels[OWN_ROWS];
-    UNROLL for (int r = 0; r < OWN_ROWS; r++) {
+    UNROLL_ON_GPU for (int r = 0; r < OWN_ROWS; r++) {
         levels[r] = total_levels[r] = LEAST_LEVEL;
-        UNROLL for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] = totals[r][c] = 0.0f;
+        UNROLL_ON_GPU for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] = totals[r][c] = 0.0f;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -132,7 +132,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
     load_share(share, K_TYPE, k, &args.k, tile.k, CHUNK, walk.first, walk.end, 0, args.depth);
     ROLLED for (int block = walk.first; block < walk.end; block += BLOCK) {
         float scores[OWN_ROWS][OWN_KEYS];
-        UNROLL for (int i = 0; i < OWN_ROWS * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0.0f;
+        UNROLL_ON_GPU for (int i = 0; i < OWN_ROWS * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0.0f;
         ROLLED for (int d = 0; d < args.depth; d += CHUNK) {
             UNROLL_ON_GPU for (int i = item; i < ROWS * CHUNK / 4; i += GROUP) {
                 const Query query = queries[i / (CHUNK / 4)];
@@ -172,7 +172,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
             const float level = level_for(fmax(fmax(most.x, most.y), fmax(most.z, most.w)), levels[r]);
             const float factor = rise_factor(levels[r], level);
             levels[r] = level;
-            UNROLL for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] *= factor;
+            UNROLL_ON_GPU for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] *= factor;
             UNROLL_ON_GPU for (int j = 0; j < OWN_KEYS; j++) {
                 const float weight = weight_of(level, scores[r][j]);
                 rows[(down + r * DOWN) * WEIGHTS_PITCH + across + j * ACROSS] =
@@ -207,12 +207,12 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
                 const Keys span = {block / SPAN * SPAN, block + BLOCK};
                 const uint found =
                     columns_not_finite(&args, &tile, v, mask, &query, span, column, OWN_COLUMNS, RUN, RUN * ACROSS);
-                UNROLL for (int c = 0; c < OWN_COLUMNS; c++) sums[r][c] = found >> c & 1 ? NAN : sums[r][c];
+                UNROLL_ON_GPU for (int c = 0; c < OWN_COLUMNS; c++) sums[r][c] = found >> c & 1 ? NAN : sums[r][c];
             }
 #if SPLIT
             if (tile.row + down + r * DOWN < args.rows) {
                 global float *partial = partial_at(&args, &tile, y, tile.row + down + r * DOWN, block / SPAN);
-                UNROLL for (int c = 0; c < OWN_COLUMNS; c++) {
+                UNROLL_ON_GPU for (int c = 0; c < OWN_COLUMNS; c++) {
                     const uint own = column + c / RUN * RUN * ACROSS + c % RUN;
                     if (own < args.width) partial[own] = sums[r][c];
                 }
@@ -221,10 +221,10 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
             }
 #else
             const Fold fold = fold_levels(&total_levels[r], levels[r]);
-            UNROLL for (int c = 0; c <= OWN_COLUMNS; c++) totals[r][c] = folded(fold, totals[r][c], sums[r][c]);
+            UNROLL_ON_GPU for (int c = 0; c <= OWN_COLUMNS; c++) totals[r][c] = folded(fold, totals[r][c], sums[r][c]);
 #endif
             levels[r] = LEAST_LEVEL;
-            UNROLL for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] = 0.0f;
+            UNROLL_ON_GPU for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] = 0.0f;
         }
     }
 

@@ -12,13 +12,13 @@
 #define PANEL_BYTES (BLOCK * 128)
 #define ONES_BYTES 256  // an operand of 8 columns
 
-#define WGMMA_FROM_ZERO(n, names, outputs, b_name, a_name, a_names)                                  \
+#define WGMMA_FROM_ZERO(n, names, outputs, b_name, a_name, a_names)                                \
     __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, " a_name ", " b_name ", 0, 1, 1, 0, 0;\n" \
-                     : outputs                                                                       \
+                     : outputs                                                                     \
                      : "l"(b), "l"(a))
-#define WGMMA_TRANSPOSED(n, names, outputs, b_name, a_name, a_names)                                     \
+#define WGMMA_TRANSPOSED(n, names, outputs, b_name, a_name, a_names)                               \
     __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, {" a_names "}, " b_name ", 1, 1, 1, 1;\n" \
-                     : outputs                                                                           \
+                     : outputs                                                                     \
                      : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 // Starts a warpgroup's 64 by BLOCK products of queries and keys, from zero.
@@ -53,16 +53,19 @@ INLINE void multiply_values(
     const int n = WIDTH;
     const uint item = get_local_id(0), lane = item % WARP;
 #if WGMMA
-    const MatrixDescriptor b = advance_descriptor(unswizzled_descriptor(tiles, values, PANEL_BYTES, 1024) | 1ul << 62, step * 128);
+    const MatrixDescriptor b =
+        advance_descriptor(unswizzled_descriptor(tiles, values, PANEL_BYTES, 1024) | 1ul << 62, step * 128);
     WGMMA_FOR_EACH_N(WGMMA_TRANSPOSED);
     wgmma_rs(8, sums + n / 2, a, tiles, unswizzled_descriptor(tiles, ones, 128, 128), 0);
 #elif PTX
     UNROLL for (int column = 0; column < n; column += 16) {
         uint words[4];
-        __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                         : "r"(shared_address(tiles) + values + element_offset(16 * step + lane % 16, column + lane / 16 * 8))
-                         : "memory");
+        __asm__ volatile(
+            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+            : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+            : "r"(shared_address(tiles) + values + element_offset(16 * step + lane % 16, column + lane / 16 * 8))
+            : "memory"
+        );
         mma_sync(sums + column / 2, a, words, 0);
         mma_sync(sums + column / 2 + 4, a, words + 2, 0);
     }
@@ -111,7 +114,9 @@ INLINE void greatest_of_quad(float *greatest, Exchange exchange) {
 #if PTX
     UNROLL for (int i = 0; i < 4; i++) {
         float other;
-        __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(greatest[i % 2]), "r"(i / 2 + 1));
+        __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;"
+                         : "=f"(other)
+                         : "f"(greatest[i % 2]), "r"(i / 2 + 1));
         greatest[i % 2] = fmax(greatest[i % 2], other);
     }
 #else

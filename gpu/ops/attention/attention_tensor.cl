@@ -32,7 +32,7 @@ typedef struct {
     Keys walk;
     int blocks;
     Query queries[2];
-    global const uchar *k, *v, *mask, *next_k, *next_v;  // the last two: the item's first bytes of the next stage
+    global const uchar *v, *mask, *next_k, *next_v;  // the last two: the item's first bytes of the next stage
     global uchar *y;
     local uchar *tiles;
     local int *cleaned;  // by the parity of a round: the last in which a value that is not finite was set to 0
@@ -63,9 +63,9 @@ INLINE uint bytes_in(int panel, int columns) {
 INLINE void fetch_block(int panels, local uchar *to, global const uchar *from, long row_bytes, int keys, int columns) {
     const int item = get_local_id(0);
     to += swizzled(item * 16);
-#define COPY_EACH(bytes)                                                                                              \
-    UNROLL_ON_GPU for (int i = 0; i < BLOCK / COPIED_ROWS * panels; i++) {                                           \
-        const int row = i / panels * COPIED_ROWS, panel = i % panels;                                                \
+#define COPY_EACH(bytes)                                                                               \
+    UNROLL_ON_GPU for (int i = 0; i < BLOCK / COPIED_ROWS * panels; i++) {                             \
+        const int row = i / panels * COPIED_ROWS, panel = i % panels;                                  \
         copy_async(to + panel * PANEL_BYTES + row * 128, from + row * row_bytes + panel * 128, bytes); \
     }
     if (PTX && FILLS_PANELS && keys >= BLOCK) {
@@ -82,7 +82,10 @@ INLINE void fetch_stage(Job *job, int stage, uint slot) {
     const int keys = job->walk.end - job->walk.first - stage * BLOCK;
     if (stage < job->blocks) fetch_block(K_PANELS, to, job->next_k, 2 * args->k.row, keys, args->depth);
     if (stage <= job->blocks && (stage > 0 || !PTX))
-        fetch_block(V_PANELS, to + K_PANELS * PANEL_BYTES, job->next_v, 2 * args->v.row, stage ? keys + BLOCK : 0, args->width - job->tile.column);
+        fetch_block(
+            V_PANELS, to + K_PANELS * PANEL_BYTES, job->next_v, 2 * args->v.row, stage ? keys + BLOCK : 0,
+            args->width - job->tile.column
+        );
     job->next_k += 2 * BLOCK * args->k.row, job->next_v += 2 * BLOCK * args->v.row;
 }
 
@@ -90,7 +93,8 @@ INLINE void fetch_queries(const Job *job, Source q) {
     const uint item = get_local_id(0);
     UNROLL_ON_GPU for (int row = 0; row < ROWS; row += COPIED_ROWS) {
         const Query query = query_at(job->args, &job->tile, row + item / 8);
-        global const uchar *from = q + 2 * row_offset(&job->args->q, job->tile.batch, query.head, query.t) + item % 8 * 16;
+        global const uchar *from =
+            q + 2 * row_offset(&job->args->q, job->tile.batch, query.head, query.t) + item % 8 * 16;
         UNROLL_ON_GPU for (int panel = 0; panel < K_PANELS; panel++) {
             const uint bytes = FILLS_PANELS ? 16 : bytes_in(panel, job->args->depth);
             local uchar *to = job->tiles + QUERIES_START + (panel * ROWS + row) * 128 + swizzled(item * 16);
@@ -106,8 +110,8 @@ INLINE bool clean_values(local uchar *values) {
     uint4 carries = 0;
     UNROLL_ON_GPU for (int i = 0; i < V_PANELS * PANEL_BYTES / 16; i += ITEMS) carries |= (own[i] & field) + unit;
     if (!((carries.x | carries.y | carries.z | carries.w) & 0x80008000u)) return false;
-    ROLLED for (int i = 0; i < V_PANELS * PANEL_BYTES / 16; i += ITEMS)
-        own[i] &= ~((((own[i] & field) + unit) >> 15 & 0x10001u) * 0xFFFFu);
+    ROLLED for (int i = 0; i < V_PANELS * PANEL_BYTES / 16; i += ITEMS) own[i] &=
+        ~((((own[i] & field) + unit) >> 15 & 0x10001u) * 0xFFFFu);
     return true;
 }
 
@@ -137,14 +141,15 @@ INLINE void find_scores(const Job *job, uint *scores, int block) {
 // From scores to weights, still in f32. `levels` rise as they must.
 INLINE void find_weights(uint *scores, float *levels, Exchange exchange) {
     float chains[4];
-    UNROLL_ON_GPU for (int i = 0; i < SCORES; i++)
-        chains[i % 4] = i < 4 ? as_float(scores[i]) : greater_or_nan(chains[i % 4], as_float(scores[i]));
+    UNROLL_ON_GPU for (int i = 0; i < SCORES; i++) chains[i % 4] =
+        i < 4 ? as_float(scores[i]) : greater_or_nan(chains[i % 4], as_float(scores[i]));
     float greatest[2];
-    UNROLL for (int r = 0; r < 2; r++)
-        greatest[r] = fmin(greater_or_nan(chains[2 * r], chains[2 * r + 1]), INFINITY);  // NaN becomes +inf
+    UNROLL for (int r = 0; r < 2; r++) greatest[r] =
+        fmin(greater_or_nan(chains[2 * r], chains[2 * r + 1]), INFINITY);  // NaN becomes +inf
     greatest_of_quad(greatest, exchange);
     UNROLL for (int r = 0; r < 2; r++) levels[r] = level_for(greatest[r], levels[r]);
-    UNROLL_ON_GPU for (int i = 0; i < SCORES; i++) scores[i] = as_uint(weight_of(levels[i / 2 % 2], as_float(scores[i])));
+    UNROLL_ON_GPU for (int i = 0; i < SCORES; i++) scores[i] =
+        as_uint(weight_of(levels[i / 2 % 2], as_float(scores[i])));
 }
 
 // Folds the sums of the span that holds this key, or with SPLIT stores them.
@@ -155,7 +160,9 @@ INLINE void end_span(const Job *job, State *state, int key) {
 #define OWN(c) ((c) / 2 * 4 + 2 * r + (c) % 2)  // the row's sum number c
         if (state->hides_values) {
             const Keys span = {key / SPAN * SPAN, key / SPAN * SPAN + SPAN};
-            const uint found = columns_not_finite(args, &job->tile, job->v, job->mask, &job->queries[r], span, column, WIDTH / 4, 2, 8);
+            const uint found = columns_not_finite(
+                args, &job->tile, job->v, job->mask, &job->queries[r], span, column, WIDTH / 4, 2, 8
+            );
             UNROLL_ON_GPU for (int c = 0; c < WIDTH / 4; c++) state->sums[OWN(c)] |= found >> c & 1 ? NAN_32 : 0;
         }
         const float weights = state->levels[r] < INFINITY ? as_float(state->sums[WEIGHT_SUM(r)]) : NAN;
@@ -170,8 +177,8 @@ INLINE void end_span(const Job *job, State *state, int key) {
         if (column == 0) *(global float2 *)(partial + partial_weights(args)) = (float2)(weights, state->levels[r]);
 #else
         const Fold fold = fold_levels(&state->total_levels[r], state->levels[r]);
-        UNROLL_ON_GPU for (int c = 0; c < WIDTH / 4; c++)
-            state->totals[OWN(c)] = folded(fold, state->totals[OWN(c)], as_float(state->sums[OWN(c)]));
+        UNROLL_ON_GPU for (int c = 0; c < WIDTH / 4; c++) state->totals[OWN(c)] =
+            folded(fold, state->totals[OWN(c)], as_float(state->sums[OWN(c)]));
         state->totals[WEIGHT_SUM(r)] = folded(fold, state->totals[WEIGHT_SUM(r)], weights);
 #endif
     }
@@ -181,7 +188,7 @@ INLINE void end_span(const Job *job, State *state, int key) {
 
 // wgmma_wait(0). The remark keeps a compiler from merging two of these.
 #if WGMMA
-#define AWAIT_SUMS(state, remark)                                                            \
+#define AWAIT_SUMS(state, remark)                                                              \
     __asm__ volatile(SM_90A "wgmma.wait_group.sync.aligned 0;  // " remark "\n" ::: "memory"); \
     pin_registers(SUMS, state->sums), pin_registers(SCORES / 2, state->weights)
 #else
@@ -195,9 +202,7 @@ INLINE void run_round(bool has_keys, bool has_values, Job *job, State *state, in
     const bool may_hide = has_values && (MASK_TYPE != NO_MASK || !all_rows_see(job, block - BLOCK));
     wait_copies(STAGES - 2);
     if (may_hide && clean_values(job->tiles + values)) atomic_xchg(job->cleaned + round % 2, round);
-#ifndef NO_FENCE
     fence_async_proxy();
-#endif
     barrier(CLK_LOCAL_MEM_FENCE);
     if (may_hide) state->hides_values |= job->cleaned[round % 2] == round;
 
@@ -210,8 +215,9 @@ INLINE void run_round(bool has_keys, bool has_values, Job *job, State *state, in
         wgmma_commit();
     }
     if (has_values) {
-        UNROLL_ON_GPU for (int step = 0; step < BLOCK / 16; step++)
-            multiply_values(state->sums, state->weights + 4 * step, job->tiles, values, step, ONES_START, job->exchange);
+        UNROLL_ON_GPU for (int step = 0; step < BLOCK / 16; step++) multiply_values(
+            state->sums, state->weights + 4 * step, job->tiles, values, step, ONES_START, job->exchange
+        );
         wgmma_commit();
     }
     fetch_stage(job, round + STAGES - 1, state->slot ? state->slot - 1 : STAGES - 1);
@@ -228,22 +234,23 @@ INLINE void run_round(bool has_keys, bool has_values, Job *job, State *state, in
         find_weights(scores, levels, job->exchange);
         pin_registers(SCORES, scores);
     }
-    // With one wait before this branch, NVIDIA's assembler would move it ahead of the scalar work.
-    if (!has_values || (!PTX && round == 0)) {
-    } else if (starts_span) {
+    // With one wait before the branch, NVIDIA's assembler would move it ahead of the scalar work.
+    const bool has_sums = has_values && (PTX || round > 0);
+    if (has_sums && starts_span) {
         AWAIT_SUMS(state, "at the end of a span");
         end_span(job, state, block - 1);
-    } else {
+    } else if (has_sums) {
         AWAIT_SUMS(state, "inside a span");
         if (levels[0] != state->levels[0] || levels[1] != state->levels[1]) {
             const float factors[2] = {drop(levels[0] - state->levels[0]), drop(levels[1] - state->levels[1])};
-            UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state->sums[i] = as_uint(as_float(state->sums[i]) * factors[i / 2 % 2]);
+            UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state->sums[i] =
+                as_uint(as_float(state->sums[i]) * factors[i / 2 % 2]);
         }
     }
     if (!has_keys) return;
     UNROLL for (int r = 0; r < 2; r++) state->levels[r] = levels[r];
-    UNROLL_ON_GPU for (int i = 0; i < SCORES / 2; i++)
-        state->weights[i] = rounded_pair(V_TYPE, as_float(scores[2 * i]), as_float(scores[2 * i + 1]));
+    UNROLL_ON_GPU for (int i = 0; i < SCORES / 2; i++) state->weights[i] =
+        rounded_pair(V_TYPE, as_float(scores[2 * i]), as_float(scores[2 * i + 1]));
 }
 
 INLINE Pack finished_pair(const float *results, Post parameters) {
@@ -289,7 +296,7 @@ kernel GROUP_OF(ITEMS) void attention_tensor(ATTENTION_BUFFERS, SPECIALIZABLE(At
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
     const uint item = get_local_id(0);
     Job job;
-    job.args = &args, job.k = k, job.v = v, job.mask = mask, job.y = y, job.tiles = tiles, job.exchange = PTX ? 0 : exchange;
+    job.args = &args, job.v = v, job.mask = mask, job.y = y, job.tiles = tiles, job.exchange = PTX ? 0 : exchange;
     job.cleaned = (local int *)(tiles + ONES_START + ONES_BYTES);
     job.tile = own_tile(&args, lengths, query_lengths, ROWS, WIDTH, &job.walk);
     if (PTX && SPLIT && job.walk.first >= job.walk.end) return;

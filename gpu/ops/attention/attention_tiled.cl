@@ -115,6 +115,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
     local int hides_values;  // whether one that is not finite has entered as 0
     Keys walk;
     const Tile tile = own_tile(&args, lengths, query_lengths, ROWS, WIDTH, &walk);
+    if (IS_GPU && SPLIT && walk.first >= walk.end) return;
     const int item = get_local_id(0), across = item % ACROSS, down = item / ACROSS;
     const uint column = tile.column + across * RUN;
     if (item < ROWS) queries[item] = query_at(&args, &tile, item);
@@ -130,10 +131,13 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
     // Each share is loaded while the one before it is in use.
     float4 share[SHARE];
     load_share(share, K_TYPE, k, &args.k, tile.k, CHUNK, walk.first, walk.end, 0, args.depth);
-    ROLLED for (int block = walk.first; block < walk.end; block += BLOCK) {
+    // Loops around barriers run at least once, which spares a CPU's compiler a copy of all that follows them.
+    int block = walk.first;
+    ROLLED do {
         float scores[OWN_ROWS][OWN_KEYS];
         UNROLL_ON_GPU for (int i = 0; i < OWN_ROWS * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0.0f;
-        ROLLED for (int d = 0; d < args.depth; d += CHUNK) {
+        int d = 0;
+        ROLLED do {
             UNROLL_ON_GPU for (int i = item; i < ROWS * CHUNK / 4; i += GROUP) {
                 const Query query = queries[i / (CHUNK / 4)];
                 const int own = d + i % (CHUNK / 4) * 4, count = query.t < tile.queries ? args.depth - own : 0;
@@ -153,6 +157,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
             }
             barrier(CLK_LOCAL_MEM_FENCE);
         }
+        while ((d += CHUNK) < args.depth);
 
         UNROLL_ON_GPU for (int r = 0; r < OWN_ROWS; r++) {
             const Query query = queries[down + r * DOWN];
@@ -210,7 +215,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
                 UNROLL_ON_GPU for (int c = 0; c < OWN_COLUMNS; c++) sums[r][c] = found >> c & 1 ? NAN : sums[r][c];
             }
 #if SPLIT
-            if (tile.row + down + r * DOWN < args.rows) {
+            if (tile.row + down + r * DOWN < args.rows && walk.first < walk.end) {
                 global float *partial = partial_at(&args, &tile, y, tile.row + down + r * DOWN, block / SPAN);
                 UNROLL_ON_GPU for (int c = 0; c < OWN_COLUMNS; c++) {
                     const uint own = column + c / RUN * RUN * ACROSS + c % RUN;
@@ -227,6 +232,7 @@ kernel GROUP_OF(GROUP) void attention_tiled(ATTENTION_BUFFERS, SPECIALIZABLE(Att
             UNROLL_ON_GPU for (int c = 0; c <= OWN_COLUMNS; c++) sums[r][c] = 0.0f;
         }
     }
+    while ((block += BLOCK) < walk.end);
 
 #if !SPLIT
     UNROLL_ON_GPU for (int r = 0; r < OWN_ROWS; r++) {

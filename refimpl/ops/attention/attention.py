@@ -4,8 +4,9 @@ The queries that share a head of k and v are rows, by position and then head. A 
 so that keys enter as they lie and all of a query's arithmetic stays in its lane. A tile's panels share a block of keys.
 """
 
+import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -127,32 +128,40 @@ def _place(x: Layout, batch: int, heads: int) -> tuple[Array, int, int]:
 
 
 def _run_tiles(job: Job, panels: int, start: int, stop: int) -> None:
+    is_hopper = job.arithmetic.kind == HOPPER
+    _tiles(job, _scratch(threading.get_ident(), is_hopper, job.depth, job.width, panels), start, stop)
+
+
+@lru_cache(maxsize=64)
+def _scratch(thread: int, is_hopper: bool, depth: int, width: int, panels: int) -> Scratch:
+    """A thread keeps it, since making it takes as long as decoding a token with a short cache."""
+
     def side(rows: Array, runs: Array, length: int, key_step: int, column_step: int) -> Operands:
         values = np.zeros(rows[-1] + runs[-1] + length, f32)
         return Operands(values, np.zeros(len(values), np.int32), rows, runs, length, key_step, column_step)
 
-    key_rows, columns = np.arange(BLOCK + -BLOCK % ROWS), np.arange(job.width + 1 + -(job.width + 1) % ROWS)
-    depth = job.depth + -job.depth % STEP
-    if job.arithmetic.kind == HOPPER:  # a step's factors must be neighbours, so v is transposed
-        keys = side(key_rows * depth, np.arange(0, depth, STEP), STEP, depth, 1)
+    key_rows, columns = np.arange(BLOCK + -BLOCK % ROWS), np.arange(width + 1 + -(width + 1) % ROWS)
+    pitch = depth + -depth % STEP
+    if is_hopper:  # a step's factors must be neighbours, so v is transposed
+        keys = side(key_rows * pitch, np.arange(0, pitch, STEP), STEP, pitch, 1)
         values = side(columns * BLOCK, np.arange(0, BLOCK, STEP), STEP, 1, BLOCK)
     else:
-        keys = side(key_rows * depth, np.arange(1), job.depth, depth, 1)
+        keys = side(key_rows * pitch, np.arange(1), depth, pitch, 1)
         values = side(columns, np.arange(BLOCK) * len(columns), 1, len(columns), 1)
-    values.values[job.width * values.column_step + np.arange(BLOCK) * values.key_step] = 1
-    scratch = Scratch(
+    values.values[width * values.column_step + np.arange(BLOCK) * values.key_step] = 1
+    return Scratch(
         keys,
         values,
-        np.empty((panels, depth * LANES), np.int32),
-        *(np.empty((panels, len(columns) * LANES), f32) for _ in range(2)),
-        np.empty((2, panels, LANES), f32),
-        np.empty((2, panels, LANES), np.int64),
-        np.empty(len(key_rows) * LANES, f32),
-        np.empty(_SCORES, f32),
-        np.zeros((2, max(BLOCK, depth, job.width) * LANES), f32),
-        np.empty((2, BLOCK), np.int64),
+        queries=np.empty((panels, pitch * LANES), np.int32),
+        sums=np.empty((panels, len(columns) * LANES), f32),
+        totals=np.empty((panels, len(columns) * LANES), f32),
+        levels=np.empty((2, panels, LANES), f32),
+        ranges=np.empty((2, panels, LANES), np.int64),
+        scores=np.empty(len(key_rows) * LANES, f32),
+        masks=np.empty(_SCORES, f32),
+        spare=np.zeros((2, max(BLOCK, pitch, width) * LANES), f32),
+        starts=np.empty((2, BLOCK), np.int64),
     )
-    _tiles(job, scratch, start, stop)
 
 
 @jit
@@ -238,7 +247,7 @@ def _find_masks(job: Job, scratch: Scratch, b: int, head: int, group: int, row: 
     """Fills in what `score` takes as the mask. Returns whether any query may see any key."""
     masks, sees_any = pointer(scratch.masks.ctypes.data, np.float32), False
     _fill(scratch.masks, f32(0))
-    for lane in range(LANES):
+    for lane in range(min(LANES, job.ranges.shape[1] * group - row)):  # the results of any other lanes are dropped
         low = min(max(scratch.ranges[0, panel, lane] - key, 0), BLOCK)
         high = min(max(scratch.ranges[1, panel, lane] - key, 0), BLOCK)
         sees_any |= low < high

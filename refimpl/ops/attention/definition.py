@@ -28,12 +28,11 @@ def weight_type(op: Attention, dtype: str) -> int:
 def seen_keys(op: Attention, shape: Sequence[int], keys: int, given: Mapping[str, Array]) -> Array:
     """[B, T, 2]: the first key that a query may see, and the end of those. `shape` is that of q."""
     batch, _, queries, _ = shape
-    length = np.clip(np.asarray(given.get("lengths", [keys] * batch), np.int64), 0, keys)[:, None]
-    count = np.clip(np.asarray(given.get("query_lengths", [queries] * batch), np.int64), 0, queries)[:, None]
-    t = np.arange(queries)
-    position = t + (length - count) * (op.align == "end")
-    end = np.where(t < count, np.clip(position + 1, 0, length) if op.causal else length, 0)
-    return np.stack([np.clip(position - op.reach + 1, 0, end), end], -1)
+    ranges = np.empty((batch, queries, 2), np.int64)
+    lengths = np.array(given.get("lengths", [keys] * batch), np.int64)
+    counts = np.array(given.get("query_lengths", [queries] * batch), np.int64)
+    _find_ranges(lengths, counts, keys, op.causal, op.reach, op.align == "end", ranges)
+    return ranges
 
 
 def evaluate(problem: Problem[Attention], inputs: Sequence[Array]) -> list[Array]:
@@ -68,6 +67,17 @@ def work(problem: Problem[Attention]) -> int:
     """About how many products `evaluate` takes. Each query also costs a few calls of NumPy."""
     q, k, v = problem.inputs[:3]
     return q.count // q.shape[3] * ((k.shape[2] + SPAN) * (q.shape[3] + v.shape[3] + 2 * STEP) + 20_000)
+
+
+@jit
+def _find_ranges(
+    lengths: Array, counts: Array, keys: int, causal: bool, window: int, aligns_at_end: bool, ranges: Array
+) -> None:
+    for b, t in np.ndindex(ranges.shape[:2]):
+        length, count = min(max(lengths[b], 0), keys), min(max(counts[b], 0), ranges.shape[1])
+        position = length - count + t if aligns_at_end else t
+        end = 0 if t >= count else min(max(position + 1, 0), length) if causal else length
+        ranges[b, t, 0], ranges[b, t, 1] = min(max(position - window + 1, 0), end), end
 
 
 @jit

@@ -15,13 +15,13 @@ import numpy as np
 
 import gpu
 import samebits
-from layouts import ArgumentError, ArgumentTypeError
+from layouts import ArgumentTypeError
 from layouts.dtypes import Array
 from layouts.files import read_arrays, scalar_volume
 from layouts.saving import check_replaceable, replacing
 
 MODEL = Path(__file__).with_name("brain_unet_int8.onnx")
-MEAN, DEVIATION = 38.44, 74.82  # of the volume that the model was trained on
+PATCH = 128
 TISSUES = {1: "grey matter", 2: "white matter"}
 COLOURS = np.array([(0, 0, 0), (230, 120, 40), (90, 170, 255)])
 
@@ -32,7 +32,7 @@ def dice(found: Array, truth: Array) -> float:
 
 def picture(volume: Array, labels: Array) -> Array:
     """The middle slice across each axis, and below it the same slice with its labels."""
-    grey = np.clip(volume * (255 / max(float(volume.max()), 1)), 0, 255)
+    grey = np.clip(volume * (255 / (float(volume.max()) or 1)), 0, 255)
     columns = []
     for axis, size in enumerate(volume.shape):
         plain, marks = (np.rot90(np.take(each, size // 2, axis)) for each in (grey, labels))
@@ -43,36 +43,24 @@ def picture(volume: Array, labels: Array) -> Array:
     return np.hstack(columns).astype(np.uint8)
 
 
-def in_training_range(volume: Array) -> Array:
-    """The model's first step clamps intensities to those it was trained on, 0 to 255. Scanners choose their own."""
-    brightest = float(volume.max())
-    if brightest <= 0 or 1 < brightest < 256:
-        return volume
-    print(f"scaling the intensities so that the brightest, {brightest:g}, becomes 255")
-    return volume.astype(np.float64) * (255 / brightest)
-
-
 def segment(options: argparse.Namespace) -> tuple[Array, Array]:
     arrays = read_arrays(options.volume)
-    volume = in_training_range(scalar_volume(arrays.get("t1", next(iter(arrays.values()), np.empty(0)))))
-    if min(volume.shape) < 4:
-        raise ArgumentError(f"the volume has shape {list(volume.shape)}; it needs three axes of at least 4 voxels")
-    crop = tuple(slice(size - size % 4) for size in volume.shape)  # the model halves each axis twice
-    if volume[crop].shape != volume.shape:
-        print(f"leaving out the last {[size % 4 for size in volume.shape]} slices, to get multiples of 4")
-    image = (volume[crop].astype(np.float32) - np.float32(MEAN)) / np.float32(DEVIATION)
+    volume = scalar_volume(arrays.get("t1", next(iter(arrays.values()), np.empty(0)))).astype(np.float32)
+    patch = [min(PATCH, size + -size % 4) for size in volume.shape]  # the model halves each axis twice
 
     model = samebits.load(options.model, options.backend)
     started = time.perf_counter()
-    logits = model.run({"image": image[None, None]})["logits"]
-    seconds, labels = time.perf_counter() - started, logits[0].argmax(0)
-    print(f"{list(image.shape)} in one piece on {model.backend.name}: {seconds:.1f} s, with building the kernels")
+    image = model.backend.mvn(volume[None, None], (2, 3, 4), eps=0)
+    logits = samebits.sliding_window(model, image, patch)
+    labels = model.backend.argmax(logits, 1, dtype="u8")[0]
+    seconds = time.perf_counter() - started
+    print(f"{list(volume.shape)} in windows of {patch} on {model.backend.name}: {seconds:.1f} s, with compiling")
     print(f"logits sha256 {hashlib.sha256(logits).hexdigest()}")
     for label, tissue in TISSUES.items():
         has_truth = "labels" in arrays and arrays["labels"].shape == volume.shape
-        score = f", Dice {dice(labels == label, arrays['labels'][crop] == label):.3f}" if has_truth else ""
+        score = f", Dice {dice(labels == label, arrays['labels'] == label):.3f}" if has_truth else ""
         print(f"{tissue}: {np.count_nonzero(labels == label):,} voxels{score}")
-    return volume[crop].astype(np.float32), labels
+    return volume, labels
 
 
 def main() -> None:

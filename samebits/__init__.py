@@ -5,6 +5,7 @@ from samebits.loading import load
 from samebits.runtime.backends import backend
 from samebits.runtime.model import Model
 from samebits.runtime.taps import Dump
+from samebits.volumes.sliding import sliding_window
 
 __version__ = "0.1.0"
-__all__ = ["Dump", "Graph", "Model", "backend", "load"]
+__all__ = ["Dump", "Graph", "Model", "backend", "load", "sliding_window"]

@@ -60,7 +60,10 @@ class CpuBackend(Ops, CheckedBackend):
             return CpuPlan(problem)
 
     def allocate(self, layout: Layout) -> Tensor:
-        return Tensor.allocate(layout)
+        try:
+            return Tensor.allocate(layout)
+        except MemoryError:
+            raise too_large(layout) from None
 
     def resident(self, tensor: BaseTensor) -> Tensor:
         return tensor if isinstance(tensor, Tensor) else Tensor(tensor.layout, tensor.raw())
@@ -70,6 +73,6 @@ def _require_memory(problem: Problem[Any]) -> None:
     """Planning builds tables in proportion to the output, so an impossible output must be refused before that."""
     for layout in problem.outputs:
         try:
-            np.empty(layout.nbytes, np.uint8)  # untouched pages cost nothing
+            np.empty(layout.count * layout.itemsize, np.uint8)  # untouched pages cost nothing
         except MemoryError:
             raise too_large(layout) from None

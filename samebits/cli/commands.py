@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 import gpu
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import NUMPY, Array
@@ -17,6 +19,7 @@ from layouts.nifti import Origin
 from layouts.text import printable
 from opspec.ops.conv import ACCUMULATE_MODES
 from samebits import Dump, Graph, Model, __version__, load
+from samebits.cli import volumes
 from samebits.cli.devices import show_devices
 from samebits.cli.input_files import InputFile, named_path, read_input_files
 from samebits.cli.progress_bar import progress_bar
@@ -91,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--dump-layer", action="append", default=[], metavar="PATTERN", help="just these, with inputs")
     run.add_argument("--dump-text", action="store_true", help="write text, not raw binary")
     run.add_argument("--replace", action="append", default=[], metavar="[LAYER=]DUMP", help="in place of an input")
+    volumes.add_volume_options(run)
     run.set_defaults(command=_run)
 
     plan = commands.add_parser("plan", parents=[shared], help="show each node's kernel, formats, fusions and memory")
@@ -107,30 +111,43 @@ def _run(options: argparse.Namespace) -> None:
         raise ArgumentError("--dump-layer and --dump-text need --dump FOLDER")
     if not options.random and (options.shape or options.seed is not None):
         raise ArgumentError("--shape and --seed need --random")
+    volumes.check_volume_options(options)
     model, paths = _load(options), [named_path(text)[1] for text in options.inputs]
     if options.output:
         check_writable(options.output, model.outputs)
-    files = read_input_files(model.graph, options.inputs)
+    files = read_input_files(model.graph, options.inputs, volume_dtype="f32" if options.normalize else None)
+    volumes.require_features_first(options, files)
     if options.output and os.path.exists(options.output) and any(map(options.output.samefile, [options.model, *paths])):
         raise ArgumentError(f"{options.output} is also an input; write to another file")
-    inputs = _arrays(model.graph, files)
+    inputs = _inputs(model, files, options)
+    outputs = volumes.run_in_windows(model, inputs, options) if options.patch else _run_whole(model, inputs, options)
+    if options.argmax:
+        outputs = {name: volumes.labels(model, name, scores) for name, scores in outputs.items()}
+    if options.output:
+        write_arrays(options.output, outputs, _origin(model.graph, files, paths))
+    for name, array in outputs.items():
+        digest = hashlib.sha256(np.ravel(array).view(np.uint8)).hexdigest()
+        print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")
+
+
+def _inputs(model: Model, files: Mapping[str, InputFile], options: argparse.Namespace) -> dict[str, Array]:
+    inputs = {name: file.array for name, file in files.items()} if options.normalize else _arrays(model.graph, files)
     if options.random:
-        inputs |= _random_inputs(model.graph, missing_shapes(model.graph, inputs, options.shape), options.seed or 0)
+        inputs |= _random_inputs(model, missing_shapes(model.graph, inputs, options.shape), options)
     elif missing := [name for name in model.inputs if name not in inputs]:
         raise ArgumentError(
             f"input {missing[0]!r} is missing; give a file that holds {model.inputs[missing[0]]}, or use --random"
         )
+    return volumes.normalized(model, inputs) if options.normalize else inputs
+
+
+def _run_whole(model: Model, inputs: Mapping[str, Array], options: argparse.Namespace) -> dict[str, Array]:
     replace: dict[str, list[Path]] = {}
     for layer, path in map(named_path, options.replace):
         replace.setdefault(layer or parse_dump_name(path).layer, []).append(path)
     dump = options.dump and Dump(options.dump, options.dump_layer, options.dump_text)
-    with progress_bar():
-        outputs = model.run(inputs, dump=dump, replace=replace or None)
-    if options.output:
-        write_arrays(options.output, outputs, _origin(model.graph, files, paths))
-    for name, array in outputs.items():
-        digest = hashlib.sha256(array.tobytes()).hexdigest()
-        print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")
+    with volumes.pointing_to_patch(model, inputs), progress_bar():
+        return model.run(inputs, dump=dump, replace=replace or None)
 
 
 def _arrays(graph: Graph, files: Mapping[str, InputFile]) -> dict[str, Array]:
@@ -143,10 +160,12 @@ def _arrays(graph: Graph, files: Mapping[str, InputFile]) -> dict[str, Array]:
     return {name: file.array for name, file in files.items()}
 
 
-def _random_inputs(graph: Graph, shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
-    declared = signature.accepted(graph)
+def _random_inputs(model: Model, shapes: Mapping[str, Shape], options: argparse.Namespace) -> dict[str, Array]:
+    declared, seed = signature.accepted(model.graph), options.seed or 0
     layouts = {name: signature.declared_layout(declared[name], shape) for name, shape in shapes.items()}
-    signature.check_layouts(graph, layouts, {}, None)  # before the work of filling them
+    if not options.patch:
+        with volumes.pointing_to_patch(model, shapes):
+            signature.check_layouts(model.graph, layouts, {}, None)  # before the work of filling them
     return {name: random_input(name, shape, declared[name].dtype, seed) for name, shape in shapes.items()}
 
 
@@ -161,7 +180,7 @@ def _plan(options: argparse.Namespace) -> None:
     model = _load(options)
     arrays = _arrays(model.graph, read_input_files(model.graph, options.inputs))
     inputs = {**arrays, **missing_shapes(model.graph, arrays, options.shape)}
-    with progress_bar():
+    with volumes.pointing_to_patch(model, inputs), progress_bar():
         plan = model.plan(inputs)
     print(model.plan(inputs, measure=True) if options.measure else plan)  # drawing the bar would disturb the timing
     if options.memory:

@@ -45,8 +45,13 @@ def read_inputs(graph: Graph, arguments: Sequence[str], read: Reader = read_arra
     return {name: file.array for name, file in read_input_files(graph, arguments, read).items()}
 
 
-def read_input_files(graph: Graph, arguments: Sequence[str], read: Reader = read_arrays) -> dict[str, InputFile]:
-    """An .npz file's arrays go to the inputs of their names, and a file with one array to the next free input."""
+def read_input_files(
+    graph: Graph, arguments: Sequence[str], read: Reader = read_arrays, volume_dtype: str | None = None
+) -> dict[str, InputFile]:
+    """An .npz file's arrays go to the inputs of their names, and a file with one array to the next free input.
+
+    A NIfTI file's intensities become `volume_dtype`, by default the input's own.
+    """
     files: dict[str, InputFile] = {}
     declared = accepted(graph)
     for name, path in sorted(map(named_path, arguments), key=lambda pair: not pair[0]):
@@ -62,7 +67,8 @@ def read_input_files(graph: Graph, arguments: Sequence[str], read: Reader = read
             if key in files:
                 raise ArgumentError(f"input {key!r} is given twice, the second time in {path}")
             is_volume = path.name.lower().endswith((".nii", ".nii.gz"))
-            files[key] = _as_declared(declared[key], array, path) if is_volume else InputFile(path, array, None)
+            wanted = declared[key]._replace(dtype=volume_dtype or declared[key].dtype)
+            files[key] = _as_declared(wanted, array, path) if is_volume else InputFile(path, array, None)
     return files
 
 

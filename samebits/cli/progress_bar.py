@@ -1,17 +1,17 @@
-"""Shows that a first run is compiling, on a terminal only."""
+"""Shows that a first run is compiling, and how many windows are done, on a terminal only."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from samebits.runtime.progress import watching
+from samebits.runtime.progress import Watcher, watching
 
 
 @contextmanager
-def progress_bar() -> Iterator[None]:
-    """It is drawn on standard error, and erased at the end of the block."""
+def progress_bar() -> Iterator[Watcher]:
+    """It is drawn on standard error, and erased at the end of the block. What it gives counts windows."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda done, total: None
         return
     from rich.console import Console  # importing rich takes a while
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
@@ -28,5 +28,8 @@ def progress_bar() -> Iterator[None]:
             doing = f"compiling step {done + 1} of {total} (cached for later runs)" if done < total else "running"
             bar.update(task, description=doing, completed=done, total=total + 1)
 
+        def show_windows(done: int, total: int) -> None:
+            bar.update(task, description=f"{done} of {total} windows", completed=done, total=total + 1)
+
         with watching(show):
-            yield
+            yield show_windows

@@ -75,6 +75,15 @@ class Model:
     def outputs(self) -> list[str]:
         return list(self.graph.outputs)
 
+    @property
+    def precision(self) -> str | None:
+        return self._precision
+
+    def output_layouts(self, inputs: Mapping[str, Layout]) -> dict[str, Layout]:
+        """What a run gives for inputs of these layouts. It builds no kernel, and raises if they do not fit."""
+        with ieee_arithmetic():
+            return {name: value.layout for name, value in resolve(self.graph, self._tracer(inputs)).outputs.items()}
+
     def run(self, inputs: Any, *, dump: Dump | None = None, replace: Replacements | None = None) -> dict[str, Any]:
         """Outputs by name: arrays, or device tensors without blocking if an input was on the device.
 

@@ -160,8 +160,9 @@ def test_a_file_may_feed_an_input_that_has_an_initializer(command):
         assert np.load("y.npy").tolist() == [expected]
 
 
-def test_progress_is_shown_on_a_terminal_and_nowhere_else(command):
-    line = "run relu.onnx x.npy --backend cpu"
+@pytest.mark.parametrize(("options", "shown"), [("", b"running"), ("--patch 2", b"6 of 6 windows")])
+def test_progress_is_shown_on_a_terminal_and_nowhere_else(command, options, shown):
+    line = f"run relu.onnx x.npy --backend cpu {options}"
     _, plain = command(line)
     ours, theirs = pty.openpty()
     environment = {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
@@ -174,7 +175,7 @@ def test_progress_is_shown_on_a_terminal_and_nowhere_else(command):
             while chunk := terminal.read(4096):
                 drawn += chunk
         assert process.stdout.read().decode() == plain
-    assert b"running" in drawn
+    assert shown in drawn
     assert plain.count("\n") == 1
 
 

@@ -30,9 +30,14 @@ def hoist_over_reshapes(trace: Trace, target: Target) -> None:
             trace.steps.append(step)
             products.add(step.output)
             step = Step(step.name, Reshape(), [step.output], [result])
-        if isinstance(step.op, Reshape) and step.inputs[0] in products and len(readers[step.output]) == 1:
+        if _regroups_rows(step) and step.inputs[0] in products and len(readers[step.output]) == 1:
             unshaped[step.output] = step.inputs[0]
         trace.steps.append(step)
+
+
+def _regroups_rows(step: Step) -> bool:
+    """Where the last axis changes too, the result is an image, whose sum may join a convolution instead."""
+    return isinstance(step.op, Reshape) and step.inputs[0].shape[-1:] == step.output.shape[-1:]
 
 
 def _follows_any_shape(step: Step) -> bool:

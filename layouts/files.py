@@ -20,7 +20,7 @@ _LONGEST_MEMBER_NAME = 65535  # bytes, in a zip file
 
 def read_arrays(path: Path) -> dict[str, Array]:
     """The arrays of an .npz file by name, or that of an .npy, .nii or .nii.gz file under the name ""."""
-    is_volume = _kind(path).startswith(".nii")
+    is_volume = is_nifti(path)
     try:
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty")
@@ -79,6 +79,10 @@ def write_arrays(path: Path, arrays: Mapping[str, Array], origin: Origin | None 
                         _write_npy(member, array)
         else:
             write_nifti(file, first, origin, compress=kind == ".nii.gz")
+
+
+def is_nifti(path: Path) -> bool:
+    return _kind(path).startswith(".nii")
 
 
 def _kind(path: Path) -> str:

@@ -22,6 +22,7 @@ class Origin(NamedTuple):
     path: Path
     axes: Axes  # how the model read it
     is_resampled: bool  # the model resizes, so a result of any size covers the same extent
+    is_cropped: bool = False  # the model crops or pads, so a result of another size does not
 
 
 def nibabel() -> Any:
@@ -72,7 +73,8 @@ def _result_image(array: Array, origin: Origin | None) -> Any:
         return _kind_for(array)(array, None, dtype=array.dtype)
     array = as_image(array, axes, source.shape)
     before, after = ((*shape, 1, 1)[:SPACE] for shape in (source.shape, array.shape))
-    if not origin.is_resampled and not all(map(_differ_by_a_stride, before, after)):
+    is_scaled = not origin.is_cropped and (origin.is_resampled or all(map(_differ_by_a_stride, before, after)))
+    if before != after and not is_scaled:
         raise ArgumentError(
             f"the output has {list(after)} voxels and {origin.path} has {list(before)}: the model crops or pads, "
             "so where the output lies is unknown; write an .npy file"

@@ -14,12 +14,13 @@ import gpu
 from layouts import ArgumentError, ArgumentTypeError
 from layouts.dtypes import NUMPY, Array
 from layouts.dumps import parse_dump_name
-from layouts.files import check_writable, write_arrays
+from layouts.files import check_writable, is_nifti, write_arrays
 from layouts.nifti import Origin
 from layouts.text import printable
 from opspec.ops.conv import ACCUMULATE_MODES
 from samebits import Dump, Graph, Model, __version__, load
 from samebits.cli import volumes
+from samebits.cli.cropping import crops
 from samebits.cli.devices import show_devices
 from samebits.cli.input_files import InputFile, named_path, read_input_files
 from samebits.cli.progress_bar import progress_bar
@@ -124,7 +125,10 @@ def _run(options: argparse.Namespace) -> None:
     if options.argmax:
         outputs = {name: volumes.labels(model, name, scores) for name, scores in outputs.items()}
     if options.output:
-        write_arrays(options.output, outputs, _origin(model.graph, files, paths))
+        origin = _origin(model.graph, files, paths)
+        if origin and is_nifti(options.output) and not options.patch:
+            origin = origin._replace(is_cropped=crops(model, inputs, origin.axes, options.precision))
+        write_arrays(options.output, outputs, origin)
     for name, array in outputs.items():
         digest = hashlib.sha256(np.ravel(array).view(np.uint8)).hexdigest()
         print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from layouts import ArgumentError
-from samebits.frontends.openvino.reader import BIASED
+from samebits.frontends.openvino.merging import BIASED, SHUFFLE
 from samebits.ir.graph import Graph, Node
 from samebits.ir.signature import accepted
 from validation.diff.names import Match, Names, is_copy, made_up
@@ -147,4 +147,4 @@ def _has_inputs_of(type: str, node: Node) -> bool:
     """Not a layer that stands for a run of nodes, nor one that is only the last step of a node, such as its bias."""
     if node.kind in ("Add", "Div", "Divide", "Mul", "Multiply"):
         return not type.startswith((*_SPANNING, "result"))
-    return type not in ("add", "multiply", "result")
+    return type not in ("add", "multiply", "result") and not (type and node.kind == SHUFFLE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import NUMPY
-from samebits.frontends.openvino.reader import BIASED
+from samebits.frontends.openvino.merging import BIASED
 from samebits.ir.graph import Graph, Node
 from samebits.ir.steps import Value
 from samebits.lowering.tracer import Tracer

@@ -1,28 +1,20 @@
 """Reads an OpenVINO IR into a graph, and lists at once all that it cannot run."""
 
 import re
-from collections import Counter
-from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
 import samebits.frontends.openvino.converters  # noqa: F401
 from layouts import ArgumentError
-from layouts.dtypes import FLOATS
 from layouts.text import printable
 from samebits.frontends.faults import Faults, Unsupported
 from samebits.frontends.openvino.document import Layer, read_layers
+from samebits.frontends.openvino.merging import Links
 from samebits.frontends.openvino.registry import ElementType, find_converter
 from samebits.frontends.openvino.weights import Weights
 from samebits.frontends.sorting import sorted_nodes
 from samebits.ir.graph import Dim, Graph, Input, Node, Output
-
-# An IR writes their bias as an Add. Their converters take it as a last input, after that many of the layer's own.
-BIASED = {
-    **{"Convolution": 2, "GroupConvolution": 2, "MatMul": 2},
-    **{"ConvolutionBackpropData": 3, "GroupConvolutionBackpropData": 3},
-}
 
 _PRECISIONS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "BOOL": "bool"} | {
     name.upper(): name for name in ("i8", "u8", "i32", "i64")
@@ -42,38 +34,12 @@ class _Reader:
         if not any(layer.type == "Result" for layer in layers):
             raise ArgumentError(f"{label} has no Result layer, so the model has no output")
         self._weights = Weights([layer for layer in layers if layer.type == "Const"], path)
-        self._uses = Counter(name for layer in layers for name in layer.input)
-        self._producers = {name: layer for layer in layers for name in layer.output}
-        self.graph, faults = Graph(), Faults()
-        layers = self._with_biases(layers)
-        self._needed = {name for layer in layers if not self._decompresses(layer) for name in layer.input}
+        self._links, self.graph, faults = Links(layers), Graph(), Faults()
+        layers = self._links.merged(layers)
+        self._needed = {name for layer in layers if not self._links.compressed(layer) for name in layer.input}
         for layer in layers:
             faults.attempt(f"layer {layer.name!r}", self._add, layer)
         faults.raise_any(label)
-
-    def _decompresses(self, layer: Layer) -> bool:
-        """Whether it is a Convert of a float constant to f32, which is done once, here."""
-        if (layer.type, layer.version, len(layer.input), len(layer.output)) != ("Convert", "opset1", 1, 1):
-            return False
-        source = self._producers[layer.input[0]]
-        is_float = source.type == "Const" and source.attributes["element_type"] in (*FLOATS, "f64")
-        return is_float and layer.attributes == {"destination_type": "f32"}
-
-    def _with_biases(self, layers: list[Layer]) -> list[Layer]:
-        """A product that only the Add of a constant reads takes that Add's place, and the constant as its bias."""
-        merged: dict[str, Layer | None] = {}
-        for add in layers:
-            is_plain = add.attributes in ({}, {"auto_broadcast": "numpy"}) and len(add.output) == 1
-            if (add.type, add.version, len(add.input)) != ("Add", "opset1", 2) or not is_plain:
-                continue
-            for tensor, bias in (add.input, add.input[::-1]):
-                product, source = self._producers[tensor], self._producers[bias]
-                free = BIASED.get(product.type, 0) - len(product.input)
-                is_alone = product.type in BIASED and free in (0, 1) and product.output == [tensor]
-                if is_alone and self._uses[tensor] == 1 and (source.type == "Const" or self._decompresses(source)):
-                    inputs = [*product.input, *[""] * free, bias]
-                    merged |= {product.name: None, add.name: replace(product, input=inputs, output=add.output)}
-        return [kept for layer in layers if (kept := merged.get(layer.name, layer)) is not None]
 
     def _add(self, layer: Layer) -> None:
         if layer.type in _PORT_COUNTS and layer.version != "opset1":
@@ -88,8 +54,8 @@ class _Reader:
         elif layer.type == "Const":
             if layer.output[0] in self._needed:
                 self.graph.constants[layer.output[0]] = self._weights.constant(layer)
-        elif self._decompresses(layer):
-            self.graph.constants[layer.output[0]] = self._weights.constant(self._producers[layer.input[0]], "f32")
+        elif source := self._links.compressed(layer):
+            self.graph.constants[layer.output[0]] = self._weights.constant(source, "f32")
         else:
             self.graph.nodes.append(self._node(layer))
 
@@ -99,7 +65,7 @@ class _Reader:
         try:
             if not outputs:
                 raise Unsupported("it has no output")
-            if any(self._uses[name] for name in layer.output[len(outputs) :]):
+            if any(self._links.uses[name] for name in layer.output[len(outputs) :]):
                 raise Unsupported(f"its output {len(outputs)} is not supported")
             lower = converter.lowering(len(layer.input), layer.attributes)
         except Unsupported as reason:

@@ -225,6 +225,14 @@ CASES = {
         ),
         X,
     ),
+    "windows through eight axes": (
+        lambda x: o.reshape(
+            o.transpose(o.reshape(x, i64([0, 2, 2, 2, 3, 2, -1, 3]), True), i64([0, 1, 3, 5, 2, 4, 6, 7])),
+            i64([-1, 12, 3]),
+            False,
+        ),
+        normal(2, 4, 6, 4, 3),
+    ),
     "range": (lambda x: o.range(i64(1), o.gather(o.shape_of(x), i64(3), i64(0)), f32(2), "f32"), X),
     "split": (
         lambda x: [*o.split(x, i64(2), 3).outputs(), *o.variadic_split(x, i64(-1), i64([2, -1, 1])).outputs()],
@@ -310,4 +318,4 @@ def test_an_index_out_of_range_is_an_error(tmp_path):
 
 def test_the_manual_lists_every_layer():
     manual = (Path(__file__).parents[3] / "docs" / "openvino.md").read_text()
-    assert set(CONVERTERS) <= set(re.findall(r"\w+", manual))
+    assert set(CONVERTERS) <= set(re.findall(r"[\w+]+", manual))

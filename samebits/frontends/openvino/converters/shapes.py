@@ -6,10 +6,12 @@ import numpy as np
 
 from layouts.arguments import axis_index
 from layouts.dtypes import NUMPY, Array
+from samebits.frontends.openvino.merging import SHUFFLE
 from samebits.frontends.openvino.registry import ElementType, IndexType, converter, numbers
 from samebits.ir.steps import Value
 from samebits.lowering.code_movement import on_codes
 from samebits.lowering.shapes import progression, reshaped, squeezed, unsqueezed
+from samebits.lowering.shuffles import resolved_sizes, shuffled
 from samebits.lowering.tracer import Tracer
 
 
@@ -26,6 +28,15 @@ def identity(ops: Tracer, x: Value) -> Value:
 @converter("Reshape", 1)
 def reshape(ops: Tracer, x: Value, shape: Value, *, special_zero: bool) -> Any:
     return on_codes(ops, x, lambda data: reshaped(ops, data, numbers(ops, shape), special_zero))
+
+
+@converter(SHUFFLE, 1)
+def shuffle(
+    ops: Tracer, x: Value, sizes: Value, order: Value, shape: Value, *, first_special_zero: bool, special_zero: bool
+) -> Any:
+    between, axes = resolved_sizes(x.shape, numbers(ops, sizes), first_special_zero), numbers(ops, order)
+    result = resolved_sizes([between[axis] for axis in axes], numbers(ops, shape), special_zero)
+    return on_codes(ops, x, lambda data: shuffled(ops, data, between, axes, result))
 
 
 @converter("Unsqueeze", 1)

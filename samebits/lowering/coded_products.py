@@ -14,7 +14,6 @@ from samebits.lowering.tracer import Tracer
 
 
 class _Groups(NamedTuple):
-    count: int
     inputs: int  # features of each
     outputs: int
 
@@ -24,7 +23,7 @@ def grouped_convolution(
 ) -> Any:
     """The weights are [groups, outputs, inputs, ...], or if `transposed` [groups, inputs, outputs, ...]."""
     count, first, second, *taps = weights.shape
-    groups = _Groups(count, *((first, second) if transposed else (second, first)))
+    groups = _Groups(first, second) if transposed else _Groups(second, first)
     if x.shape[1] != count * groups.inputs:
         raise ArgumentError(f"x has {x.shape[1]} features, but the weights are for {count * groups.inputs}")
     merged, geometry = (count * first, second, *taps), geometry | {"groups": count, "transposed": transposed}
@@ -38,7 +37,9 @@ def grouped_convolution(
         by_group = parameter.reshape(parameter.shape[0], -1)
         return (by_group if parameter.size == 1 else np.broadcast_to(by_group, (count, groups.outputs))).reshape(-1)
 
-    filters = Quantized(ops.reshape(kernel.codes, merged), *map(for_each_output, kernel[1:]), 0)
+    filters = Quantized(
+        ops.reshape(kernel.codes, merged), for_each_output(kernel.scale), for_each_output(kernel.zero_point), 0
+    )
     data = Quantized(source.codes, for_each_output(source.scale.reshape(-1, 1)), source.zero_point.reshape(-1), 1)
     offsets = None
     if data.zero_point.size > 1:

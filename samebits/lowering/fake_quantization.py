@@ -28,18 +28,20 @@ def fake_quantize(ops: Tracer, x: Value, ranges: tuple[Value, Value, Value, Valu
     if not all(each.is_static for each in ranges):
         return _written_out(ops, x, ranges, steps, "its ranges are not constants")
     span = span_of(x.shape, [ops.known(each).astype(np.float32) for each in ranges])
-    low, high, *output_range = span.vectors
+    low, high, lowest, highest = span.vectors
     if levels > _MOST_LEVELS or not all(np.isfinite(each).all() for each in span.vectors) or np.any(low > high):
         return _written_out(ops, x, ranges, steps, "a range is reversed or not finite, or it has too many levels")
-    encoding = _encoding(*output_range, steps=steps)
+    encoding = _encoding(lowest, highest, steps)
     if isinstance(encoding, str):
-        result = ops.along(in_shape(ops, x, span.shape), span.axis, FakeQuantize(*span.vectors, levels=levels), dtype)
+        result = ops.along(
+            in_shape(ops, x, span.shape), span.axis, FakeQuantize(low, high, lowest, highest, levels), dtype
+        )
         return _in_floats(ops, in_shape(ops, result, x.shape), encoding)
     source = _quantized(ops, in_shape(ops, x, span.shape), span, steps, *encoding)
     return in_shape(ops, ops.dequantize(source, dtype), x.shape)
 
 
-def _encoding(low: Array, high: Array, *, steps: int) -> tuple[Array, Array] | str:
+def _encoding(low: Array, high: Array, steps: int) -> tuple[Array, Array] | str:
     """The scales of an output range and the levels that stand for 0, or why there are none."""
     if steps > 255:
         return f"its {steps + 1} levels do not fit in 8 bits"
@@ -57,7 +59,7 @@ def _quantized(ops: Tracer, x: Value, span: Span, steps: int, scales: Array, zer
     """A code is the level that FakeQuantize's own formula gives; for a symmetric range, less the level of 0."""
     is_symmetric = bool(np.all(zeros == (steps + 1) // 2))
     dtype, zero_points = ("i8", np.zeros(1, np.int64)) if is_symmetric else ("u8", zeros)
-    to_levels = FakeQuantize(*span.vectors[:2], -zeros, steps - zeros, steps + 1)
+    to_levels = FakeQuantize(span.vectors[0], span.vectors[1], -zeros, steps - zeros, steps + 1)
     codes = ops.along(x, span.axis, [to_levels, Quantize(1, zero_points, dtype)], dtype)
     return Quantized(codes, scales, zero_points, span.axis)
 

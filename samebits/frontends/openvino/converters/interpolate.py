@@ -1,5 +1,6 @@
 """Interpolate."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -44,7 +45,7 @@ def _interpolate(
     keywords |= {"pads": [pads[axis] for axis in targets], "antialias": antialias and mode == "linear"}
     if not mode.endswith("pillow"):
         keywords |= {"coordinates": coordinate_transformation_mode, "rounding": nearest_mode}
-    resample = partial(ops.resample, cube_coeff=cube_coeff, **keywords)
+    resample: Callable[[Value], Any] = partial(ops.resample, cube_coeff=cube_coeff, **keywords)
     return (
         on_codes(ops, x, resample, keeps_features=1 not in axes) if mode == "nearest" and not unchanged else resample(x)
     )

@@ -70,7 +70,9 @@ def strided_slice(
     steps = numbers(ops, strides) or [1] * len(starts)
     if any((*new_axis_mask, *shrink_axis_mask, *ellipsis_mask)) or set(steps) != {1}:
         masks = {"begin": begin_mask, "end": end_mask, "new_axis": new_axis_mask, "shrink_axis": shrink_axis_mask}
-        keywords = {f"{name}_mask": mask[: len(starts)] for name, mask in (masks | {"ellipsis": ellipsis_mask}).items()}
+        keywords: dict[str, Any] = {
+            f"{name}_mask": mask[: len(starts)] for name, mask in (masks | {"ellipsis": ellipsis_mask}).items()
+        }
         return on_codes(ops, x, lambda data: ops.strided_slice(data, starts, stops, steps, **keywords))
     starts = [0 if any(begin_mask[axis : axis + 1]) else each for axis, each in enumerate(starts)]
     stops = [_PAST_THE_END if any(end_mask[axis : axis + 1]) else each for axis, each in enumerate(stops)]

@@ -94,7 +94,7 @@ class Model:
         ops = self._target.ops_for(inputs.values())
         if ops is not self.backend:
             if ops not in self._on_other_devices:
-                self._on_other_devices[ops] = Model(self.graph, ops, *self._options)
+                self._on_other_devices[ops] = type(self)(self.graph, ops, *self._options)
             return self._on_other_devices[ops].run(inputs, dump=dump, replace=replace)
         with self._target.serving(inputs.values()) as deliver:
             tensors = self._tensors(inputs)

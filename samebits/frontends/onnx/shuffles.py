@@ -24,8 +24,8 @@ class Shuffle(NamedTuple):
 
     def node(self, name: str) -> Node:
         order = list(self.transpose.attribute[0].ints)
-        copies = [not any(each.i for each in node.attribute) for node in (self.first, self.last)]  # by `allowzero`
-        lower = partial(keeping_doubles, "Reshape", {}, partial(_lower, order, *copies))
+        first, last = (not any(each.i for each in node.attribute) for node in (self.first, self.last))  # `allowzero`
+        lower = partial(keeping_doubles, "Reshape", {}, partial(_lower, order, first, last))
         return Node(name, "Reshape", (*self.first.input, self.last.input[1]), (self.last.output[0],), lower)
 
 

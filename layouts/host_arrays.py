@@ -7,6 +7,8 @@ import numpy as np
 from layouts.dtypes import NUMPY, Array, rounded_to_f32
 from layouts.errors import ArgumentTypeError
 
+_DLPACK_CUDA = 2
+
 
 def host_array(value: Any, argument: str) -> Array:
     """A NumPy view of an array, a DLPack tensor or a list. Python floats become f32."""
@@ -46,6 +48,9 @@ def _is_foreign_array(value: Any) -> bool:
 
 
 def _from_dlpack(value: Any) -> Array:
+    # Asked first, since merely making a capsule of CUDA memory can touch streams, which spoils a capture.
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
+        raise ValueError("it is on a GPU; copy it to the host")
     if hasattr(value, "is_neg") and value.is_neg():  # DLPack would drop the sign
         raise ValueError("torch has yet to negate it; call resolve_neg()")
     if getattr(value, "requires_grad", False):

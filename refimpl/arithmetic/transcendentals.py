@@ -185,7 +185,7 @@ def _turned_sine(a: f32, quarters: int) -> f32:
     r = a
     if a >= 0.78125:
         bits = np.int64(bits_of(a))
-        shift, digits = 254 - (bits >> 23), u64(bits & 0x7FFFFF | 0x800000)
+        shift, digits = 254 - int(bits >> 23), u64(bits & 0x7FFFFF | 0x800000)
         below = digits * (_bits_of_two_over_pi(shift) & u64(0xFFFFFFFF)) >> u64(32)
         turns = digits * _bits_of_two_over_pi(shift + 32) + below  # a / (2 pi) modulo 1, times 2^64
         r = f32(np.int64(turns << u64(2))) * f32(np.pi * 2.0**-65)

@@ -26,7 +26,10 @@ CORE_OPS = (
     *(f"{kind}Normalization" for kind in ("Instance", "Layer", "Group", "MeanVariance")),
 )
 # Nearly each case of these rows has programs of its own, which a CPU's OpenCL driver takes seconds to build.
-SLOW_TO_BUILD = ("ArgMax", "GatherND", "GridSample", "Pad")
+SLOW_TO_BUILD = (
+    *("ArgMax", "GatherND", "GridSample", "Pad"),
+    *("Attention", "DepthToSpace", "Pow", "ReduceL1", "RMSNormalization", "RotaryEmbedding"),
+)
 CORE_DTYPES = {getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT8", "UINT8", "INT32", "INT64")}
 
 

@@ -12,7 +12,9 @@ _TILE_ROWS = 64
 def _split(problem: Problem[Attention], traits: Traits) -> list[Launch]:
     call = AttentionCall(problem)
     rows, width = 4 if call.rows <= 4 else 8, 64 if call.width <= 64 else 128
-    tiling = Tiling(rows, width, GROUP, call.splits_for(rows, width, 8 * traits.compute_units))
+    tiling = Tiling(
+        rows, width, GROUP, call.splits_for(rows, width, (8 if traits.is_gpu else 2) * traits.compute_units)
+    )
     return call.launches("attention_tiled", tiling, {"ACROSS": 64, "CHUNK": 64}, traits)
 
 

@@ -14,6 +14,7 @@ from opspec.ops.reorder import Reorder
 
 _PANEL = 64  # columns
 _DEPTHS = (32, 64, 96, 128, 192, 256, 384, 512)  # that are compiled
+_EMULATED_PLACES = 4  # so few that even in small problems a work-group may take several spans
 
 
 class Shape(NamedTuple):
@@ -78,10 +79,8 @@ def _align(call: AttentionCall, name: str, traits: Traits) -> list[Launch]:
 def _decode(problem: Problem[Attention], traits: Traits) -> list[Launch]:
     call = AttentionCall(problem)
     shape = _fitting(call, [Shape(64, 3, 2), Shape(64, 3, 1)], traits)
-    splits = call.splits_for(
-        shape.rows, _width(call), shape.resident * traits.compute_units * (1 + 3 * traits.is_emulated)
-    )
-    return launches(call, shape, splits, traits)
+    places = _EMULATED_PLACES if traits.is_emulated else shape.resident * traits.compute_units
+    return launches(call, shape, call.splits_for(shape.rows, _width(call), places), traits)
 
 
 def _prefill(problem: Problem[Attention], traits: Traits) -> list[Launch]:

@@ -23,9 +23,11 @@ def for_sm_90a(ptx: bytes, resident: int | None) -> bytes:
 
 
 def for_cuda(ptx: bytes) -> bytes:
+    """CUDA allows more than 48 KB of declared local memory only with the target sm_90a, and from CUDA 13 on."""
+
     def replacement(register: re.Match[bytes]) -> bytes:
         if int(register[1]) >= len(_IN_CUDA):
             raise DeviceError(f"its PTX reads {register[0].decode()}, which has no meaning under CUDA")
         return _IN_CUDA[int(register[1])]
 
-    return _ENVIRONMENT_REGISTER.sub(replacement, ptx)
+    return _ENVIRONMENT_REGISTER.sub(replacement, _TARGET.sub(b".target sm_90a", ptx))

@@ -51,7 +51,7 @@ class Staging:
             for lap in self._laps(data):
                 self._settle()
                 for _, part, chunk in lap:
-                    self._copies.append(self._threads.submit(np.copyto, chunk, part))
+                    self._copies.append(self._start_copy(chunk, part))
                 for (start, _, chunk), copy in zip(lap, self._copies, strict=True):
                     copy.result()
                     self._last = self._start_write(buffer, start, chunk)
@@ -65,9 +65,18 @@ class Staging:
                 self._last = events[-1]
                 for (_, part, chunk), event in zip(lap, events, strict=True):
                     event.wait()
-                    self._copies.append(self._threads.submit(np.copyto, part, chunk))
+                    self._copies.append(self._start_copy(part, chunk))
             self._settle()
             return data
+
+    def _start_copy(self, target: Array, source: Array) -> Future[None]:
+        try:
+            return self._threads.submit(np.copyto, target, source)
+        except RuntimeError:  # pools close when the main thread ends, although other threads and exit handlers go on
+            np.copyto(target, source)
+            done: Future[None] = Future()
+            done.set_result(None)
+            return done
 
     def _settle(self) -> None:
         """Waits until nothing uses the ring, which an upload or an interrupted call may still do."""

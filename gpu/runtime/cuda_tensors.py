@@ -48,8 +48,10 @@ def target_for(out: Any, ops: Ops, device: Device) -> tuple[BaseTensor, bool]:
 def as_torch(tensor: DeviceTensor, is_bool: bool = False) -> Any:
     """A result of a call on PyTorch's tensors. One in a blocked or padded layout stays as it is."""
     owner, layout = tensor.buffer.owner, tensor.layout
-    if not is_torch_tensor(owner) or layout.is_padded or layout.order.inner:
+    if layout.is_padded or layout.order.inner or tensor.packed is not None:
         return tensor
+    if not is_torch_tensor(owner):  # as when the host has computed it
+        owner = sys.modules["torch"].from_dlpack(tensor)
     strides = strides_of(layout)
     if (owner.shape, owner.stride()) != (layout.shape, strides):
         owner = owner.as_strided(layout.shape, strides)

@@ -100,7 +100,7 @@ def _open(listed: Any, driver: str | None) -> Device:
 def _cuda_or_else_opencl(listed: Any) -> Device:
     try:
         return _through(cuda_driver_for, listed)
-    except DeviceError as reason:
+    except Exception as reason:  # an unsuitable version of cuda-bindings raises errors of any kind
         device = _through(OpenclDriver, listed)
         why_not_cuda[device] = str(reason)
         return device

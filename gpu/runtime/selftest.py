@@ -1,7 +1,8 @@
-"""Checks a device's arithmetic when it is opened."""
+"""Checks a device's arithmetic when it is opened, and under CUDA its launches too."""
 
 import numpy as np
 
+from gpu.drivers.cuda.driver import CudaDriver
 from gpu.drivers.interface import Driver
 from gpu.errors import DeviceError
 from gpu.runtime.launch import GROUP, Declined, Launch, Program
@@ -11,6 +12,7 @@ from layouts.ieee import ieee_arithmetic
 
 _SAMPLES = 8 * GROUP
 _CHECKS = ("copy", "subnormals", "contraction", "fma", "divide", "sqrt", "f16 zero")
+_RUNS = ("a grid of two dimensions", "a CUDA graph", "a CUDA graph with changed arguments")
 _FAULTS = {
     "copy": "a kernel ran but wrote nothing; PoCL needs `ld` and gcc's libraries (apt install gcc)",
     "subnormals": "it flushes f32 subnormals to zero, so it cannot give exact results",
@@ -30,6 +32,8 @@ def self_test(driver: Driver, programs: Programs) -> None:
         failed = _failed_checks(driver, programs)
     if failed:
         raise DeviceError(f"the self-test failed: {_FAULTS[failed[0]]}")
+    if isinstance(driver, CudaDriver):
+        _check_launches(driver, programs)
     driver.pool.free_held()
 
 
@@ -46,6 +50,29 @@ def run_checks(driver: Driver, programs: Programs, operands: Array) -> Array:
         kernel.set_arg(number, buffer)
     driver.submit([kernel])
     return driver.download(buffers[1], results.nbytes).view(np.float32).reshape(results.shape)
+
+
+def _check_launches(driver: Driver, programs: Programs) -> None:
+    """What CUDA does in its own way: a grid of two dimensions, a large tile, and a graph that gets new buffers."""
+    arch, (columns, rows), items, factor = driver.description.arch, (3, 5), 32, np.uint32(7)
+    defines = {"TILE_WORDS": arch.local_memory // 8, "PTX": arch.ptx} if arch.local_memory else {"TILE_WORDS": items}
+    launch = Launch(Program.of("selftest.cl", defines), "launch_test", (columns, rows), (), items)
+    values = np.random.RandomState(0).randint(1 << 20, size=(len(_RUNS), rows * columns, items)).astype(np.uint32)
+    first, second = kernels = [programs.kernel(launch) for _ in range(2)]
+    inputs = [driver.upload(each) for each in values]
+    between, *outputs = (driver.upload(np.zeros_like(values[0])) for _ in range(1 + len(_RUNS)))
+    for kernel in kernels:
+        for position, argument in enumerate((between, between, factor, np.uint32(values[0].size))):
+            kernel.set_arg(position, argument)
+    replay = driver.replay(kernels)
+    for source, target in zip(inputs, outputs, strict=True):
+        first.set_arg(0, source)
+        second.set_arg(1, target)
+        replay(kernels)
+    marks = rows * np.arange(rows * columns, dtype=np.uint32)[:, None]
+    for run, expected, buffer in zip(_RUNS, (values * factor + marks) * factor + marks, outputs, strict=True):
+        if driver.download(buffer, expected.nbytes).tobytes() != expected.tobytes():
+            raise DeviceError(f"the self-test failed: {run} gives wrong results")
 
 
 def _failed_checks(driver: Driver, programs: Programs) -> list[str]:

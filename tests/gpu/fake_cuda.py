@@ -242,10 +242,13 @@ class FakeCupy:
 
             def __dlpack__(self, stream):
                 view = self.view
-                strides = tuple(stride // view.itemsize for stride in view.strides)
-                return dlpack.new_capsule(
-                    dlpack.Strided(view.ctypes.data, view.shape, strides, dtype_name(view.dtype)), self.ordinal, self
-                )
+                memory = dlpack.Strided(view.ctypes.data, view.shape, None, dtype_name(view.dtype))
+                capsule = dlpack.new_capsule(memory, self.ordinal, self)
+                tensor = dlpack._DLTensor.from_address(dlpack._contents(capsule, b"dltensor"))
+                # CuPy 14 divides them as unsigned numbers.
+                self.strides = (ctypes.c_int64 * view.ndim)(*(each % 2**64 // view.itemsize for each in view.strides))
+                tensor.strides = self.strides
+                return capsule
 
             def get(self):
                 api.drain(library.current.ptr)

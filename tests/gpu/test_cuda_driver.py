@@ -1,6 +1,7 @@
 """The CUDA driver's host side, against a fake of CUDA. test_cuda_torch.py runs on the real one."""
 
 import gc
+import threading
 import weakref
 
 import numpy as np
@@ -12,6 +13,7 @@ import samebits
 from gpu.drivers.cuda import library
 from gpu.drivers.cuda.order import Order
 from gpu.drivers.ptx import for_cuda
+from gpu.runtime import devices
 from layouts import ArgumentError, ArgumentTypeError
 from tests.gpu import fake_cuda
 
@@ -46,8 +48,36 @@ def twice(x):
 
 def test_opencls_grid_registers_become_cudas():
     assert for_cuda(b"mov %r1, %envreg3; mov %r2, %envreg7;") == b"mov %r1, 0; mov %r2, %nctaid.y;"
+    assert for_cuda(b".target sm_90, texmode_independent") == b".target sm_90a, texmode_independent"
     with pytest.raises(gpu.DeviceError, match="%envreg12"):
         for_cuda(b"mov %r1, %envreg12;")
+
+
+@pytest.mark.parametrize("fault", ["two dimensions", "changed arguments"])
+def test_a_fault_of_cudas_fails_the_self_test(cupy, monkeypatch, fault):
+    launch_of = cupy.api.launch_of
+    if fault == "two dimensions":
+        monkeypatch.setattr(cupy.api, "launch_of", lambda f, sizes, p: launch_of(f, [sizes[0], 1, *sizes[2:]], p))
+    else:
+        monkeypatch.setattr("gpu.drivers.cuda.kernel.KernelGraph.update", lambda self, kernels: None)
+    monkeypatch.setattr(devices, "_opened", {})
+    with pytest.raises(gpu.DeviceError, match=fault):
+        gpu.on("cuda:0")
+
+
+def test_dropped_memory_does_not_spoil_a_capture(cupy):
+    driver = gpu.on("cuda:0").device.driver
+    buffers = [driver.allocate_unpooled(1 << 20) for _ in range(3)]
+    addresses = {buffer.int_ptr for buffer in buffers}
+    with cupy.on_stream(A), cupy.api.capturing(A), driver.uncaptured():
+        buffers.pop()
+    with cupy.api.capturing(A):  # the other thread has a current stream of its own
+        thread = threading.Thread(target=buffers.pop)
+        thread.start()
+        thread.join()
+    assert addresses <= set(cupy.api.allocations)
+    buffers.pop()
+    assert not addresses & set(cupy.api.allocations)
 
 
 def test_arrays_come_and_go_without_a_copy(cupy):
@@ -167,3 +197,10 @@ def test_a_callers_graph_keeps_what_it_needs_for_as_long_as_it_lives(cupy):
         destructor()
     ops.synchronize()
     assert len(cupy.api.allocations) < held
+
+
+def test_large_transfers_go_on_after_python_has_closed_its_thread_pools(cupy):
+    driver, data = gpu.on("cuda:0").device.driver, np.random.default_rng(0).integers(0, 256, 5 << 20, np.uint8)
+    driver._staging._threads.shutdown()
+    assert np.array_equal(driver.download(driver.upload(data), data.size), data)
+    del driver._staging

@@ -94,3 +94,10 @@ def test_moe_gives_a_torch_tensor(stream):
     operands = [np.full(shape, 0.5, np.float32) for shape in ((3, 8), (2, 8), (2, 16, 8), (2, 8, 8))]
     y = gpu.moe(posing(stream, operands[0]), *operands[1:], top_k=1)
     assert finished(stream, y).tobytes() == refimpl.moe(*operands, top_k=1).tobytes()
+
+
+def test_an_output_that_the_host_computes_is_torchs_too(stream, cupy, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(torch, "from_dlpack", lambda tensor: torch.from_numpy(cupy.from_dlpack(tensor).get()))
+    text = '<ir_version: 10, opset_import: ["": 20]> m (float[3] x) => (int64[1, n] places) { places = NonZero(x) }'
+    places = samebits.load(onnx.parser.parse_model(text), "gpu").run(posing(stream, [1.0, 0.0, 2.0]))["places"]
+    assert isinstance(places, torch.Tensor) and places.tolist() == [[0, 2]]

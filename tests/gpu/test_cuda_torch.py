@@ -1,6 +1,7 @@
 """PyTorch's and CuPy's arrays, streams and graphs, on a real GPU."""
 
 import gc
+import time
 
 import numpy as np
 import pytest
@@ -188,9 +189,11 @@ def test_calls_and_models_are_captured_in_a_graph(warm_ups):
         assert others and same(y, work(refimpl, reference, values, half))
     del graph, y
     gc.collect()
-    torch.cuda.synchronize()
-    gpu.synchronize()
-    assert not gpu.backend.device.driver._captures._graphs
+    graphs = gpu.backend.device.driver._captures._graphs
+    for _ in range(100):  # CUDA tells of a graph's end from a thread of its own
+        gpu.synchronize()
+        time.sleep(0.02 * bool(graphs))
+    assert not graphs
 
 
 def test_large_and_pinned_host_arrays():

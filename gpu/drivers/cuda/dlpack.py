@@ -55,12 +55,18 @@ def read_capsule(capsule: Any) -> Strided:
     """The capsule stays unconsumed, so the memory lives exactly as long as it does."""
     tensor = _DLTensor.from_address(_contents(capsule, b"dltensor"))
     dtype = _NAMES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
+    width = max(tensor.bits // 8, 1)
     return Strided(
         tensor.data + tensor.byte_offset,
         tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        tuple(_signed(each, width) for each in tensor.strides[: tensor.ndim]) if tensor.strides else None,
         dtype or f"{_KINDS.get(tensor.code, f'of DLPack code {tensor.code}, width ')}{tensor.bits * tensor.lanes}",
     )
+
+
+def _signed(stride: int, width: int) -> int:
+    """CuPy 14 divides a negative stride in bytes by the width as if it were unsigned."""
+    return ctypes.c_int64(stride * width).value // width
 
 
 def new_capsule(memory: Strided, ordinal: int, owner: object) -> Any:

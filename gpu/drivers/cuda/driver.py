@@ -1,6 +1,7 @@
 """One NVIDIA GPU through CUDA. Work goes onto the caller's stream, and can be captured in the caller's graph."""
 
 import ctypes
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -88,7 +89,7 @@ class CudaDriver(Driver):
 
     def upload_table(self, array: Array) -> Buffer:
         """Fresh memory on a stream of its own waits for nothing, and disturbs no capture."""
-        buffer = self.allocate_unpooled(array.nbytes)
+        buffer, array = self.allocate_unpooled(array.nbytes), np.ascontiguousarray(array)
         if array.nbytes:
             with self._context.entered():
                 check(self._api.cuMemcpyHtoDAsync(buffer.int_ptr, array.ctypes.data, array.nbytes, self._aside.handle))
@@ -100,8 +101,8 @@ class CudaDriver(Driver):
         return super().download(buffer, nbytes)
 
     def build(self, source: Source) -> Module:
-        ptx = for_cuda(self._compiler.binary(self._compiler.from_source(source.text)))
-        return Module(self._context, for_sm_90a(ptx, source.resident) if source.is_for_sm_90a else ptx)
+        ptx = self._compiler.binary(self._compiler.from_source(source.text))
+        return Module(self._context, for_cuda(for_sm_90a(ptx, source.resident) if source.is_for_sm_90a else ptx))
 
     def kernel(self, program: Module, name: str, groups: tuple[int, ...], group_size: int) -> Kernel:
         return CudaKernel(program, name, groups, group_size)
@@ -115,7 +116,7 @@ class CudaDriver(Driver):
 
     def submit(self, kernels: Sequence[CudaKernel]) -> None:
         with self.lock, _AS_IT_IS if self._context.is_current() else self._context.entered():
-            stream = current_stream(self.ordinal)
+            stream, self._context.working_thread = current_stream(self.ordinal), threading.get_ident()
             if is_capturing(stream.handle):
                 self._captures.keep(stream.handle, _not_torchs(each for k in kernels for each in k.references()))
             else:
@@ -156,10 +157,12 @@ class CudaDriver(Driver):
         with self.lock:
             token = chosen_source.set(lambda _: self._aside)
             try:
+                self._context.is_beside_capture = True
                 yield
                 with self._context.entered():
                     check(self._api.cuStreamSynchronize(self._aside.handle))
             finally:
+                self._context.is_beside_capture = False
                 chosen_source.reset(token)
 
     def keep_with_capture(self, thing: object) -> bool:
@@ -184,7 +187,7 @@ class CudaDriver(Driver):
     @contextmanager
     def _on_stream(self, *used: object) -> Iterator[int]:
         with self.lock, self._context.entered():
-            stream = current_stream(self.ordinal)
+            stream, self._context.working_thread = current_stream(self.ordinal), threading.get_ident()
             if is_capturing(stream.handle):
                 self._captures.keep(stream.handle, _not_torchs(used))
             else:
@@ -196,7 +199,7 @@ class CudaDriver(Driver):
             try:
                 return allocate(whole_granules(nbytes))
             except MemoryError:
-                if not self._context.is_capturing():
+                if self._context.can_wait():
                     self.finish()
                     self.pool.free_held()
                     self._context.synchronize()

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from typing import Any
 
-from gpu.drivers.cuda.context import Context
+from gpu.drivers.cuda.context import Context, taken_from
 from gpu.drivers.cuda.library import check, cuda
 
 _SMALLEST = 512
@@ -60,7 +60,7 @@ class Pool:
         try:
             return PooledBuffer(free.pop(), free)
         except IndexError:
-            if self._has_much_set_aside() and not self._context.is_capturing():
+            if self._has_much_set_aside() and self._context.can_wait():
                 self.synchronize()
                 return self.allocate(nbytes)
         block = new_buffer(self._context, size)
@@ -73,7 +73,7 @@ class Pool:
             buffer.home = self._set_aside
 
     def synchronize(self) -> None:
-        returned = [self._set_aside.popleft() for _ in range(len(self._set_aside))]
+        returned = taken_from(self._set_aside)
         self._context.synchronize()
         for block in returned:
             self._free[block.size].append(block)

@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint format bench limits hashes oclgrind fences mutations
+.PHONY: validate test lint format models bench limits hashes oclgrind fences mutations
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -36,6 +36,11 @@ hashes: $(READY)
 bench: $(READY:ready=ready-for-tests)
 	$(PYTHON) -m benchmarks $(ARGS)
 
+ZOO_PYTHON := $(if $(READY),.venv-zoo/bin/python,$(PYTHON))
+
+models: $(READY:.venv/%=.venv-zoo/%)
+	$(ZOO_PYTHON) -m zoo $(ARGS)
+
 limits: $(READY)
 	$(PYTHON) -m benchmarks.limits
 
@@ -54,6 +59,12 @@ POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])
 .venv/ready: setup.cfg
 	python3 -m venv .venv
 	$(PYTHON) -m pip install --quiet --editable '.$(POCL)'
+	touch $@
+
+# The zoo's exporters need other versions than the tests do.
+.venv-zoo/ready: setup.cfg zoo/requirements.txt
+	python3 -m venv .venv-zoo
+	$(ZOO_PYTHON) -m pip install --quiet --editable '.$(POCL)' --requirement zoo/requirements.txt
 	touch $@
 
 .venv/ready-for-tests: .venv/ready

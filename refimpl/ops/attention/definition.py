@@ -74,7 +74,7 @@ def _find_ranges(
     lengths: Array, counts: Array, keys: int, causal: bool, window: int, aligns_at_end: bool, ranges: Array
 ) -> None:
     for b, t in np.ndindex(ranges.shape[:2]):
-        length, count = min(max(lengths[b], 0), keys), min(max(counts[b], 0), ranges.shape[1])
+        length, count = min(max(int(lengths[b]), 0), keys), min(max(int(counts[b]), 0), len(ranges[b]))
         position = length - count + t if aligns_at_end else t
         end = 0 if t >= count else min(max(position + 1, 0), length) if causal else length
         ranges[b, t, 0], ranges[b, t, 1] = min(max(position - window + 1, 0), end), end

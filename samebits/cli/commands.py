@@ -23,6 +23,7 @@ from samebits.cli import volumes
 from samebits.cli.cropping import crops
 from samebits.cli.devices import show_devices
 from samebits.cli.input_files import InputFile, named_path, read_input_files
+from samebits.cli.language import add_language_commands
 from samebits.cli.progress_bar import progress_bar
 from samebits.cli.random_inputs import random_input
 from samebits.cli.shapes import Shape, missing_shapes
@@ -32,12 +33,12 @@ from samebits.passes import SWITCHES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 if all is well, and 2 for bad input or a device that cannot be used."""
+    """Returns 0 if all is well, 1 for a receipt that differs, and 2 for bad input or a device that cannot be used."""
     options = _parsed(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot encode every name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.command(options)
+        status = options.command(options) or 0
         sys.stdout.flush()
     except (ArgumentError, ArgumentTypeError, gpu.DeviceError, MemoryError) as error:
         lines = f"samebits: {str(error) or 'out of memory'}".split("\n")
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("samebits: interrupted", file=sys.stderr)
         return 130
-    return 0
+    return status
 
 
 def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -68,7 +69,7 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="samebits", description="Runs ONNX and OpenVINO models with the same bits on every device."
+        prog="samebits", description="Runs ONNX, OpenVINO and language models with the same bits on every device."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -104,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--measure", action="store_true", help="time each node")
     plan.add_argument("--memory", action="store_true", help="show the memory pool too")
     plan.set_defaults(command=_plan)
+    add_language_commands(commands)
     return parser
 
 

@@ -40,13 +40,21 @@ class Constants:
 
 
 class Executable:
-    """Inputs and outputs belong to the caller. Every other buffer is the pool's.
+    """Inputs and outputs belong to the caller, and so does `state`: the values that stay in given tensors from run to
+    run. Every other buffer is the pool's.
 
     Ctrl-C may cut any line short, and so does a fork for the child. So the recording and its buffers are marked as out
     of date before they change, and as current only afterwards.
     """
 
-    def __init__(self, trace: Trace, target: Target, pool: Pool, constants: Constants) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        target: Target,
+        pool: Pool,
+        constants: Constants,
+        state: Mapping[Value, BaseTensor] | None = None,
+    ) -> None:
         self.trace, self._target, self._pool = trace, target, pool
         self.work = [step for step in trace.steps if step.launches or isinstance(step.op, Tap)]
         launching = [step for step in self.work if step.launches]
@@ -56,6 +64,7 @@ class Executable:
         self.runs = 0
         used = {value.root: value.root.constant for step in self.work for value in step.inputs}
         self._constants = {value: constants.prepared(constant) for value, constant in used.items() if constant}
+        self._fixed = {value: prepared.tensor for value, prepared in self._constants.items()} | dict(state or {})
         self._keep_shared_constants_only()
         self._inputs = list(trace.inputs.items())
         self._outputs = [(name, value, value.root) for name, value in trace.outputs.items()]
@@ -161,17 +170,15 @@ class Executable:
         return step, number
 
     def _stand_in(self, value: Value) -> Any:
-        if value in self._constants:
-            return self._constants[value].tensor
-        if value.root in self._constants:
+        if value in self._fixed:
+            return self._fixed[value]
+        if value.root in self._fixed:
             return self._tensor(value, {})
         return self._target.stand_in(value.layout, value.root)
 
     def _tensor(self, value: Value, buffers: Mapping[Any, Any]) -> BaseTensor:
         root = value.root
-        return self._target.tensor(
-            value.layout, self._constants[root].tensor.buffer if root in self._constants else buffers[root]
-        )
+        return self._target.tensor(value.layout, self._fixed[root].buffer if root in self._fixed else buffers[root])
 
     def _tensor_needs(self) -> list[Need]:
         needs: dict[Value, Need] = {}
@@ -180,7 +187,7 @@ class Executable:
             for root in (value.root for value in (*step.inputs, *step.outputs)):
                 if root in needs:
                     needs[root] = needs[root]._replace(last=time_step)
-                elif root not in self._constants and root not in self._external:
+                elif root not in self._fixed and root not in self._external:
                     names[step.name] = count = names.get(step.name, -1) + 1
                     name = f"{step.name} ({count})" if count else step.name
                     needs[root] = Need(root, name, root.layout.nbytes, time_step, time_step)

@@ -1,0 +1,1 @@
+"""Language models: checkpoints, the decoder, its cache, sampling and receipts."""

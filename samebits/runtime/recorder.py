@@ -1,0 +1,42 @@
+"""Calls on tensors that live on a backend, recorded once and replayed: how a run can keep state for the next one."""
+
+from typing import Any
+
+from layouts.tensor import BaseTensor
+from samebits.ir.steps import Value
+from samebits.lowering.tracer import Tracer
+from samebits.runtime.executable import Constants, Executable
+from samebits.runtime.pool import Pool
+from samebits.runtime.targets import Target
+
+
+class Recorder(Tracer):
+    """A tensor of the backend is read where it lies, at each run. Steps keep their order, since no pass runs."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__({})
+        self._runs_on = target
+        self._state: dict[Value, BaseTensor] = {}
+
+    def value(self, operand: Any, argument: str = "x") -> Value:
+        if not isinstance(operand, self._runs_on.ops.tensor_type):
+            return super().value(operand, argument)
+        value = Value(operand.layout)
+        self._state[value] = operand
+        return value
+
+    def store(self, result: Value, tensor: BaseTensor) -> None:
+        """Makes the step that gives `result` write it into `tensor`.
+
+        That step may read the tensor too only if it is elementwise, and keeps each element or replaces it regardless
+        of what it held. Then no order of its loads and stores can matter.
+        """
+        assert result.layout == tensor.layout and not self.producers[result].is_view
+        self._state[result] = tensor
+
+    def executable(self, pool: Pool) -> Executable:
+        """Its runs take no inputs and give no outputs, so they allocate nothing."""
+        self.trace.link_views()
+        executable = Executable(self.trace, self._runs_on, pool, Constants(self._runs_on), self._state)
+        executable.allocate()
+        return executable

@@ -132,7 +132,7 @@ def _run(options: argparse.Namespace) -> None:
             origin = origin._replace(is_cropped=crops(model, inputs, origin.axes, options.precision))
         write_arrays(options.output, outputs, origin)
     for name, array in outputs.items():
-        digest = hashlib.sha256(np.ravel(array).view(np.uint8)).hexdigest()
+        digest = hashlib.sha256(np.ravel(array).view(np.uint8).data).hexdigest()
         print(f"{printable(name)}  {array.dtype} {list(array.shape)}  sha256 {digest}")
 
 

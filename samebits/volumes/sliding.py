@@ -163,5 +163,5 @@ def _patches(
         return patches
     patches = np.zeros(shape, source.dtype)
     for number, item, in_volume, in_window in places:
-        patches[number, :, *in_window] = source[item, :, *in_volume]
+        patches[number][:, *in_window] = source[item][:, *in_volume]
     return ops.resident(ops.flags(patches, "volume") if source.dtype == np.bool_ else ops.tensor(patches, "volume"))

@@ -151,8 +151,8 @@ def test_inputs_that_cannot_be_resampled_are_refused(ops):
 @pytest.mark.parametrize(
     ("x", "op", "kernels"),
     [
-        (Layout((16, 19, 256, 256), "u8"), Resample(scales=(2, 2)), ["repeats", "pick_vectors"]),
-        (Layout((16, 19, 256, 256), "u8", "b_fs_yx_fsv16"), Resample(scales=(2, 2)), ["packs", "pick_vectors"]),
+        (Layout((16, 19, 256, 256), "u8"), Resample(scales=(2, 2)), ["repeats", "index_select_vectors"]),
+        (Layout((16, 19, 256, 256), "u8", "b_fs_yx_fsv16"), Resample(scales=(2, 2)), ["packs", "index_select_vectors"]),
         (Layout((2, 32, 64, 64, 64), "f16"), Resample(scales=(2, 2, 2), mode="linear"), ["march", "blend_march"]),
         (
             Layout((32, 3, 1080, 1920), "f16"),

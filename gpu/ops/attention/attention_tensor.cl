@@ -37,7 +37,7 @@ typedef struct {
     local uchar *tiles;
     local int *cleaned;  // by the parity of a round: the last in which a value that is not finite was set to 0
     Exchange exchange;
-} Job;
+} TileContext;
 
 typedef struct {
     uint sums[SUMS], weights[SCORES / 2];
@@ -50,7 +50,7 @@ INLINE uint own_row(int r) { return (uint)get_local_id(0) / WARP * 16 + (uint)ge
 
 INLINE uint first_column(void) { return (uint)get_local_id(0) % 4 * 2; }
 
-INLINE bool all_rows_see(const Job *job, int block) {
+INLINE bool all_rows_see(const TileContext *job, int block) {
     return block >= job->tile.all.first && block + BLOCK <= job->tile.all.end;
 }
 
@@ -76,7 +76,7 @@ INLINE void fetch_block(int panels, local uchar *to, global const uchar *from, l
 }
 
 // Stages must be fetched in order.
-INLINE void fetch_stage(Job *job, int stage, uint slot) {
+INLINE void fetch_stage(TileContext *job, int stage, uint slot) {
     const AttentionArgs *args = job->args;
     local uchar *to = job->tiles + slot * STAGE_BYTES;
     const int keys = job->walk.end - job->walk.first - stage * BLOCK;
@@ -89,7 +89,7 @@ INLINE void fetch_stage(Job *job, int stage, uint slot) {
     job->next_k += 2 * BLOCK * args->k.row, job->next_v += 2 * BLOCK * args->v.row;
 }
 
-INLINE void fetch_queries(const Job *job, Source q) {
+INLINE void fetch_queries(const TileContext *job, Source q) {
     const uint item = get_local_id(0);
     UNROLL_ON_GPU for (int row = 0; row < ROWS; row += COPIED_ROWS) {
         const Query query = query_at(job->args, &job->tile, row + item / 8);
@@ -116,7 +116,7 @@ INLINE bool clean_values(local uchar *values) {
 }
 
 // From products to scores.
-INLINE void find_scores(const Job *job, uint *scores, int block) {
+INLINE void find_scores(const TileContext *job, uint *scores, int block) {
     const AttentionArgs *args = job->args;
     const int key = block + first_column();
 #define SET_SCORE(i, mask) scores[i] = as_uint(score_of(as_float(scores[i]), args->scale, mask))
@@ -153,7 +153,7 @@ INLINE void find_weights(uint *scores, float *levels, Exchange exchange) {
 }
 
 // Folds the sums of the span that holds this key, or with SPLIT stores them.
-INLINE void end_span(const Job *job, State *state, int key) {
+INLINE void end_span(const TileContext *job, State *state, int key) {
     const AttentionArgs *args = job->args;
     const uint column = job->tile.column + first_column();
     UNROLL_ON_GPU for (int r = 0; r < 2; r++) {
@@ -196,7 +196,7 @@ INLINE void end_span(const Job *job, State *state, int key) {
 #endif
 
 // The first round has no values, and the last no keys. Saying so only saves work.
-INLINE void run_round(bool has_keys, bool has_values, Job *job, State *state, int round) {
+INLINE void run_round(bool has_keys, bool has_values, TileContext *job, State *state, int round) {
     const int block = job->walk.first + round * BLOCK;
     const uint keys = state->slot * STAGE_BYTES, values = keys + K_PANELS * PANEL_BYTES;
     const bool may_hide = has_values && (MASK_TYPE != NO_MASK || !all_rows_see(job, block - BLOCK));
@@ -261,7 +261,7 @@ INLINE Pack finished_pair(const float *results, Post parameters) {
     return pair;
 }
 
-INLINE void store_results(const Job *job, State *state, PostTable post) {
+INLINE void store_results(const TileContext *job, State *state, PostTable post) {
     const AttentionArgs *args = job->args;
     const uint column = job->tile.column + first_column();
     UNROLL_ON_GPU for (int r = 0; r < 2; r++) {
@@ -295,7 +295,7 @@ kernel GROUP_OF(ITEMS) void attention_tensor(ATTENTION_BUFFERS, SPECIALIZABLE(At
     local uchar tiles[ONES_START + ONES_BYTES + 8] __attribute__((aligned(1024)));
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
     const uint item = get_local_id(0);
-    Job job;
+    TileContext job;
     job.args = &args, job.v = v, job.mask = mask, job.y = y, job.tiles = tiles, job.exchange = PTX ? 0 : exchange;
     job.cleaned = (local int *)(tiles + ONES_START + ONES_BYTES);
     job.tile = own_tile(&args, lengths, query_lengths, ROWS, WIDTH, &job.walk);

@@ -21,7 +21,8 @@ INLINE uint lane_offset(const Route *route, const Place *place, int lane) {
     const uint padded = place->feature + lane * place->feature_step + route->lower;
     uint offset = route->base + lane * route->strides[0];
     UNROLL for (int d = 0; d < MAX_RANK; d++) offset += place->digits[d] * route->strides[d];
-    return offset + (padded >> route->block_shift) * route->block_stride + (padded & route->block_mask) * route->inner_stride;
+    return offset + (padded >> route->block_shift) * route->block_stride +
+           (padded & route->block_mask) * route->inner_stride;
 }
 
 // Offsets never go down along a run, so its two ends tell.
@@ -43,8 +44,8 @@ INLINE int lanes_below(const Place *place, int count, uint limit) {
     return place->feature >= limit ? 0 : place->feature_step ? min((uint)count, limit - place->feature) : count;
 }
 
-#define OPERAND(slot, x, dtype)                                                                         \
-    const Pack pack##slot = load_lanes(dtype, x, &job.sources[slot], &place, real);                        \
+#define OPERAND(slot, x, dtype)                                                     \
+    const Pack pack##slot = load_lanes(dtype, x, &job.sources[slot], &place, real); \
     UNROLL for (int i = 0; i < RUN; i++) given[i][slot] = to_integer(dtype, pack_get(dtype, &pack##slot, i));
 #define POSITION(slot) UNROLL for (int i = 0; i < RUN; i++) given[i][slot] = lane_offset(&job.sources[slot], &place, i);
 
@@ -60,7 +61,8 @@ kernel GROUP_OF(GROUP) void elementwise_runs(
         place.feature += place.digits[d] * job.feature_strides[d];
     }
     const int count = min((uint)RUN, job.length - place.digits[0]);
-    const int real = lanes_below(&place, count, job.features), written = lanes_below(&place, count, job.written_features);
+    const int real = lanes_below(&place, count, job.features),
+              written = lanes_below(&place, count, job.written_features);
 
     long given[RUN][SLOTS + 1];
     EACH_SLOT

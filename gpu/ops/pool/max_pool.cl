@@ -10,8 +10,8 @@ kernel GROUP_OF(GROUP) void max_pool(Source x, Target y, PostTable post, PoolJob
                 const long line = line_offset(&job, &item, z, row);
                 for (long column = item.x.first; column < item.x.stop; column += job.width.dilation) {
                     const Pack pack = load_tap(&job, &item, x, line, column);
-                    UNROLL for (int i = 0; i < PACK; i++)
-                        greatest[i] = maximum(greatest[i], to_float(SRC, pack_get(SRC, &pack, i)));
+                    UNROLL for (int i = 0; i < PACK; i++) greatest[i] =
+                        maximum(greatest[i], to_float(SRC, pack_get(SRC, &pack, i)));
                 }
             }
         }

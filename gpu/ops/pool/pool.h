@@ -29,8 +29,8 @@ INLINE Covered covered(Window window, long output) {
 
 typedef struct {
     Index index;  // of its first output
-    int real;     // how many of its features are not tail lanes
-    long plane;   // the input's offset at its batch and first feature
+    int real;  // how many of its features are not tail lanes
+    long plane;  // the input's offset at its batch and first feature
     Covered z, y, x;
 } Item;
 

@@ -51,7 +51,7 @@ class Operand(NamedTuple):
     column_step: int
 
 
-class Job(NamedTuple):
+class KernelArguments(NamedTuple):
     q: Operand
     k: Operand
     v: Operand
@@ -111,7 +111,7 @@ def _build_dense(problem: Problem[Attention]) -> Compute:
         counts = {name: np.asarray(x) for name, x in zip(op.roles, inputs, strict=True) if name.endswith("lengths")}
         ranges = seen_keys(op, q.shape, keys, counts)
         operands = [Operand(reader(inputs[n].buffer), *place) for n, place in zip((0, 1, 2, mask), places, strict=True)]
-        job = Job._make((*operands, writer(outputs[0].buffer), ranges, arithmetic, *numbers, *flags))
+        job = KernelArguments._make((*operands, writer(outputs[0].buffer), ranges, arithmetic, *numbers, *flags))
         tile_rows = min(rows + -rows % LANES, _TILE_ROWS)
         cost = tile_rows * (int(ranges.max()) + BLOCK) * (depth + width) // 4
         in_parallel(partial(_run_tiles, job, tile_rows // LANES), batch * key_heads * -(-rows // _TILE_ROWS), cost)
@@ -127,7 +127,7 @@ def _place(x: Layout, batch: int, heads: int) -> tuple[Array, int, int]:
     return np.array(np.broadcast_to(origins, (batch, heads)), order="C"), row_step, column_step
 
 
-def _run_tiles(job: Job, panels: int, start: int, stop: int) -> None:
+def _run_tiles(job: KernelArguments, panels: int, start: int, stop: int) -> None:
     is_hopper = job.arithmetic.kind == HOPPER
     _tiles(job, _scratch(threading.get_ident(), is_hopper, job.depth, job.width, panels), start, stop)
 
@@ -165,7 +165,7 @@ def _scratch(thread: int, is_hopper: bool, depth: int, width: int, panels: int) 
 
 
 @jit
-def _tiles(job: Job, scratch: Scratch, start: int, stop: int) -> None:
+def _tiles(job: KernelArguments, scratch: Scratch, start: int, stop: int) -> None:
     key_heads, queries = job.k.origins.shape[1], job.ranges.shape[1]
     group = job.q.origins.shape[1] // key_heads
     tiles = -(-queries * group // _TILE_ROWS)
@@ -204,7 +204,9 @@ def _fill(values: Array, value: f32) -> None:
 
 
 @jit
-def _start_tile(job: Job, scratch: Scratch, b: int, head: int, group: int, row: int, rows: int) -> tuple[int, int]:
+def _start_tile(
+    job: KernelArguments, scratch: Scratch, b: int, head: int, group: int, row: int, rows: int
+) -> tuple[int, int]:
     """Loads the queries and clears the sums. Returns the range of keys that any of them may see."""
     first, end, values = 1 << 62, 0, scratch.spare[0]
     for panel in range(-(-rows // LANES)):
@@ -227,7 +229,7 @@ def _start_tile(job: Job, scratch: Scratch, b: int, head: int, group: int, row: 
 
 
 @jit
-def _load_block(job: Job, scratch: Scratch, b: int, g: int, key: int, count: int) -> bool:
+def _load_block(job: KernelArguments, scratch: Scratch, b: int, g: int, key: int, count: int) -> bool:
     """Returns whether all values are finite. In the words, the others are 0. Keys past `count` keep what they held."""
     for operand, side, length in ((job.k, scratch.keys, job.depth), (job.v, scratch.values, job.width)):
         runs = _runs(scratch, count, operand.row_step, side.key_step, length, operand.column_step, side.column_step)
@@ -243,7 +245,9 @@ def _load_block(job: Job, scratch: Scratch, b: int, g: int, key: int, count: int
 
 
 @jit
-def _find_masks(job: Job, scratch: Scratch, b: int, head: int, group: int, row: int, panel: int, key: int) -> bool:
+def _find_masks(
+    job: KernelArguments, scratch: Scratch, b: int, head: int, group: int, row: int, panel: int, key: int
+) -> bool:
     """Fills in what `score` takes as the mask. Returns whether any query may see any key."""
     masks, sees_any = pointer(scratch.masks.ctypes.data, np.float32), False
     _fill(scratch.masks, f32(0))
@@ -265,7 +269,7 @@ def _find_masks(job: Job, scratch: Scratch, b: int, head: int, group: int, row: 
 
 
 @jit
-def _add_block(job: Job, scratch: Scratch, panel: int, is_finite: bool) -> None:
+def _add_block(job: KernelArguments, scratch: Scratch, panel: int, is_finite: bool) -> None:
     keys, values, sums, levels = scratch.keys, scratch.values, scratch.sums[panel], scratch.levels[0, panel]
     scores, masks = pointer(scratch.scores.ctypes.data, np.float32), pointer(scratch.masks.ctypes.data, np.float32)
     spread, words = pointer(scratch.spare[0].ctypes.data, np.float32), scratch.spare[1].ctypes.data

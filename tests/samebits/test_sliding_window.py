@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 import gpu
 import refimpl
 import samebits
 from layouts import ArgumentError, ArgumentTypeError, Tensor
 from samebits.volumes.windows import patch_weights
-from tests.graph_helpers import graph_of, normal
+from tests.graph_helpers import graph_of, normal, onnx_model
 
 # A voxel's result depends on its place in the window, so a misplaced or misweighted window shows.
 FORMULA = "x0 * x0 + x1 * i2"
@@ -88,6 +89,15 @@ def test_a_model_of_fixed_shape_gives_the_patch_and_the_batch(fixed_batch):
     np.testing.assert_allclose(result, in_float64(volume, (4, 6)), rtol=1e-5, atol=1e-5)
     assert result.dtype == np.float32
     assert seen == [(done, 8) for done in range(0, 9, fixed_batch)]
+
+
+def test_dynamic_quantization_does_not_mix_windows():
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["q", "s", "z"]),
+        make_node("DequantizeLinear", ["q", "s", "z"], ["y"]),
+    ]
+    model, volume = samebits.load(onnx_model(nodes, {"x": ("n", 1, 4)}), "cpu"), normal(1, 1, 20)
+    assert len({samebits.sliding_window(model, volume, batch=batch).tobytes() for batch in (1, 4)}) == 1
 
 
 def test_several_outputs_come_by_name():

@@ -134,6 +134,8 @@ def test_eager_attention_means_the_op_except_by_default(attend, mask):
     assert "softmax" not in checked(model, expected, X, mask, **FAST)
     assert "softmax" not in checked(model, expected, X, mask, accumulate="hopper")
     assert "attention" not in checked(model, expected, X, mask)
+    in_bf16 = samebits.load(model, "cpu", precision="bf16")
+    assert "attention" in [row.op for row in in_bf16.plan(dict(zip(in_bf16.inputs, (X, mask), strict=True))).rows]
 
 
 def test_a_finite_mask_that_hides_every_key_still_gives_the_mean():

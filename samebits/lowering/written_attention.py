@@ -53,7 +53,11 @@ def record_product(ops: Tracer, result: Value, a: Matrices, b: Matrices) -> None
 def as_attention(ops: Tracer, a: Matrices, b: Matrices, product: Value) -> Any:
     """What stands for the product of a and b, if one of them holds the weights of attention."""
     # Scores that are rounded to bf16's eight bits would be a model's largest error.
-    if (ops.accumulate == "fma" and ops.precision != "bf16") or product.is_static or min(a.value.rank, b.value.rank) < 2:
+    if (
+        (ops.accumulate == "fma" and ops.precision != "bf16")
+        or product.is_static
+        or min(a.value.rank, b.value.rank) < 2
+    ):
         return None
     for weights, v, is_flipped in ((a, b, False), (b.transposed, a.transposed, True)):
         scores = _before_softmax(ops, _matrices(ops, weights))

@@ -15,7 +15,7 @@ import numpy as np
 import pyopencl as cl
 
 import gpu
-from gpu.drivers.cuda import dlpack, kernel, library
+from gpu.drivers.cuda import dlpack, kernel, loader
 from gpu.drivers.cuda.driver import CudaDriver
 from gpu.drivers.opencl.compiler import Compiler
 from gpu.runtime import devices
@@ -298,7 +298,7 @@ def install(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", api)
     monkeypatch.setitem(sys.modules, "cupy", FakeCupy(api))
-    library.cuda.cache_clear()
+    loader.cuda.cache_clear()
     monkeypatch.setattr(Compiler, "binary", binary)
     monkeypatch.setattr("gpu.drivers.cuda.driver.Compiler", lambda device: Compiler(device, real.context))
     monkeypatch.setattr(kernel.CudaKernel, "__init__", recording)

@@ -10,7 +10,7 @@ import pytest
 import gpu
 import refimpl
 import samebits
-from gpu.drivers.cuda import library
+from gpu.drivers.cuda import loader
 from gpu.drivers.cuda.order import Order
 from gpu.drivers.ptx import for_cuda
 from gpu.runtime import devices
@@ -25,7 +25,7 @@ A, B = 10, 11  # streams
 def installed():
     with pytest.MonkeyPatch.context() as monkeypatch:
         yield fake_cuda.install(monkeypatch)
-    library.cuda.cache_clear()
+    loader.cuda.cache_clear()
 
 
 @pytest.fixture

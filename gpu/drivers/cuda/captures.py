@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Iterable
 from typing import Any
 
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 
 # CUDA tells of a graph's end by calling a C function on a thread of its own, even while Python shuts down. Releasing
 # one of the interpreter's plain locks is such a function, and needs no GIL.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.streams import current_stream, is_capturing
 
 _MOST_UNRELEASED = 512

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpu.drivers.cuda.driver import CudaDriver
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.opencl import discovery
 from gpu.errors import DeviceError
 

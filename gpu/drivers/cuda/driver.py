@@ -11,7 +11,7 @@ import numpy as np
 from gpu.drivers.cuda.captures import Captures
 from gpu.drivers.cuda.context import Context
 from gpu.drivers.cuda.kernel import CudaKernel, KernelGraph, Module
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.memory import Buffer, Pool, new_buffer
 from gpu.drivers.cuda.order import Event, Order
 from gpu.drivers.cuda.streams import Stream, chosen_source, current_stream, is_capturing

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu.drivers.cuda.context import Context
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.memory import Buffer
 from gpu.errors import DeviceError
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from gpu.drivers.cuda.context import Context, taken_from
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 
 _SMALLEST = 512
 _MOST_SET_ASIDE_BYTES = 1 << 28

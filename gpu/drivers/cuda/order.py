@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from gpu.drivers.cuda.context import Context
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.streams import DEFAULT_STREAM, LEGACY, PER_THREAD, Stream
 
 _MOST_HELD_BYTES = 1 << 30  # of arrays that their owners have dropped; past it, the host waits for the device

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from gpu.drivers.cuda.library import check, cuda
+from gpu.drivers.cuda.loader import check, cuda
 
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles of the two default streams; 0 is the legacy one too
 

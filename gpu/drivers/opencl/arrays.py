@@ -5,7 +5,7 @@ from typing import Any
 
 from gpu.drivers.interface import Driver, whole_granules
 from gpu.drivers.opencl.driver import OpenclDriver
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.opencl.loader import opencl
 from layouts import ArgumentError
 
 

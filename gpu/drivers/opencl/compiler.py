@@ -5,7 +5,7 @@ import re
 import warnings
 from typing import Any
 
-from gpu.drivers.opencl.library import opencl, translated_errors
+from gpu.drivers.opencl.loader import opencl, translated_errors
 from gpu.errors import DeviceError
 
 _INEXACT_OPTIONS = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu.arch import PORTABLE, nvidia
 from gpu.drivers.interface import Description
-from gpu.drivers.opencl.library import INSTALL_HINT, opencl
+from gpu.drivers.opencl.loader import INSTALL_HINT, opencl
 from gpu.errors import DeviceError
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"

@@ -9,7 +9,7 @@ from gpu.drivers.interface import Driver, Kernel, Source, whole_granules
 from gpu.drivers.opencl.compiler import Compiler
 from gpu.drivers.opencl.discovery import describe
 from gpu.drivers.opencl.kernel import OpenclKernel
-from gpu.drivers.opencl.library import opencl, translated_errors
+from gpu.drivers.opencl.loader import opencl, translated_errors
 from gpu.drivers.ptx import SM_90A_MARK, for_sm_90a
 from gpu.drivers.staging import Event
 from gpu.errors import DeviceError

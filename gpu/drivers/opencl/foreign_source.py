@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.drivers.opencl.kernel import OpenclKernel
-from gpu.drivers.opencl.library import opencl, translated_errors
+from gpu.drivers.opencl.loader import opencl, translated_errors
 
 
 def kernels_of(driver: OpenclDriver, text: str, options: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from gpu.drivers.opencl.library import opencl
+from gpu.drivers.opencl.loader import opencl
 from gpu.errors import DeviceError
 
 

@@ -1,7 +1,7 @@
 """The facts about a GPU generation that kernels are chosen and tiled by."""
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 
 
 class Feature(Enum):
@@ -10,6 +10,16 @@ class Feature(Enum):
     MMA = "mma.sync and cp.async"
     WGMMA = "wgmma"
     CACHE_HINTS = "cache hints on loads"
+
+
+class DotProduct(IntEnum):
+    """The bodies of `dp4a.h`, as values of its macro DP4A."""
+
+    PLAIN = 0
+    NVIDIA = 1
+    KHRONOS = 2
+    AMD = 3
+    ARM = 4
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,7 @@
 // Arithmetic on several small numbers in one word. vendor.h has the ground rules.
-// PTX ISA: dp4a, lop3, and Half Precision Floating Point Instructions.
+// PTX ISA: lop3, and Half Precision Floating Point Instructions.
+#include "dp4a.h"
 #include "vendor.h"
-
-// sum plus the four products of the bytes of a and b, each I8 or U8. It wraps.
-INLINE uint dp4a(int a_dtype, uint a, int b_dtype, uint b, uint sum) {
-#if PTX
-#define DP4A(types) __asm__("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
-    if (a_dtype == I8 && b_dtype == I8) DP4A("s32.s32");
-    else if (a_dtype == I8) DP4A("s32.u32");
-    else if (b_dtype == I8) DP4A("u32.s32");
-    else DP4A("u32.u32");
-#else
-    UNROLL for (int i = 0; i < 32; i += 8) {
-        sum += (int)to_integer(a_dtype, a >> i & 0xFF) * (int)to_integer(b_dtype, b >> i & 0xFF);
-    }
-#endif
-    return sum;
-}
 
 // (bits & mask) ^ flips. With two constants the compiler would take two instructions.
 INLINE uint and_xor(uint bits, uint mask, uint flips) {

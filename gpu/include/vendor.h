@@ -1,6 +1,7 @@
 // The ground rules for NVIDIA's instructions, and the warp shuffle. The other instructions are sorted by job:
 //
-//     packed_math.h   dp4a, lop3, and arithmetic on two 16-bit floats
+//     dp4a.h          the dot product of bytes, with other vendors' instructions too
+//     packed_math.h   lop3, and arithmetic on two 16-bit floats
 //     async_copy.h    cp.async, bulk copies and mbarriers
 //     mma_sm80.h      ldmatrix and mma.sync: the tensor cores of one warp
 //     mma_sm90.h      matrix descriptors and wgmma: those of a warpgroup

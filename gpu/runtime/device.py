@@ -15,7 +15,8 @@ _IDLE_BYTES = 1 << 28  # what the pool may always hold in free buffers
 class Device:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.name = driver, driver.description.name
-        self.traits = Traits(**{field: getattr(driver.description, field) for field in Traits._fields})
+        about = driver.description._asdict()
+        self.traits = Traits(**{field: about[field] for field in Traits._fields if field in about})
         self.programs = Programs(driver)
         self.watches = Watches(driver)
         with driver.uncaptured():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpu.arch import PORTABLE, Architecture, Feature
+from gpu.arch import PORTABLE, Architecture, DotProduct, Feature
 from layouts.dtypes import Array
 from opspec.op import Problem
 
@@ -20,6 +20,7 @@ class Traits(NamedTuple):
     max_group: int
     arch: Architecture = PORTABLE  # a variant sees the device's own only if it needs one of its features
     argument_bytes: int = 1024  # of one launch; OpenCL promises this much
+    dot_product: DotProduct = DotProduct.PLAIN  # any variant may use it; PLAIN, which is false, takes four multiplies
 
     @property
     def is_emulated(self) -> bool:

@@ -15,8 +15,9 @@ backend = GpuBackend()
 
 prepare = backend.prepare
 synchronize = backend.synchronize
+tune = backend.tune
 zeros = backend.zeros
 
 __all__ = ["DeviceError", "DeviceTensor", "GpuBackend", "backend", "list_devices", "on", "to_device", "trace"]
-__all__ += ["prepare", "synchronize", "zeros", *functions_of(backend)]
+__all__ += ["prepare", "synchronize", "tune", "zeros", *functions_of(backend)]
 globals().update(functions_of(backend))

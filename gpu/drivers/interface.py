@@ -153,6 +153,10 @@ class Driver(ABC):
             self.read(data, buffer)
         return data
 
+    def is_capturing(self) -> bool:
+        """Whether the caller is recording a graph of its own."""
+        return False
+
     def uncaptured(self) -> AbstractContextManager[None]:
         """Work that is submitted inside runs once and now, even while the caller records a graph of its own."""
         return nullcontext()

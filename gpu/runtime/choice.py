@@ -19,6 +19,8 @@ class Choice(NamedTuple):
     variant: str
     launches: Sequence[Launch]
     declined: dict[str, str]
+    tile: str = ""  # one of `Variant.tiles`, in place of the variant's own choice
+    is_tuned: bool = False  # whether a measurement chose it
 
 
 def variants_of(op_name: str) -> Sequence[Variant]:
@@ -61,6 +63,15 @@ def traits_for(variant: Variant, traits: Traits) -> Traits:
 
 def why_unsupported(variant: Variant, traits: Traits) -> str | None:
     return variant.unsupported(traits_for(variant, traits)) if variant.unsupported else None
+
+
+def tiles_of(variant: Variant, problem: Problem[Any], traits: Traits) -> dict[str, Variant]:
+    """The variant with each of its other tiles, by name."""
+    if variant.tiles is None or why_unsupported(variant, traits):
+        return {}
+    stages = stages_of(problem)
+    offered = variant.tiles(stages[0].problem if stages else problem, traits_for(variant, traits))
+    return {name: replace(variant, launches=launcher) for name, launcher in offered.items()}
 
 
 def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequence[Launch]:

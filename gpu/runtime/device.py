@@ -6,6 +6,7 @@ from gpu.drivers.interface import Driver
 from gpu.runtime.launch import Traits
 from gpu.runtime.programs import Programs
 from gpu.runtime.selftest import self_test
+from gpu.runtime.tuning_records import TuningRecords
 from gpu.runtime.watches import Watches
 from layouts.dtypes import Array
 
@@ -19,6 +20,7 @@ class Device:
         self.traits = Traits(**{field: about[field] for field in Traits._fields if field in about})
         self.programs = Programs(driver)
         self.watches = Watches(driver)
+        self.tuning_records = TuningRecords(driver)
         with driver.uncaptured():
             self_test(driver, self.programs)
 

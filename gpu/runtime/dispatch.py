@@ -1,10 +1,12 @@
 """The GPU backend: check, describe, choose, launch."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
+
+from cachetools import FIFOCache
 
 from gpu.arch import PORTABLE
 from gpu.drivers.cuda import arrays as cuda_arrays
@@ -12,20 +14,22 @@ from gpu.drivers.cuda.arrays import cuda_ordinal
 from gpu.drivers.cuda.streams import chosen_source, torch_stream
 from gpu.drivers.opencl import arrays as opencl_arrays
 from gpu.drivers.opencl.arrays import is_opencl_array
+from gpu.errors import DeviceError
 from gpu.runtime.choice import Choice, choose
 from gpu.runtime.cuda_tensors import as_torch, from_cuda_array, target_for
 from gpu.runtime.device import Device
 from gpu.runtime.devices import open_device, open_for_cuda_array
-from gpu.runtime.launch import Declined
+from gpu.runtime.launch import Declined, Traits
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.tensor import DeviceTensor, new_output
+from gpu.runtime.tuning import checked_seconds, recorded_choice, tune
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.dtypes import dtype_name
 from layouts.ieee import ieee_arithmetic
 from layouts.layout import too_large
 from layouts.tensor import BaseTensor
 from opspec import CompressedWeights, Ops
-from opspec.backend import Padding, Plan, Post
+from opspec.backend import PLANS_KEPT, Padding, Plan, Post
 from opspec.op import Op, Problem
 from opspec.overflows import CheckedBackend
 
@@ -61,6 +65,9 @@ class GpuBackend(Ops, CheckedBackend):
             if layout.nbytes > device.driver.description.largest_buffer:
                 raise too_large(layout, device.name)
         device.trim()
+        if variant is None and (measured := self._measured_choice(problem)):
+            with suppress(Declined, DeviceError):
+                return GpuPlan(device, problem, measured)
         unfit: dict[str, str] = {}
         while True:
             choice = self.choose(problem, variant, unfit)
@@ -72,10 +79,40 @@ class GpuBackend(Ops, CheckedBackend):
     def choose(
         self, problem: Problem[Any], variant: str | None = None, unfit: Mapping[str, str] | None = None
     ) -> Choice:
-        """The variant and the launches that a plan would have. It builds nothing."""
-        traits = self.device.traits._replace(arch=PORTABLE) if self._portable else self.device.traits
+        """The variant and the launches that a plan would have without tuning. It builds nothing."""
         with ieee_arithmetic():
-            return choose(problem, traits, variant or self._variants.get(problem.op.name), unfit)
+            return choose(problem, self._traits, variant or self._variants.get(problem.op.name), unfit)
+
+    def tune(self, plans: Collection[Any], seconds: float | None = None) -> bool:
+        """Times the variants and tiles for these plans of `trace`, and remembers the fastest, on disk too.
+
+        It starts on no plan after `seconds`: by default 0. Later calls take the winners.
+        Returns whether any of the plans is not the winner.
+        """
+        if not isinstance(plans, Collection) or not all(isinstance(plan, GpuPlan) for plan in plans):
+            raise ArgumentTypeError("tune: plans must be a list of plans, as gpu.trace() collects them")
+        seconds, is_outdated = checked_seconds(seconds, "seconds"), False
+        for device in dict.fromkeys(plan.device for plan in plans):
+            device.driver.require_same_process()
+            own = [plan for plan in plans if plan.device is device and plan.problem.op.name not in self._variants]
+            backend = GpuBackend(device, self._variants, self._portable)
+            with ieee_arithmetic():
+                tune(device, [plan.problem for plan in own if not plan.is_tuned], backend._traits, seconds)
+            for plan in own:
+                if not plan.is_tuned and (winner := backend._measured_choice(plan.problem)):
+                    plan.is_tuned = (winner.variant, winner.tile) == (plan.variant, plan.tile)
+                    is_outdated |= not plan.is_tuned
+        for each in (self, *self._followers.values()) if is_outdated else ():
+            each._plans = FIFOCache(PLANS_KEPT)
+        return is_outdated
+
+    @property
+    def _traits(self) -> Traits:
+        return self.device.traits._replace(arch=PORTABLE) if self._portable else self.device.traits
+
+    def _measured_choice(self, problem: Problem[Any]) -> Choice | None:
+        with ieee_arithmetic():
+            return None if problem.op.name in self._variants else recorded_choice(self.device, problem, self._traits)
 
     def allocate(self, layout: Layout) -> DeviceTensor:
         return new_output(layout, self.device)

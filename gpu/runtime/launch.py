@@ -101,12 +101,15 @@ class Launch:
         return sum(-(-len(each) // 8) * 8 if isinstance(each, bytes) else 8 for each in self.arguments)
 
 
+Launcher = Callable[[Problem[Any], Traits], Sequence[Launch]]  # raises Declined
+
+
 @dataclass(frozen=True)
 class Variant:
     """One way to solve an op's problems."""
 
     name: str
-    launches: Callable[[Problem[Any], Traits], Sequence[Launch]]  # raises Declined
+    launches: Launcher
     # Why automatic choice should pass over it for a problem that it could solve. Forcing it ignores this.
     slow_when: Callable[[Problem[Any], Traits], str | None] | None = None
     # The vendor instructions that it uses. Without them it runs only when forced, on their portable bodies.
@@ -115,6 +118,8 @@ class Variant:
     unsupported: Callable[[Traits], str | None] | None = None
     # Where several ops share a list of variants, the one op that this variant is for.
     only_for: str | None = None
+    # Its other tiles for a problem that it accepts, by name, the most promising first. Tuning times them.
+    tiles: Callable[[Problem[Any], Traits], Mapping[str, Launcher]] | None = None
 
 
 def groups_for(items: int, group_size: int = GROUP) -> int:

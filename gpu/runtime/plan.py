@@ -33,7 +33,7 @@ def announce(labels: Sequence[str]) -> None:
 class GpuPlan(Plan):
     def __init__(self, device: Device, problem: Problem[Any], choice: Choice) -> None:
         self.device, self.problem = device, problem
-        self.variant, self.launches, self.declined = choice
+        self.variant, self.launches, self.declined, self.tile, self.is_tuned = choice
         label = f"{problem.op.name}/{self.variant} {problem}" if verbosity() else None
         self._bound = _BoundLaunches(device, self.launches, len(problem.inputs), len(problem.outputs), label)
 

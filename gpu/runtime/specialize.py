@@ -102,7 +102,8 @@ class Builder:
         own = [new.program for new, old in zip(launches, plan.launches, strict=True) if new is not old]
         require(own, "its kernel has no SPECIALIZABLE argument")
         try:
-            return GpuPlan(plan.device, plan.problem, Choice(plan.variant, launches, dict(plan.declined)))
+            choice = Choice(plan.variant, launches, dict(plan.declined), plan.tile, plan.is_tuned)
+            return GpuPlan(plan.device, plan.problem, choice)
         finally:
             for program in own:
                 self._kept[plan.device.programs, program] = None

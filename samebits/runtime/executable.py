@@ -116,6 +116,11 @@ class Executable:
             for number, step in enumerate(self.plans)
         }
 
+    def plans_with_constant_weights(self) -> list[Plan]:
+        """Tuning assumes that weights are packed only once."""
+        steps = (step for step in self.plans if step.is_compute_bound and step.inputs[1].root in self._constants)
+        return [self.plans[step] for step in steps]
+
     def specialize(self) -> None:
         """Starts to build kernels for this very shape. Each run swaps in those that have arrived."""
         if not self._is_specializing:

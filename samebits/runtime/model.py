@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
+from gpu.runtime.tuning import checked_seconds
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
 from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
@@ -113,14 +114,29 @@ class Model:
             executable = self._executable(given)
             executable.swap_in()
             seconds = executable.measure(self._resident(_with_data(given))) if measure else {}
-            return report(executable, self._target, self._enabled, self._is_preallocated, seconds)
+            return report(executable, self._target, self._enabled, self._is_preallocated, seconds, self._precision)
 
-    def specialize(self, inputs: Any = None) -> None:
-        """Builds the shape-specialized kernels for these inputs now, and waits for them. `inputs` is as for `plan`."""
-        if self._specialize_at is not None:
-            with self.pool.lock:
-                self._executable(self._given(inputs)).specialize()
-            self._target.wait_for_specializing()
+    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = None) -> None:
+        """Finds the fastest kernels for these inputs, builds them with their sizes compiled in, and waits for that.
+
+        `inputs` is as for `plan`, and `tuning_seconds` as the `seconds` of `gpu.tune`.
+        """
+        tuning_seconds = checked_seconds(tuning_seconds, "tuning_seconds")
+        if self._specialize_at is None:
+            return
+        given = self._given(inputs)
+        with self.pool.lock:
+            plans = self._executable(given).plans_with_constant_weights()
+        is_outdated = self._target.tune(plans, tuning_seconds)  # other threads may run the model meanwhile
+        with self.pool.lock:
+            if is_outdated:
+                kept, self._executables = self._executables, LRUCache(SHAPES_KEPT)  # as in `_executable`
+                kept.pop(self._key(given), None)
+                self._executables = kept
+                if self._is_preallocated:
+                    self._executable(given).allocate()
+            self._executable(given).specialize()
+        self._target.wait_for_specializing()
 
     def _run(
         self, tensors: Mapping[str, BaseTensor], dump: Dump | None, replace: Replacements | None

@@ -1,9 +1,11 @@
 """What a model will do for one set of input shapes."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from layouts import Layout
+from layouts.dtypes import FLOATS
 from layouts.text import printable
 from samebits.ir.steps import Step
 from samebits.passes import SWITCHES
@@ -39,6 +41,7 @@ class Report:
     enabled: tuple[str, ...]
     pool_bytes: int  # what this shape needs of the pool
     is_preallocated: bool
+    advice: tuple[str, ...] = ()  # the settings that would use idle tensor cores
 
     @property
     def launches(self) -> int:
@@ -65,6 +68,7 @@ class Report:
         lines.append(f"{self.launches} launches{total}; {memory}")
         off = [name for name in SWITCHES if name not in self.enabled]
         lines.append(f"on: {', '.join(self.enabled) or 'nothing'}; off: {', '.join(off) or 'nothing'}")
+        lines += [f"advice: {each}" for each in self.advice]
         return "\n".join([*map(printable, lines), *(f"warning: {warning}" for warning in self.warnings)])
 
 
@@ -74,6 +78,7 @@ def report(
     enabled: Collection[str],
     is_preallocated: bool,
     seconds: Mapping[Step, float],
+    precision: str | None,
 ) -> Report:
     trace, sizes = executable.trace, dict[int, int]()
     for need in executable.needs:
@@ -82,7 +87,27 @@ def report(
     rows = tuple(_row(step, executable, target, seconds.get(step)) for step in trace.steps)
     removed = tuple(dict.fromkeys(trace.removed))
     switches = tuple(name for name in SWITCHES if name in enabled)
-    return Report(rows, removed, switches, sum(sizes.values()), is_preallocated)
+    return Report(
+        rows, removed, switches, sum(sizes.values()), is_preallocated, _advice(trace.steps, target, precision)
+    )
+
+
+def _advice(steps: Sequence[Step], target: Target, precision: str | None) -> tuple[str, ...]:
+    products = [step.problem() for step in steps if step.is_compute_bound]
+    idle = Counter[str]()
+    for problem in products:
+        dtype = problem.inputs[0].dtype
+        is_kept_wide = dtype == "f32" and precision is not None
+        if dtype not in FLOATS or problem.op.accumulate != "fma" or is_kept_wide:
+            continue
+        if target.suits_tensor_cores(problem, "f16" if dtype == "f32" else dtype):
+            idle['precision="f16" (or "bf16") and ' * (dtype == "f32") + 'accumulate="hopper"'] += 1
+        elif target.suits_tensor_cores(problem, "i8"):
+            idle["a model that is quantized to INT8"] += 1
+    return tuple(
+        f"tensor cores sit idle in {count} of {len(products)} products; {way} would use them, with other bits"
+        for way, count in idle.items()
+    )
 
 
 def _row(step: Step, executable: Executable, target: Target, seconds: float | None) -> Row:
@@ -92,6 +117,7 @@ def _row(step: Step, executable: Executable, target: Target, seconds: float | No
     owner = "input" if root in executable.trace.inputs.values() else "constant" if root.constant else "output"
     failure = executable.unspecialized.get(step)
     remarks = filter(None, map(executable.trace.remarks.get, (step.name, *step.fused)))
+    chosen = target.notes_on(executable.plans[step]) if step.launches else []
     return Row(
         node=step.name,
         op=step.op.name,
@@ -104,7 +130,7 @@ def _row(step: Step, executable: Executable, target: Target, seconds: float | No
         memory=f"{size_text(root.layout.nbytes)}, {owner if slot is None else f'buffer {slot.number}'}",
         scratch_bytes=executable.scratch_bytes.get(step, 0),
         is_specialized=step in executable.specialized,
-        notes=(*remarks, *step.notes, *([f"not specialized: {failure}"] if failure else [])),
+        notes=(*remarks, *step.notes, *chosen, *([f"not specialized: {failure}"] if failure else [])),
         warning=speed.reason if speed and speed.is_general else None,
         seconds=seconds,
     )

@@ -45,9 +45,9 @@ class SectionedModel(Model):
         ]
         return dataclasses.replace(report, removed=(*report.removed, *later))
 
-    def specialize(self, inputs: Any = None) -> None:
+    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = None) -> None:
         if first := self._first():
-            first.specialize(inputs)
+            first.specialize(inputs, tuning_seconds=tuning_seconds)
 
     def _prepare_for(self, largest: Mapping[str, Layout], has_bounds: bool) -> bool:
         first = self._first()

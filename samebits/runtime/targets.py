@@ -3,17 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpu import DeviceTensor, GpuBackend
+from gpu.arch import Feature
 from gpu.runtime.choice import variants_of
 from gpu.runtime.recording import Later, Recording
 from gpu.runtime.specialize import builder
 from layouts import ArgumentError, ArgumentTypeError, Layout, Tensor
-from layouts.dtypes import NUMPY, Array
+from layouts.dtypes import FLOATS, NUMPY, Array
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Plan
@@ -23,6 +25,7 @@ Deliver = Callable[[Any, bool], Any]  # takes a tensor, and whether it holds tru
 
 _FEW_FEATURES = 4  # as at the ends of a network, where blocks would hold mostly zeros
 _IMPOSSIBLE = 1000
+_TENSOR_CORES = (Feature.MMA, Feature.WGMMA)
 
 
 class Speed(NamedTuple):
@@ -107,8 +110,20 @@ class Target(ABC):
         """Later, on any thread, `deliver` gets a plan with its sizes compiled in, or `fail` the reason for none."""
         fail("the backend has no such kernels")
 
+    def tune(self, plans: Collection[Plan], seconds: float | None) -> bool:
+        """Times other ways to solve their problems. Returns whether a new plan for any of them would be faster."""
+        return False
+
     def wait_for_specializing(self) -> None:
         return
+
+    def suits_tensor_cores(self, problem: Problem[Any], dtype: str) -> bool:
+        """Whether a product would run on them with factors of this dtype, and for floats `accumulate="hopper"`."""
+        return False
+
+    def notes_on(self, plan: Plan) -> list[str]:
+        """What a report says of how the plan was chosen."""
+        return []
 
     def runs_before_specializing(self) -> int | None:
         """How often a shape must have run to be worth kernels of its own. None where there are no such kernels."""
@@ -206,8 +221,26 @@ class GpuTarget(Target):
     def specialize(self, plan: Any, deliver: Callable[[Plan], None], fail: Callable[[str], None]) -> None:
         builder.submit(plan, deliver, fail)
 
+    def tune(self, plans: Collection[Plan], seconds: float | None) -> bool:
+        return self.ops.tune(plans, seconds)
+
     def wait_for_specializing(self) -> None:
         builder.wait()
+
+    def suits_tensor_cores(self, problem: Problem[Any], dtype: str) -> bool:
+        factors = 3 if problem.op.name == "attention" else 2
+        inputs = [x.replace(dtype=dtype) if x.dtype in FLOATS else x for x in problem.inputs[:factors]]
+        inputs += problem.inputs[factors:]
+        try:
+            op = replace(problem.op, accumulate="hopper" if dtype in FLOATS else "fma")
+            op.results(inputs)
+            chosen = self.ops.choose(replace(problem, op=op, inputs=tuple(inputs))).variant
+        except (ArgumentError, ArgumentTypeError):
+            return False
+        return any(each.name == chosen and each.needs in _TENSOR_CORES for each in variants_of(op.name))
+
+    def notes_on(self, plan: Any) -> list[str]:
+        return ["chosen by measurement" + f", with the tile {plan.tile}" * bool(plan.tile)] * plan.is_tuned
 
     def runs_before_specializing(self) -> int:
         # A CPU driver builds for seconds, on the very cores that run the kernels.

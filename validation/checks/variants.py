@@ -1,13 +1,14 @@
 """Judges one of our ops: the reference against the oracle, and every variant against the reference."""
 
 import traceback
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Any
 
 import gpu
-from gpu.runtime.choice import Choice, launches_of, traits_for, variants_of, why_unsupported
+from gpu.runtime.choice import Choice, launches_of, tiles_of, traits_for, variants_of, why_unsupported
 from gpu.runtime.launch import Declined, Traits, Variant
 from gpu.runtime.plan import GpuPlan
 from opspec.op import Problem
@@ -20,6 +21,7 @@ from validation.runner.subject import REFERENCE, Check, Subject, Verdict, Watch,
 FRESH = "(automatic)"
 
 _SAMPLED_OF_A_FAMILY = 40
+_CASES_FOR_A_TILE = 16  # each other tile may cost a build
 
 
 class Variants(Subject):
@@ -66,7 +68,7 @@ def families_of(op: str, seed: int) -> Sequence[Family]:
 def judge(
     case: Case, backend: gpu.GpuBackend, only: str | None = None, is_huge: bool = False, watch: Watch = lambda _: None
 ) -> Iterator[Verdict]:
-    """Checks the reference, every variant that accepts the case, and the automatic choice."""
+    """Checks the reference, every variant that accepts the case, its tiles, and the automatic choice."""
     watch(REFERENCE)
     try:
         trial = Trial(case)
@@ -81,7 +83,7 @@ def judge(
         try:
             plan = GpuPlan(device, problem, choice)
         except Declined:
-            past_limits.add(choice.variant)
+            past_limits.add(choice.variant + choice.tile)
             return None
         return trial.check_plan(plan)
 
@@ -91,19 +93,36 @@ def judge(
         if only not in (None, variant.name):
             continue
         try:
-            choice = Choice(variant.name, launches_of(variant, problem, device.traits), {})
+            choices = [Choice(variant.name, launches_of(variant, problem, device.traits), {})]
+            choices += [] if is_huge else other_tile(variant, problem, device.traits)
         except Declined:
             continue
         except Exception:
             yield Verdict(variant.name, traceback.format_exc())
             continue
         watch(variant.name)
-        fault = fault_of(partial(check_choice, choice), backend)
+        fault = None
+        for choice in choices:
+            if fault := fault_of(partial(check_choice, choice), backend):
+                fault = f"with the tile {choice.tile}, {fault}" if choice.tile else fault
+                break
         if variant.name not in past_limits:
-            yield Verdict(variant.name, fault, [each.program for each in choice.launches])
+            yield Verdict(variant.name, fault, [each.program for choice in choices for each in choice.launches])
     if only in (None, FRESH) and not is_huge:
         watch(FRESH)
         yield Verdict(FRESH, fault_of(lambda: trial.check_fresh(backend, backend.plan(problem)), backend))
+
+
+def other_tile(variant: Variant, problem: Problem[Any], traits: Traits) -> list[Choice]:
+    """For some problems, any one of the tiles that tuning could pick. The problem decides, so a replay meets it too."""
+    number, rest = divmod(zlib.crc32(str(problem).encode()), _CASES_FOR_A_TILE)
+    if rest or not (tiles := list(tiles_of(variant, problem, traits).items())):
+        return []
+    name, tiled = tiles[number % len(tiles)]
+    try:
+        return [Choice(variant.name, launches_of(tiled, problem, traits), {}, name)]
+    except Declined:
+        return []
 
 
 def _accepts(variant: Variant, problem: Problem[Any], traits: Traits) -> bool:

@@ -48,7 +48,7 @@ def _faults(recipe: Recipe, ops: Ops) -> Iterator[str]:
         model, results = samebits.load(graph, ops, **options), []
         for run, x in enumerate(inputs):
             if run == len(inputs) - 1:
-                model.specialize(x)
+                model.specialize(x, tuning_seconds=0)
             given = ops.resident(ops.tensor(x))
             model.run(given)  # so that the pool has this shape's buffers to poison
             model.pool.fill(OTHER_POISON if run % 2 else NAN_POISON)

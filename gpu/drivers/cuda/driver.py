@@ -149,6 +149,9 @@ class CudaDriver(Driver):
             self.pool.synchronize()
             self.order.forget_arrays()
 
+    def is_capturing(self) -> bool:
+        return self._context.is_capturing()
+
     @contextmanager
     def uncaptured(self) -> Iterator[None]:
         if not self._context.is_capturing():

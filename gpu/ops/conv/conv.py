@@ -1,29 +1,39 @@
 """Convolution's variants, fastest first, and the tile that each portable one takes."""
 
 import math
+from functools import partial
 
 from gpu.ops.conv.conv_general import general
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_portable import EXACT_PRODUCTS, ITEMS, Tile, launches
-from gpu.runtime.launch import Launch, Traits, Variant, groups_for, require
+from gpu.runtime.launch import Launch, Launcher, Traits, Variant, groups_for, require
 from opspec.op import Problem
 from opspec.ops.conv import FEATURE_BLOCK, Conv
 from opspec.ops.conv_geometry import Geometry
 
 
-def _depthwise_rows(problem: Problem[Conv], traits: Traits) -> list[Launch]:
+def _depthwise_rows(problem: Problem[Conv], traits: Traits, rows: int = 0) -> list[Launch]:
     geometry = _depthwise_geometry(problem)
     along_x = geometry.windows[2]
     is_usual = along_x.kernel in (3, 5, 7) and along_x.stride <= 2 and along_x.dilation == 1
     require(is_usual, "needs 3, 5 or 7 taps along x, side by side, and a stride of 1 or 2")
     require(not geometry.is_integer or math.prod(geometry.kernel) <= EXACT_PRODUCTS, "has too many taps")
     feature, step = geometry.x.axes[1], geometry.x.axes[-1].stride
-    rows = 4 if geometry.arithmetic == "hopper" or along_x.stride == 2 else 8
-    if step == 1:  # in a plain tensor, longer rows would scatter the loads of neighbouring items
-        rows = 2
     defines = {"TAPS": along_x.kernel, "STRIDE": along_x.stride}
     defines["X_STEP"] = step if traits.is_gpu and step == feature.block in (1, 16, 32) else 0
-    return launches(problem, traits, Tile("sliding", 1, 4, 4, rows, True), **defines)
+    return launches(problem, traits, Tile("sliding", 1, 4, 4, rows or _usual_rows(geometry), True), **defines)
+
+
+def _usual_rows(geometry: Geometry) -> int:
+    if geometry.x.axes[-1].stride == 1:  # in a plain tensor, longer rows would scatter the loads of neighbouring items
+        return 2
+    return 4 if geometry.arithmetic == "hopper" or geometry.windows[2].stride == 2 else 8
+
+
+def _other_rows(problem: Problem[Conv], traits: Traits) -> dict[str, Launcher]:
+    """On a CPU's driver, every further program only costs a build."""
+    others = [rows for rows in (4, 2) if traits.is_gpu and rows != _usual_rows(Geometry(problem))]
+    return {f"{rows} rows": partial(_depthwise_rows, rows=rows) for rows in others}
 
 
 def _depthwise(problem: Problem[Conv], traits: Traits) -> list[Launch]:
@@ -31,11 +41,16 @@ def _depthwise(problem: Problem[Conv], traits: Traits) -> list[Launch]:
     return launches(problem, traits, Tile("direct", 1, 8, 8, 2, True))
 
 
-def _tiled(problem: Problem[Conv], traits: Traits) -> list[Launch]:
+def _tiled(problem: Problem[Conv], traits: Traits, width: int = 0) -> list[Launch]:
     geometry = _geometry_for_tiles(problem)
     require(geometry.group_outputs > 16, "has at most 16 outputs per group")
-    width = _wide_tile(geometry)
+    width = width or _wide_tile(geometry)
     return launches(problem, traits, Tile("tiled", FEATURE_BLOCK, width, width // 8))
+
+
+def _other_width(problem: Problem[Conv], traits: Traits) -> dict[str, Launcher]:
+    others = [width for width in (32, 64) if traits.is_gpu and width != _wide_tile(Geometry(problem))]
+    return {f"{width} features": partial(_tiled, width=width) for width in others}
 
 
 def _tiled_is_slow(problem: Problem[Conv], traits: Traits) -> str | None:
@@ -79,10 +94,10 @@ def _wide_tile(geometry: Geometry) -> int:
 
 
 VARIANTS = (
-    Variant("depthwise_rows", _depthwise_rows, only_for="conv"),
+    Variant("depthwise_rows", _depthwise_rows, only_for="conv", tiles=_other_rows),
     Variant("depthwise", _depthwise),
     TENSOR_CORES,
-    Variant("tiled", _tiled, slow_when=_tiled_is_slow),
+    Variant("tiled", _tiled, slow_when=_tiled_is_slow, tiles=_other_width),
     Variant("narrow_tiled", _narrow_tiled),
     Variant("direct", _direct),
     Variant("general", general),

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,21 @@ from gpu.ops.conv.conv_mma_tiling import (
     Reach,
     Tiling,
     Work,
-    best_tiling,
+    ranked_tilings,
 )
-from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Program, Traits, Variant, groups_for, require
+from gpu.runtime.launch import (
+    Constant,
+    Input,
+    Launch,
+    Launcher,
+    Output,
+    Packed,
+    Program,
+    Traits,
+    Variant,
+    groups_for,
+    require,
+)
 from gpu.runtime.structs import Struct, table_bytes
 from layouts import Layout
 from layouts.dtypes import Array, integer_range
@@ -85,7 +98,7 @@ class _ColumnSet(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, problem: Problem[Conv], traits: Traits) -> None:
+    def __init__(self, problem: Problem[Conv], traits: Traits, rank: int = 0) -> None:
         g = self.g = Geometry(problem)
         self.traits = traits
         require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
@@ -117,7 +130,8 @@ class _Planner:
         own, shared = (self.epilogue.defines[name] for name in ("POST_OWN", "POST_SHARED"))
         # Rounded up, so that problems which differ in little but their post-ops share a cached tiling.
         work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, own | 1, shared | 31)
-        self.tiling: Tiling = best_tiling(work, traits)
+        self.tilings = ranked_tilings(work, traits)
+        self.tiling: Tiling = self.tilings[rank]
         require(self.tiling.tiles <= _LONGEST_TABLE, "there are too many tiles")
         self.run = min(self.tiling.kernel.columns // 4, 8)
         self.column_sets = list(self._column_sets())
@@ -371,6 +385,15 @@ def _has_packs(layout: Layout, length: int, groups: int) -> bool:
     return is_innermost and all(step % length == 0 for step in steps)
 
 
+def _launches(problem: Problem[Conv], traits: Traits, rank: int = 0) -> list[Launch]:
+    return [_Planner(problem, traits, rank).launch()]
+
+
+def _other_tiles(problem: Problem[Conv], traits: Traits) -> dict[str, Launcher]:
+    ranked = enumerate(_Planner(problem, traits).tilings)
+    return {tiling.name: partial(_launches, rank=rank) for rank, tiling in ranked if rank}
+
+
 def _slow_when(problem: Problem[Conv], _: Traits) -> str | None:
     g = Geometry(problem)
     if g.batch * _TILE.dtype.itemsize > max(1 << 20, (g.x.nbytes + g.y.nbytes) // 20):
@@ -385,8 +408,9 @@ def _unsupported(traits: Traits) -> str | None:
 
 TENSOR_CORES = Variant(
     "tensor_cores",
-    lambda problem, traits: [_Planner(problem, traits).launch()],
+    _launches,
     slow_when=_slow_when,
     needs=Feature.WGMMA,
     unsupported=_unsupported,
+    tiles=_other_tiles,
 )

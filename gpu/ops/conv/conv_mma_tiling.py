@@ -103,6 +103,12 @@ class Tiling:
         self.depth = min(room // self.stage_slices, MOST_STAGES)
         self.is_staggered = kernel.resident == 1 and kernel.warpgroups > 1 and self.depth > 1
 
+    @property
+    def name(self) -> str:
+        """The rows along z, y and x, with the shape of a block, and what is compiled in."""
+        rows, block = ("x".join(map(str, each)) for each in (self.size, self.block[1:]))
+        return f"{rows}/{block} c{self.kernel.columns} w{self.kernel.warpgroups} r{self.kernel.resident}"
+
     def workers(self, processors: int) -> int:
         """The work-groups for each set of columns."""
         at_once = max(self.kernel.resident * processors // self.column_sets, 1)
@@ -149,12 +155,18 @@ def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
             yield tiling
 
 
-def best_tiling(work: Work, traits: Traits) -> Tiling:
-    return _best_of(EMULATED_KERNELS if traits.is_emulated else KERNELS, work, traits.compute_units)
+def ranked_tilings(work: Work, traits: Traits) -> Sequence[Tiling]:
+    """Each kernel's best by the model, best first, and the runner-up of the first."""
+    return _ranked(EMULATED_KERNELS if traits.is_emulated else KERNELS, work, traits.compute_units)
 
 
 @lru_cache(maxsize=512)
-def _best_of(kernels: tuple[Kernel, ...], work: Work, processors: int) -> Tiling:
+def _ranked(kernels: tuple[Kernel, ...], work: Work, processors: int) -> Sequence[Tiling]:
     candidates = [tiling for kernel in kernels for tiling in tilings(work, kernel)]
     require(candidates, "a tile's taps and inputs do not fit in local memory")
-    return min(candidates, key=lambda tiling: tiling.cycles(processors))
+    candidates.sort(key=lambda tiling: tiling.cycles(processors))
+    by_kernel: dict[Kernel, list[Tiling]] = {}
+    for tiling in candidates:
+        by_kernel.setdefault(tiling.kernel, []).append(tiling)
+    first, *others = by_kernel.values()
+    return (*first[:2], *(own[0] for own in others))

@@ -31,6 +31,7 @@ def write(entry: Entry, path: Path) -> list[Array]:
             file = detector.export(format="onnx", imgsz=_SIDE, batch=2, dynamic=True, simplify=False, **options)
             Path(file).replace(path)
     else:
+        module.model[-1].dynamic = entry.form == "dynamo"  # its cache of anchors would fix the batch
         export(_for_export(module, images), [images], entry.form, path, _nncf_settings)
     return [images]
 

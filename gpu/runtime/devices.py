@@ -62,6 +62,22 @@ def open_gpu() -> Device | None:
     return _first_that_opens(gpus, _driver_setting()) if gpus else None
 
 
+def full_name(device: Device) -> str:
+    """Opens a device of this kind, through this driver, in any process."""
+    return f"{device.driver.name.lower()}:{device.name} {device.driver.description.platform}"
+
+
+def names_matching(name: str | None) -> list[str]:
+    """A name for each kind of device that `open_device` could choose by this one, best first. None is opened."""
+    driver, colon, rest = (name or "").lower().partition(":")
+    if not colon or driver not in _DRIVERS:
+        driver, colon, rest = "", "", name or ""
+    if driver == "cuda" and rest.isdecimal():
+        return [f"cuda:{rest}"]
+    listed = discovery.devices_named(rest or None)
+    return list(dict.fromkeys(f"{driver}{colon}{each.name.strip()} {each.platform.name}" for each in listed))
+
+
 def _driver_setting() -> str | None:
     setting = os.environ.get("SAMEBITS_DRIVER", "").strip().lower()
     if setting and setting not in _DRIVERS:

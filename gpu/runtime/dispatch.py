@@ -18,7 +18,7 @@ from gpu.errors import DeviceError
 from gpu.runtime.choice import Choice, choose
 from gpu.runtime.cuda_tensors import as_torch, from_cuda_array, target_for
 from gpu.runtime.device import Device
-from gpu.runtime.devices import open_device, open_for_cuda_array
+from gpu.runtime.devices import full_name, open_device, open_for_cuda_array
 from gpu.runtime.launch import Declined, Traits
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.tensor import DeviceTensor, new_output
@@ -49,6 +49,10 @@ class GpuBackend(Ops, CheckedBackend):
         for op_name in self._variants:
             if op_name not in vars(Ops):
                 raise ArgumentError(f"variants: there is no op {op_name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name = self._choice if self._choice is None or isinstance(self._choice, str) else full_name(self.device)
+        return GpuBackend, (name, self._variants, self._portable)
 
     @cached_property
     def device(self) -> Device:

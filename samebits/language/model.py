@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from samebits.language.sampling import Sampling, checked_seed
 from samebits.language.text import Text
 from samebits.language.weights import COMPRESSIONS, Weights
 from samebits.runtime import backends
+from samebits.runtime.pickling import LoadedAgain
 from samebits.runtime.targets import target_of
 
 Prompt = str | Sequence[int] | Array | Sequence[Mapping[str, Any]]
@@ -49,7 +51,7 @@ class Token(NamedTuple):
     completion: Completion | None  # with a sequence's last token
 
 
-class LanguageModel:
+class LanguageModel(LoadedAgain):
     """Loads a Hugging Face id or folder. `batch_size` and `prefill_chunk` trade memory for speed, and change no bit."""
 
     def __init__(
@@ -75,9 +77,21 @@ class LanguageModel:
         self._text, self._target = Text(self._checkpoint), target_of(self.backend)
         self._weights = Weights(Tensors(self._checkpoint), self.config, self.backend, self._compression)
         self._idle: dict[tuple[int, int], Batch] = {}  # the last call's, by slots and capacity
+        self._source = (model if self._checkpoint.revision else Path(model).absolute()), backend
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self._checkpoint.name!r} on {self.backend.name}>"
+
+    def _loader(self) -> Callable[[], Self]:
+        kind, arguments = type(self), (*self._source, self._accumulate, self._compression)
+        name, revision, batch, chunk = self._checkpoint.name, self._checkpoint.revision, self._batch_size, self._chunk
+
+        def load() -> Any:
+            model = kind(*arguments, revision=revision, batch_size=batch, prefill_chunk=chunk)
+            model._checkpoint.name = name  # receipts name the folder as it was given
+            return model
+
+        return load
 
     def encode(self, prompt: Prompt) -> list[int]:
         """The token ids of text, of a list of messages under the chat template, or of token ids."""

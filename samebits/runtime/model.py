@@ -1,7 +1,9 @@
 """A graph on a backend. Each set of input shapes is traced, optimised and planned once, and then replayed."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+import copy
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from cachetools import LRUCache
@@ -22,6 +24,7 @@ from samebits.lowering.tracer import Tracer, ValuesNeeded
 from samebits.passes import SWITCHES, run_passes
 from samebits.runtime import backends
 from samebits.runtime.executable import Constants, Executable
+from samebits.runtime.pickling import LoadedAgain
 from samebits.runtime.pool import Pool
 from samebits.runtime.report import Report, report
 from samebits.runtime.taps import Dump, Replacements, Taps
@@ -32,8 +35,8 @@ SHAPES_KEPT = 32
 Given = Mapping[str, BaseTensor | Layout]
 
 
-class Model:
-    """Make one with `samebits.load`. It can be run from any thread; runs take turns."""
+class Model(LoadedAgain):
+    """Make one with `samebits.load`. It can be pickled, and run from any thread; runs take turns."""
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class Model:
         self._precision = None if precision is None else one_of(precision, PRECISIONS, "precision")
         self.graph, self.backend = graph.copy(), backends.backend(backend)
         self._target = target_of(self.backend)
-        self._options = optimize, off, accumulate, precision, bounds
+        self._backend_choice, self._options = backend, (optimize, off, accumulate, precision, copy.deepcopy(bounds))
         self._on_other_devices: dict[Ops, Model] = {}
         self.pool = Pool(self._target, reuses="pool" in self._enabled)
         self._constants = Constants(self._target)
@@ -137,6 +140,9 @@ class Model:
                     self._executable(given).allocate()
             self._executable(given).specialize()
         self._target.wait_for_specializing()
+
+    def _loader(self) -> Callable[[], Self]:
+        return partial(type(self), self.graph, self._backend_choice, *self._options)
 
     def _run(
         self, tensors: Mapping[str, BaseTensor], dump: Dump | None, replace: Replacements | None

@@ -79,7 +79,7 @@ def devices_named(name: str | None) -> list[Any]:
             raise DeviceError(f"PYOPENCL_CTX={setting} names no device ({error}); there are: {listed}") from None
     kind = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}.get(name.lower())
     if kind is None:
-        matches = [device for device in devices if name.lower() in f"{device.name} {device.platform.name}".lower()]
+        matches = [each for each in devices if name.lower() in f"{each.name.strip()} {each.platform.name}".lower()]
     else:
         matches = [device for device in devices if device.type & kind]
     if not matches:

@@ -1,34 +1,37 @@
 """The `samebits-validate` command."""
 
 import argparse
-import os
-import re
+import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 import gpu
-import refimpl
-import samebits
 from layouts import ArgumentError, ArgumentTypeError
-from layouts.saving import check_replaceable, replacing
-from validation.cases.case import from_replay_string
+from layouts.text import printable
+from validation.cluster.connection import ClusterError
+from validation.cluster.fleet import Fleet
 from validation.diff.cli import diff
-from validation.graphs.subject import GRAPHS, REPLAY_PREFIX
-from validation.own.loading import kernel_names
-from validation.reporting.bundle import read_bundle, save_bundles
-from validation.reporting.outcome import Environment, Outcome
-from validation.reporting.report import as_json, as_junit, print_failures, print_table
-from validation.runner.batch import built_in_names, subject_named
+from validation.options import adopt, kept_arguments, parser, settings_of
+from validation.own.files import KernelFiles
+from validation.reporting.document import read_report
+from validation.reporting.files import ReportFiles
+from validation.reporting.outcome import Environment, Outcome, Report, Resumption, Standing
+from validation.reporting.report import print_failures, print_table
+from validation.runner.batch import subject_named
 from validation.runner.campaign import Campaign, Settings
+from validation.runner.identity import code_identity
 from validation.runner.subject import DeviceLost
+from validation.runner.workers import run_here
 
+_SHOW_SECONDS = 0.1
 _LOG_SECONDS = 30  # between progress lines where there is no terminal
+_SAVE_SECONDS = 5  # between saves of the report, from which a campaign that is killed goes on
 _INTERRUPTED = 130
 
 
@@ -37,8 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     try:
-        return diff(console, words[1:]) if words[:1] == ["diff"] else _validate(console, _parser().parse_args(words))
-    except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost) as error:
+        return diff(console, words[1:]) if words[:1] == ["diff"] else _validate(console, parser().parse_args(words))
+    except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost, ClusterError) as error:
         print(f"samebits-validate: {error}", file=sys.stderr)
         return 1 if isinstance(error, DeviceLost) else 2
     except KeyboardInterrupt:
@@ -46,162 +49,133 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="samebits-validate",
-        description="Checks every kernel variant, or your own kernels, against the reference, byte for byte.",
-        epilog="`samebits-validate diff` compares tensors and dump folders; it has a --help of its own.",
-    )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {samebits.__version__}")
-    what = parser.add_mutually_exclusive_group().add_argument
-    what("--ops", type=_op_list, default=built_in_names(), help=f"some of {', '.join(built_in_names())}")
-    what("--kernel", action="append", metavar="FILE[:NAME]", help="check your own kernels, from a .py or .cl file")
-    add = parser.add_argument
-    add("--device", help="gpu, cpu, a part of a name, or with its driver: opencl:gpu, cuda:0 (default: the best one)")
-    add("--seed", type=int, default=0, help="changes the cases, and some of the dtypes (default: 0)")
-    amount = parser.add_mutually_exclusive_group().add_argument
-    amount("--cases", type=_positive, default=200, help="the least for each variant (default: 200)")
-    amount("--quick", action="store_true", help="two cases for each variant, with as few builds as possible")
-    add("--duration", type=_positive, default=0, metavar="SECONDS", help="keep going this long")
-    add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run the I-th of N parts of the seed's cases")
-    add("--huge", action="store_true", help="run just the cases past 2^31 elements (20 GiB of memory)")
-    add("--jobs", type=_whole, help="worker processes (default: one per CPU, at most 8); 0 for a debugger")
-    add(
-        "--timeout", type=_positive, metavar="SECONDS", help="after which a check has hung (default: 300; --kernel: 60)"
-    )
-    add("--replay", metavar="CASE", help="run one case: the string that a failure printed, or a saved bundle")
-    add("--json", type=Path, metavar="FILE", help="write a report as JSON")
-    add("--junit", type=Path, metavar="FILE", help="write a report as JUnit XML")
-    add("--save-failures", type=Path, metavar="FOLDER", help="save each failure as a bundle for --replay")
-    return parser
-
-
-def _whole(text: str, least: int = 0) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    return _whole(text, 1)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r" *(\d+) */ *(\d+) *", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shard; use I/N with I from 1 to N, such as 2/8")
-    return int(match[1]), int(match[2])
-
-
-def _op_list(text: str) -> list[str]:
-    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not names or not set(names) <= set(built_in_names()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ops; use some of {', '.join(built_in_names())}")
-    return names
-
-
 def _validate(console: Console, options: argparse.Namespace) -> int:
-    settings = _settings(console, options)
-    _prepare_files(options)
-    needs_device = any(subject_named(name).needs_device for name in settings.subjects)
-    device = gpu.on(options.device).device if needs_device else None
-    shard = f", shard {options.shard[0]} of {options.shard[1]}" if options.shard[1] > 1 else ""
-    console.print(f"{device or 'On the host'}, seed {options.seed}{shard}", soft_wrap=True)
-    campaign, started = Campaign(settings, device.traits if device else None), time.monotonic()
-    _run_with_progress(console, campaign)
-    outcome = Outcome.of(campaign, Environment.of(device, options.seed, options.shard), time.monotonic() - started)
-    if settings.replay is None:
-        print_table(console, outcome)
+    say, files = partial(_say, console), ReportFiles(options)
+    earlier = read_report(options.resume) if options.resume else None
+    if earlier and not earlier.resumption:
+        files.prepare()
+        status = _conclude(console, earlier, files, None)
+        if earlier.interrupted:
+            raise ArgumentError(f"{options.resume} does not say which cases have run, so its campaign cannot go on")
+        return status
+    if earlier and earlier.resumption:
+        adopt(options, earlier.resumption.arguments)
+        files.json = files.json or options.resume
+    settings = settings_of(options, say)
+    kernels = KernelFiles.of(settings.subjects if options.kernel else ())
+    code = f"samebits {code_identity()}" + f" with kernels {kernels.digest}" * bool(options.kernel)
+    standings = _standings(earlier, options, settings, code) if earlier else []
+    files.prepare()
+    place = Fleet(settings, kernels, standings, say, options.scheduler, options.wait) if options.scheduler else None
+    runner = place or _Here(settings, standings, say)
+
+    def report() -> Report:
+        now = runner.standings()
+        outcomes, ledgers = [each.outcome for each in now], [each.ledger for each in now]
+        is_open = any(each.interrupted for each in outcomes)
+        resumption = Resumption(code, kept_arguments(options), ledgers) if is_open else None
+        return Report(outcomes, place is not None, place.left_out if place else [], resumption)
+
+    try:
+        with _progress(console, settings, runner.progress, lambda: files.checkpoint(report)) as on_progress:
+            runner.run(on_progress)
+    except (KeyboardInterrupt, ClusterError):
+        if (unfinished := report()).outcomes:
+            _conclude(console, unfinished, files, settings)
+            if files.json and unfinished.resumption:
+                say(f"to go on: {_resuming_command(options, files)}")
+        raise
+    except Exception:
+        files.checkpoint(report)
+        raise
+    return _conclude(console, report(), files, settings)
+
+
+class _Here:
+    """This machine's device, as a `Fleet` of one."""
+
+    def __init__(self, settings: Settings, earlier: Sequence[Standing], say: Callable[[str], None]) -> None:
+        needs_device = any(subject_named(name).needs_device for name in settings.subjects)
+        device = gpu.on(settings.device).device if needs_device else None
+        self._environment = Environment.of(device, settings.seed, settings.shard)
+        if earlier and (kind := earlier[0].outcome.environment.kind) != self._environment.kind:
+            raise ArgumentError(printable(f"the campaign began on {kind}, but this is {self._environment.kind}"))
+        self._campaign = Campaign(settings, device.traits if device else None, earlier[0].ledger if earlier else None)
+        shard = f", shard {settings.shard[0]} of {settings.shard[1]}" if settings.shard[1] > 1 else ""
+        say(f"{device or 'On the host'}, seed {settings.seed}{shard}")
+
+    def standings(self) -> list[Standing]:
+        return [Standing(Outcome.of(self._campaign, self._environment), self._campaign.ledger)]
+
+    def progress(self) -> tuple[int, int]:
+        return self._campaign.total, self._campaign.planned
+
+    def run(self, on_progress: Callable[[], None]) -> None:
+        run_here(self._campaign, on_progress)
+
+
+def _standings(earlier: Report, options: argparse.Namespace, settings: Settings, code: str) -> list[Standing]:
+    """Of a campaign that is resumed."""
+    assert earlier.resumption is not None
+    subjects = [name for ledger in earlier.resumption.ledgers for name in ledger.tallies]
+    if set(subjects) != set(settings.subjects):  # a report must not make us run a file that the user has not named
+        names = printable(", ".join(dict.fromkeys(subjects)))
+        raise ArgumentError(f"{options.resume} is a campaign of {names}; give --kernel as it was given then")
+    if earlier.resumption.code != code:
+        began = printable(earlier.resumption.code)
+        raise ArgumentError(f"{options.resume} began with {began}, but this is {code}; start a new campaign")
+    if earlier.is_of_cluster and not options.scheduler:
+        raise ArgumentError(f"{options.resume} is a campaign of a cluster; give its --scheduler")
+    return list(map(Standing, earlier.outcomes, earlier.resumption.ledgers))
+
+
+def _resuming_command(options: argparse.Namespace, files: ReportFiles) -> str:
+    given = [("--resume", files.json), ("--scheduler", options.scheduler), ("--junit", options.junit)]
+    given += [("--save-failures", options.save_failures), *(("--kernel", each) for each in options.kernel or ())]
+    return shlex.join(["samebits-validate", *(str(word) for pair in given if pair[1] for word in pair)])
+
+
+def _conclude(console: Console, report: Report, files: ReportFiles, settings: Settings | None) -> int:
+    if settings is None or settings.replay is None or report.is_of_cluster:
+        print_table(console, report)
     else:
         subject = subject_named(settings.subjects[0])
-        passed = [f"  {row.variant}: ok" for row in outcome.rows if row.status == "passed"]
-        console.print("\n".join([subject.described(subject.from_string(settings.replay)), *passed]), soft_wrap=True)
-    print_failures(console, outcome)
-    _write_files(console, options, outcome)
-    verdict = "interrupted" if outcome.interrupted else "no mismatch" if outcome.passed else "FAILED"
-    console.print(f"\n{outcome.cases} case{'s' * (outcome.cases != 1)} in {outcome.seconds:.0f} s: {verdict}")
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    return 0 if outcome.passed else 1
+        passed = [f"  {row.variant}: ok" for row in report.outcomes[0].rows if row.status == "passed"]
+        _say(console, "\n".join([subject.described(subject.from_string(settings.replay)), *passed]))
+    print_failures(console, report)
+    for path in files.write(report):
+        _say(console, f"saved {path}")
+    verdict = "interrupted" if report.interrupted else "no mismatch" if report.passed else "FAILED"
+    console.print(f"\n{report.cases} case{'s' * (report.cases != 1)} in {report.seconds:.0f} s: {verdict}")
+    return 0 if report.passed else 1
 
 
-def _settings(console: Console, options: argparse.Namespace) -> Settings:
-    kernels = list(dict.fromkeys(name for choice in options.kernel or () for name in kernel_names(choice)))
-    if kernels and options.huge:
-        raise ArgumentError("--huge has cases for our own variants only; leave out --huge or --kernel")
-    if options.quick and (options.duration or options.huge or options.shard != (1, 1)):
-        raise ArgumentError("--quick sets the amount of work by itself; leave out --duration, --huge and --shard")
-    subjects, replay = kernels or options.ops, None
-    if options.replay is not None:
-        replay = _replay_string(console, options.replay, has_kernel=bool(kernels))
-        subjects = kernels or [GRAPHS if REPLAY_PREFIX in replay[:16] else from_replay_string(replay).problem.op.name]
-    jobs = min(refimpl.thread_count(), 8) if options.jobs is None else options.jobs
-    timeout = options.timeout or (3600 if options.huge else 60 if kernels else 300)
-    amount = 2 if options.quick else options.cases, options.duration, options.huge
-    return Settings(
-        subjects, options.device, options.seed, *amount, jobs, options.shard, timeout, replay, options.quick
-    )
-
-
-def _replay_string(console: Console, given: str, has_kernel: bool) -> str:
-    if not given.lower().endswith(".json") and not os.path.isfile(given):
-        return given
-    bundle = read_bundle(Path(given))
-    if bundle.kernel and not has_kernel:
-        raise ArgumentError(
-            f"{given} is a failure of {bundle.kernel}; a bundle holds no code, so pass that with --kernel"
-        )
-    console.print(bundle.origin, soft_wrap=True)
-    return bundle.replay
-
-
-def _run_with_progress(console: Console, campaign: Campaign) -> None:
-    logged = time.monotonic()
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-    is_live = console.is_terminal and campaign.settings.jobs > 0  # a live bar would garble a debugger's prompt
-    with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
-        task = progress.add_task("cases", total=None)
-
-        def show(done: int, planned: int) -> None:
-            nonlocal logged
-            progress.update(task, completed=done, total=planned)
-            if not is_live and time.monotonic() - logged > _LOG_SECONDS:
-                logged = time.monotonic()
-                console.print(f"{done} of {planned} cases")
-
-        campaign.run(show)
-
-
-def _prepare_files(options: argparse.Namespace) -> None:
-    """A long campaign must not find out at its end that it cannot write. Nor may an old report pass for this one's."""
-    if options.json and options.junit and options.json.resolve() == options.junit.resolve():
-        raise ArgumentError("--json and --junit name the same file; give each its own")
-    if options.json and options.replay and os.path.realpath(options.replay) == os.path.realpath(options.json):
-        raise ArgumentError("--json would overwrite the bundle; give the report another name")
-    with _writing():
-        for path in filter(None, (options.json, options.junit)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            check_replaceable(path)
-            path.write_bytes(b"")
-        if options.save_failures:
-            options.save_failures.mkdir(parents=True, exist_ok=True)
-            if not os.access(options.save_failures, os.W_OK):
-                raise ArgumentError(f"{options.save_failures} cannot be written; choose another folder")
-
-
-def _write_files(console: Console, options: argparse.Namespace, outcome: Outcome) -> None:
-    with _writing():
-        for path, render in ((options.json, as_json), (options.junit, as_junit)):
-            if path:
-                with replacing(path) as file:
-                    file.write(render(outcome).encode())
-        for path in save_bundles(options.save_failures, outcome) if options.save_failures else ():
-            console.print(f"saved {path}", soft_wrap=True)
+def _say(console: Console, text: str) -> None:
+    console.print("\n".join(map(printable, text.splitlines())), soft_wrap=True)
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ArgumentError(f"{error.filename or 'a report'} cannot be written: {error.strerror}") from None
+def _progress(
+    console: Console, settings: Settings, counts: Callable[[], tuple[int, int]], save: Callable[[], None]
+) -> Iterator[Callable[[], None]]:
+    """Gives what to call as the campaign goes on."""
+    logged = saved = time.monotonic()
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
+    is_live = console.is_terminal and settings.jobs > 0  # a live bar would garble a debugger's prompt
+    with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
+        task, shown = progress.add_task("cases", total=None), 0.0
+
+        def show() -> None:
+            nonlocal logged, saved, shown
+            if (now := time.monotonic()) - shown < _SHOW_SECONDS:
+                return
+            shown, (done, planned) = now, counts()
+            progress.update(task, completed=done, total=planned or None)
+            if not is_live and now - logged > _LOG_SECONDS:
+                logged = now
+                console.print(f"{done} of {planned} cases")
+            if now - saved > _SAVE_SECONDS:
+                save()
+                saved = time.monotonic()
+
+        yield show

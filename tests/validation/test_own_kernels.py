@@ -20,6 +20,7 @@ from validation.own.accepts import Accepts
 from validation.runner.batch import Batch
 from validation.runner.campaign import Campaign, Settings
 from validation.runner.subject import DeviceLost, fault_of
+from validation.runner.workers import run_here
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "own_kernel"
 HEADER = "import numpy as np\nfrom validation.own import Run, opencl_kernel, python_kernel\n"
@@ -301,7 +302,7 @@ def test_shards_split_the_cases_of_a_seed(monkeypatch):
             campaign = Campaign(
                 Settings([f"{EXAMPLES / 'numpy_mvn.py'}:numpy_mvn"], cases=60, jobs=0, shard=shard), None
             )
-            campaign.run()
+            run_here(campaign)
         assert campaign.passed
         return drawn
 

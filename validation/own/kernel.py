@@ -27,6 +27,7 @@ class OwnKernel(Subject):
         self.name, self.op, self.needs_device = function.__name__, accepts.op, source is not None
         self._function, self._accepts, self._tolerance = function, accepts, tolerance
         self._source = None if source is None else OpenclSource(source)
+        self.files = self._source.files if self._source else []  # the source, and the headers that it includes
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._function(*arguments, **keywords)

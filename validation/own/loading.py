@@ -24,6 +24,10 @@ def load_kernel(full_name: str) -> OwnKernel:
     return _declared_in(file)[name]
 
 
+def script_of(full_name: str) -> Path:
+    return _split(full_name)[0].with_suffix(".py").resolve()
+
+
 def _split(choice: str) -> tuple[Path, str]:
     file, _, name = choice.rpartition(":")
     return (Path(file), name) if file and name.isidentifier() else (Path(choice), "")

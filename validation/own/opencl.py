@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +38,9 @@ class OpenclSource:
         self._built: dict[Any, Any] = {}
         try:
             self._text = path.read_text(encoding="utf-8-sig", errors="replace")
-            self._text += f"\n// {_digest_with_includes(path)}\n"  # a driver's cache may overlook an edited header
+            self.files = _with_includes(path)
+            digest = hashlib.sha256(b"".join(file.read_bytes() for file in self.files)).hexdigest()
+            self._text += f"\n// {digest}\n"  # a driver's cache may overlook an edited header
         except OSError as error:
             raise ArgumentError(f"{path} cannot be read: {error.strerror}") from None
 
@@ -95,14 +98,14 @@ def _driver_of(device: Device) -> OpenclDriver:
     return device.driver
 
 
-def _digest_with_includes(path: Path) -> str:
-    files, digest = [path.resolve()], hashlib.sha256()
+def _with_includes(path: Path) -> list[Path]:
+    files = [Path(os.path.abspath(path))]
     for file in files:
-        digest.update(text := file.read_bytes())
+        text = file.read_bytes()
         for name in re.findall(r'#\s*include\s*["<](.+?)[">]', text.decode(errors="replace")):
-            found = ((folder / name).resolve() for folder in (file.parent, path.parent))
+            found = (Path(os.path.abspath(folder / name)) for folder in (file.parent, path.parent))
             files.extend(each for each in found if each.is_file() and each not in files)
-    return digest.hexdigest()
+    return files
 
 
 def _sizes(sizes: Any) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ def save_bundles(folder: Path, outcome: Outcome) -> Iterator[Path]:
             subject = {"op": row.op, "variant": row.variant, "kernel": row.kernel}
             failure = {"problem": example.problem, "fault": example.fault, "replay": example.replay}
             document = {"format": _FORMAT, "version": _VERSION, **subject, **failure, "environment": environment}
-            digest = hashlib.sha256(f"{example.replay} {outcome.environment.device}".encode()).hexdigest()[:10]
+            digest = hashlib.sha256(f"{example.replay} {outcome.environment.kind}".encode()).hexdigest()[:10]
             words = re.findall(r"[A-Za-z0-9_]+", f"{row.op} {row.variant} {digest}")
             path = folder / f"{'-'.join(words)}.json"
             with replacing(path) as file:

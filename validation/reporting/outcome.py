@@ -5,14 +5,25 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from typing import NamedTuple
 
 from gpu.runtime.device import Device
 from validation.own.kernel import OwnKernel
 from validation.runner.batch import Failure, subject_named
 from validation.runner.campaign import Campaign
+from validation.runner.ledger import Ledger
 from validation.runner.subject import Check
 
-_FAILURES_KEPT = 2  # for each row
+
+class Kind(NamedTuple):
+    """Devices of one kind can stand in for each other."""
+
+    device: str
+    platform: str
+    driver: str
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.platform}, driver {self.driver}" if self.platform else self.device
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,10 @@ class Environment:
         version = next((each.version for each in metadata.distributions(name="samebits")), "not installed")
         host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
         return cls(name, runtime, driver, host, version, seed, f"{shard[0]}/{shard[1]}")
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.device, self.platform, self.driver)
 
 
 @dataclass(frozen=True)
@@ -71,11 +86,52 @@ class Outcome:
     cases: int
     seconds: float
     rows: list[Row]
+    workers: dict[str, int]  # of a cluster: the cases that each has judged
 
     @classmethod
-    def of(cls, campaign: Campaign, environment: Environment, seconds: float) -> "Outcome":
+    def of(cls, campaign: Campaign, environment: Environment) -> "Outcome":
         rows = [row for name in campaign.tallies for row in _rows(campaign, name)]
-        return cls(environment, campaign.passed, campaign.is_interrupted, campaign.total, round(seconds, 2), rows)
+        seconds, workers = round(campaign.ledger.seconds, 2), dict(campaign.ledger.workers)
+        return cls(environment, campaign.passed, not campaign.is_finished, campaign.total, seconds, rows, workers)
+
+
+class Standing(NamedTuple):
+    """Where the campaign of one kind of device stands."""
+
+    outcome: Outcome
+    ledger: Ledger
+
+
+class Resumption(NamedTuple):
+    """What an unfinished campaign needs to go on."""
+
+    code: str  # what it ran: the hashes of samebits and of users' kernels
+    arguments: list[str]  # the options that chose its cases
+    ledgers: list[Ledger]  # one for each outcome
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: list[Outcome]  # one for each kind of device
+    is_of_cluster: bool
+    left_out: list[str]  # workers and devices that could not take part, each with the reason
+    resumption: Resumption | None
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.outcomes) and all(each.passed for each in self.outcomes)
+
+    @property
+    def interrupted(self) -> bool:
+        return any(each.interrupted for each in self.outcomes)
+
+    @property
+    def cases(self) -> int:
+        return sum(each.cases for each in self.outcomes)
+
+    @property
+    def seconds(self) -> float:
+        return max((each.seconds for each in self.outcomes), default=0)
 
 
 def _rows(campaign: Campaign, name: str) -> Iterator[Row]:
@@ -86,11 +142,11 @@ def _rows(campaign: Campaign, name: str) -> Iterator[Row]:
         cases, failed = tally.cases[variant], tally.failed[variant]
         status = "failed" if failed else "short" if cases < share else "passed" if cases else "skipped"
         if status == "short":
-            is_cut_short = tally.failed or campaign.is_interrupted
+            is_cut_short = tally.failed or not campaign.is_finished
             note = "stopped early" if is_cut_short else "TOO FEW CASES" if cases else "NEVER REACHED"
-        distinct = {each.replay: each for each in tally.failures if each.variant == variant}
-        shortest = sorted(distinct.values(), key=lambda each: len(each.replay))[:_FAILURES_KEPT]
-        examples = [_example(each, campaign.settings.device, kernel) for each in shortest]
+        examples = [
+            _example(each, campaign.settings.device, kernel) for each in tally.failures if each.variant == variant
+        ]
         programs = len(tally.programs.get(variant, ()))
         yield Row(subject.op, variant, kernel, status, cases, programs, failed, note, examples)
 

@@ -1,5 +1,6 @@
 """A run of cases from one family, or a replay: what one worker process does at a time."""
 
+import hashlib
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from validation.own.loading import load_kernel
 from validation.runner.subject import Subject, Verdict
 
 HUGE = -1  # the number of the family of multi-gigabyte cases
+REPLAYED = -2  # and that of a replayed case
+SET_UP = "(set-up)"  # the check that is blamed for a crash before the first case
 
 _SHRINK_SECONDS = 15
 
@@ -41,6 +44,21 @@ class Attempt(NamedTuple):
 Announce = Callable[[Attempt], None]
 
 
+class Crash(NamedTuple):
+    """The end of a process that ran a job, by a crash or a hang."""
+
+    fault: str
+    attempt: Attempt | None
+    is_from_outside: bool = False  # by a signal that a system or a person sends
+
+    def tally(self, subject: Subject) -> "Tally":
+        if self.attempt is None:
+            failure = Failure(subject.op, SET_UP, "before the first case of a batch", self.fault, "")
+        else:
+            failure = Failure.of(subject, pickle.loads(self.attempt.pickled_case), self.attempt.variant, self.fault)
+        return Tally.of_case([Verdict(failure.variant, self.fault)], [failure])
+
+
 @dataclass
 class Tally:
     """Counts by the name of a check."""
@@ -48,13 +66,13 @@ class Tally:
     total: int = 0
     cases: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
-    programs: dict[str, set[Any]] = field(default_factory=dict)
+    programs: dict[str, set[str]] = field(default_factory=dict)  # by their hashes
     failures: list[Failure] = field(default_factory=list)
 
     @classmethod
     def of_case(cls, verdicts: Sequence[Verdict], failures: Sequence[Failure]) -> "Tally":
         names, failed = [each.variant for each in verdicts], [each.variant for each in verdicts if each.fault]
-        programs = {each.variant: set(each.programs) for each in verdicts}
+        programs = {each.variant: set(map(_program_hash, each.programs)) for each in verdicts}
         return cls(1, Counter(names), Counter(failed), programs, list(failures))
 
     def add(self, other: "Tally") -> None:
@@ -64,6 +82,10 @@ class Tally:
         self.failures += other.failures
         for variant, programs in other.programs.items():
             self.programs.setdefault(variant, set()).update(programs)
+
+
+def _program_hash(program: Any) -> str:
+    return hashlib.sha256(repr(program).encode()).hexdigest()[:10]
 
 
 class Batch(NamedTuple):
@@ -78,8 +100,7 @@ class Batch(NamedTuple):
         bench, shown = _Bench(subject_named(self.subject), self.device, announce), set[str]()
         family = None if self.family == HUGE else bench.subject.families(self.seed)[self.family]
         for number in self.numbers:
-            dice = Dice(self.seed, bench.subject.op, self.family, number)
-            case = family(dice) if family else bench.subject.huge(self.seed)[number]
+            case, dice = self.drawn(number)
             verdicts, failures = bench.verdicts(case, is_huge=family is None)
             # A check's later failures most likely have the same cause, and so do those of other checks.
             failures = [each for each in failures if each.variant not in shown]
@@ -89,15 +110,27 @@ class Batch(NamedTuple):
             shown.update(each.variant for each in failures)
             yield Tally.of_case(verdicts, failures)
 
+    def drawn(self, number: int) -> tuple[Any, Dice]:
+        subject = subject_named(self.subject)
+        dice = Dice(self.seed, subject.op, self.family, number)
+        if self.family == HUGE:
+            return subject.huge(self.seed)[number], dice
+        return subject.families(self.seed)[self.family](dice), dice
+
 
 class Replay(NamedTuple):
     subject: str
     string: str
     device: str | None
+    family: int = REPLAYED
+    numbers: range = range(1)
 
     def tallies(self, announce: Announce) -> Iterator[Tally]:
         bench = _Bench(subject_named(self.subject), self.device, announce)
         yield Tally.of_case(*bench.verdicts(bench.subject.from_string(self.string)))
+
+    def drawn(self, number: int) -> tuple[Any, None]:
+        return subject_named(self.subject).from_string(self.string), None
 
 
 Job = Batch | Replay

@@ -1,6 +1,7 @@
 """Single machine operations that Numba does not offer."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -28,6 +29,18 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     if not a == b == c == types.float32:
         return None
     return types.float32(a, b, c), lambda _, builder, __, arguments: builder.fma(*arguments)
+
+
+@intrinsic
+def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule in f32, with fma. The tuple starts at the highest degree."""
+    if {*coefficients, x} != {types.float32}:
+        return None
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return reduce(lambda value, c: builder.fma(value, values[1], c), cgutils.unpack_tuple(builder, values[0]))
+
+    return types.float32(coefficients, x), generate
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refimpl.arithmetic.intrinsics import fma
+from refimpl.arithmetic.intrinsics import fma, polynomial
 from refimpl.arithmetic.scalars import exp as exp
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.scalars import sigmoid as sigmoid
@@ -13,7 +13,6 @@ from refimpl.arithmetic.transcendentals import gelu_tanh as gelu_tanh
 from refimpl.arithmetic.transcendentals import hard_swish as hard_swish
 from refimpl.arithmetic.transcendentals import log as log
 from refimpl.arithmetic.transcendentals import mish as mish
-from refimpl.arithmetic.transcendentals import polynomial
 from refimpl.arithmetic.transcendentals import pow as pow
 from refimpl.arithmetic.transcendentals import sin as sin
 from refimpl.arithmetic.transcendentals import softplus as softplus

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refimpl.arithmetic.intrinsics import bits_of, float_of, fma
+from refimpl.arithmetic.intrinsics import bits_of, float_of, fma, polynomial
 from refimpl.arithmetic.scalars import exp, f32
 from refimpl.runtime.jit import jit
 
@@ -32,15 +32,6 @@ _TWO_LOG2_E, _TWO_LOG2_E_LOW = _f32s(2.88539, 3.851926e-08)
 _SIN = _f32s(-0.00019518619, 0.008332191, -0.16666655)
 _COS = _f32s(2.4430661e-05, -0.0013887301, 0.041666646, -0.5, 1)
 _TWO_OVER_PI = tuple(map(u64, (0xD8A5664F10E4107F, 0x09D5F47D4D377036, 0xBE60DB9391054A7F, 0x28)))  # times 2^198
-
-
-@jit
-def polynomial(coefficients: tuple[f32, ...], x: f32) -> f32:
-    """Horner's rule, with fma."""
-    value = coefficients[0]
-    for i in range(1, len(coefficients)):
-        value = fma(value, x, coefficients[i])
-    return value
 
 
 @jit

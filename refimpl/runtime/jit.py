@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 import numba
 from numba.core import caching, compiler, serialize
 
+from refimpl.runtime.compiler import Dispatcher
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
@@ -29,8 +31,7 @@ _PLUMBING = ("refimpl", "refimpl.runtime.cpu", "opspec.backend", "opspec.functio
 
 def jit(function: Function) -> Function:
     """Compiled functions cannot allocate: callers pass scratch arrays. That keeps reference counts out of loops."""
-    options = {"nogil": True, "fastmath": False, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**options)(function)
+    dispatcher: Any = Dispatcher(function)
     if function.__module__.startswith("refimpl."):
         dispatcher._cache = _SourceCache(function)
     return dispatcher

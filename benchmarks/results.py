@@ -70,6 +70,8 @@ class Results:
             row.reached = min(workload.over_floor * row.floor / row.ours, speedup or math.inf)
         elif self._is_gpu and workload.tera_ops and row.tera_ops:
             row.target, row.reached = f"{workload.tera_ops} TOP/s", row.tera_ops / workload.tera_ops
+        elif not self._is_gpu and workload.cpu_seconds:
+            row.target, row.reached = f"{workload.cpu_seconds} s", workload.cpu_seconds * 1e6 / row.ours
         elif wanted:
             row.target, row.reached = f"{wanted}x peer", speedup and speedup / wanted
         return row

@@ -13,7 +13,7 @@ import gpu
 import refimpl
 from benchmarks.processes import Alone
 from benchmarks.results import PeerTimes, Row
-from benchmarks.timing import Captured, NotCapturable, microseconds, wait_for_idle_gpu
+from benchmarks.timing import Captured, NotCapturable, least_cpu_microseconds, microseconds, wait_for_idle_gpu
 from benchmarks.workload import Call, Contest, Machine, SharedPeer, Workload, in_turn
 from layouts.tensor import BaseTensor
 
@@ -34,7 +34,7 @@ def measure(workload: Workload, machine: Machine, alone: Alone) -> Row:
     if machine.is_gpu:
         timers = _our_timers(contest, machine, row, machine.with_portable and workload.with_portable)
     else:
-        row.variant, timers = "reference", {"ours": _plain_timer(contest.ours(refimpl.backend), lambda: None)}
+        row.variant, timers = "reference", {"ours": _cpu_timer(contest.ours(refimpl.backend), contest.is_cold)}
     peer_timers = _peer_timers(contest.peers if machine.with_peers else {}, machine, row.uncaptured)
     with _undisturbed(machine, alone):
         times = {name: timer() for name, timer in timers.items()}
@@ -103,6 +103,14 @@ def _plain_timer(call: Call, synchronize: Callable[[], None]) -> Timer:
     return partial(microseconds, call, synchronize)
 
 
+def _cpu_timer(call: Call, is_cold: bool = False) -> Timer:
+    """CPU time says nothing of how well threads share work, so it serves for one thread only."""
+    if is_cold:
+        return partial(least_cpu_microseconds, call, is_cold)
+    on_wall_clock = _plain_timer(call, lambda: None)
+    return on_wall_clock if refimpl.thread_count() > 1 else partial(least_cpu_microseconds, call)
+
+
 def _our_timers(contest: Contest, machine: Machine, row: Row, with_portable: bool) -> dict[str, Timer]:
     ops, timers = backend(machine.device), dict[str, Timer]()
     is_right = contest.is_right or _same_as(contest.ours(refimpl.backend)())
@@ -136,9 +144,7 @@ def _peer_timers(peers: Mapping[str, Call], machine: Machine, uncaptured: dict[s
     with torch.inference_mode():
         for name, call in peers.items():
             try:
-                timers[name] = (
-                    Captured(call, machine.calls).microseconds if machine.is_gpu else _plain_timer(call, lambda: None)
-                )
+                timers[name] = Captured(call, machine.calls).microseconds if machine.is_gpu else _cpu_timer(call)
             except NotCapturable as reason:
                 timers[name], uncaptured[name] = _plain_timer(call, torch.cuda.synchronize), str(reason)
     return timers

@@ -1,8 +1,9 @@
-"""torchvision's ResNet-50 and ultralytics' YOLO26n with seeded weights, and their exports. Nothing is downloaded."""
+"""Models of torchvision, ultralytics and transformers with seeded weights, and their exports. Nothing is downloaded."""
 
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,10 +62,10 @@ def _calibrated(module: Any, side: int) -> Any:
     return module.eval()
 
 
-def _resnet50(folder: Path) -> Any:
+def _classifier(name: str, folder: Path) -> Any:
     import torchvision
 
-    return _calibrated(torchvision.models.resnet50(), RESNET50.side)
+    return _calibrated(torchvision.models.get_model(name), 224)
 
 
 def _yolo26n(folder: Path) -> Any:
@@ -83,5 +84,19 @@ def _yolo26n(folder: Path) -> Any:
     return module
 
 
-RESNET50 = StockModel("ResNet-50", "torchvision", 224, (1, 32), _resnet50)
+def export_minilm(inputs: dict[str, Array], path: Path) -> None:
+    """BERT in the shape of all-MiniLM-L6-v2."""
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
+    module = transformers.BertModel(transformers.BertConfig(**sizes, use_cache=False), add_pooling_layer=False).eval()
+    with warnings.catch_warnings(action="ignore"):
+        tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+        torch.onnx.export(module, (), path, kwargs=tensors, input_names=list(inputs), verbose=False)
+
+
+RESNET18 = StockModel("ResNet-18", "torchvision", 224, (1,), partial(_classifier, "resnet18"))
+RESNET50 = StockModel("ResNet-50", "torchvision", 224, (1, 32), partial(_classifier, "resnet50"))
+EFFICIENTNET_B0 = StockModel("EfficientNet-B0", "torchvision", 224, (1,), partial(_classifier, "efficientnet_b0"))
 YOLO26N = StockModel("YOLO26n", "ultralytics", 640, (1, 8), _yolo26n)

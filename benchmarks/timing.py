@@ -1,10 +1,11 @@
-"""The two ways in which things are timed: as plain calls, and replayed as a CUDA graph."""
+"""The ways in which things are timed: as plain calls, on one thread's clock, and replayed as a CUDA graph."""
 
+import resource
 import statistics
 import time
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from benchmarks.workload import L2_BYTES, Call
 
 _CALLS = 30
 _REPEATS = 5
+_COLD_REPEATS = 3
 _LONGEST_REPEAT = 0.3  # seconds; slower calls, as on a CPU, are made fewer times
 
 _PROMPT_ANSWER = 5e-4  # seconds; another process's time slice on the GPU is longer
@@ -27,12 +29,27 @@ def microseconds(call: Call, synchronize: Callable[[], None]) -> float:
     return 1e6 * statistics.median(_seconds_each(call, calls, synchronize) for _ in range(_REPEATS))
 
 
-def _seconds_each(call: Call, calls: int, synchronize: Callable[[], None]) -> float:
-    started = time.perf_counter()
+def least_cpu_microseconds(call: Call, is_cold: bool = False) -> float:
+    """The least CPU time of five such runs, or of three cold calls. Other work on the machine hardly changes it."""
+    seconds = partial(_seconds_each, call, synchronize=lambda: None, clock=_cpu_seconds)
+    calls = 1 if is_cold else max(1, min(_CALLS, int(_LONGEST_REPEAT / max(seconds(1), 1e-6))))
+    return 1e6 * min(seconds(calls) for _ in range(_COLD_REPEATS if is_cold else _REPEATS))
+
+
+def _cpu_seconds() -> float:
+    """Of this process and of the children that it has waited for."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _seconds_each(
+    call: Call, calls: int, synchronize: Callable[[], None], clock: Callable[[], float] = time.perf_counter
+) -> float:
+    started = clock()
     for _ in range(calls):
         call()
     synchronize()
-    return (time.perf_counter() - started) / calls
+    return (clock() - started) / calls
 
 
 class NotCapturable(Exception):

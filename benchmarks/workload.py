@@ -70,6 +70,7 @@ class Contest:
     )
     from_host: Callable[[Ops], Call] | None = None  # if set, this is what is timed, and `ours` gives its floor
     host_bytes: int = 0  # that go to the device and back
+    is_cold: bool = False  # each call starts afresh, so there is nothing to warm up
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Workload:
     over_floor: float | None = None  # or at most this many times the floor, and no slower than the peer
     tera_ops: float | None = None  # or at least this many 10^12 operations a second
     cpu_speedup: float | None = 1.0  # None: not run on the CPU
+    cpu_seconds: float | None = None  # the CPU's target in place of a speed-up: at most this long
     on_gpu: bool = True
     with_portable: bool = True  # whether the portable variants are timed too
     calls: int = 16  # in a graph, on both sides: enough to last a millisecond or more. Each of ours keeps its result

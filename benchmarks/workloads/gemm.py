@@ -121,6 +121,18 @@ def _plain(dtype: str, accumulate: str, machine: Machine) -> Contest:
     return Contest(ours, peers, operations=2 * size**3, is_right=is_right, operand_bytes=a.nbytes + b.nbytes)
 
 
+def _unprepared(machine: Machine) -> Contest:
+    experts, rows, depth, columns = 8, 512, 768, 1024
+    a, weights = random_array((rows, depth), "f32"), random_array((experts, columns, depth), "f32", 1)
+    offsets = np.bincount(np.random.default_rng(0).integers(0, experts, rows)).cumsum().astype(np.int32)
+    operands = map(machine.peer_tensor, (a, weights.swapaxes(1, 2), offsets))
+    return Contest(
+        lambda ops: partial(ops.grouped_gemm, a, weights, offsets),
+        machine.peers(torch._grouped_mm, *operands),
+        operations=2 * rows * depth * columns,
+    )
+
+
 def _model_workloads(model: Model, one_token_speedup: float) -> list[Workload]:
     def workload(row: str, suffix: str, tokens: int, kind: str, accumulate: str, **target: Any) -> Workload:
         title = f"grouped GEMM, {model.name}, {tokens} token{'s' * (tokens > 1)}, {kind} weights, "
@@ -146,4 +158,7 @@ WORKLOADS = [
     Workload("G4-f32", "matmul, f32", partial(_plain, "f32", "fma"), cpu_speedup=0.6),
     Workload("G4-i8", "matmul, i8", partial(_plain, "i8", "fma"), cpu_speedup=0.6),
     Workload("G4-f16", "matmul, f16, hopper", partial(_plain, "f16", "hopper"), cpu_speedup=0.1),
+    Workload(
+        "K5", "grouped GEMM 512 x 768 x 1024, 8 experts, f32, not prepared", _unprepared, cpu_speedup=0.8, on_gpu=False
+    ),
 ]

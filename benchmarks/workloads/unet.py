@@ -1,16 +1,13 @@
-"""Whole 3D U-Nets from ONNX: nnU-Net at full size on the GPU, and the small INT8 brain model on the CPU."""
+"""nnU-Net from ONNX, at full size."""
 
-import os
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
 
-import refimpl
 import samebits
 from benchmarks.unet import Unet
 from benchmarks.workload import Call, Contest, Machine, SharedPeer, Workload, random_array, resident
@@ -19,7 +16,6 @@ from opspec import Ops
 _SHAPE = (1, 4, 128, 128, 128)
 _OPERATIONS = 966 * 10**9
 _PATCH = (..., slice(32), slice(32), slice(64))  # small enough for the reference
-_BRAIN = Path(__file__).parents[2] / "examples" / "brain_unet_int8.onnx"
 
 
 @cache
@@ -86,18 +82,6 @@ def _from_host(machine: Machine) -> Contest:
     return replace(contest, from_host=lambda ops: partial(_model("u8", (), ops).run, image), host_bytes=nbytes)
 
 
-def _brain(machine: Machine) -> Contest:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    inputs, options = {"image": np.abs(random_array((1, 1, 96, 96, 96), "f32"))}, onnxruntime.SessionOptions()
-    options.intra_op_num_threads = refimpl.thread_count()
-    session = onnxruntime.InferenceSession(_BRAIN, options, providers=["CPUExecutionProvider"])
-    return Contest(
-        lambda ops: partial(samebits.load(_BRAIN, ops).run, inputs), {"onnxruntime": partial(session.run, None, inputs)}
-    )
-
-
 def _on_gpu(name: str, title: str, dtype: str, *disable: str, speedup: float | None = None) -> Workload:
     row = Workload(name, title, partial(_nnunet_contest, dtype, disable), speedup, cpu_speedup=None, calls=4)
     if disable:
@@ -123,5 +107,4 @@ WORKLOADS = [
         calls=4,
         group="N1-i8",
     ),
-    Workload("N3", "the INT8 brain model on a 96^3 patch", _brain, cpu_speedup=0.5, on_gpu=False),
 ]

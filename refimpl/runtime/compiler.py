@@ -5,12 +5,13 @@ most of that again in each caller. Here a callee only becomes LLVM's text. The f
 once, with all its callees. This file uses Numba's private names, as `jit.py` does.
 """
 
+import gc
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
-from numba.core import codegen, compiler, registry, types, typing
+from numba.core import codegen, compiler, registry, typed_passes, types, typing, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 
 OPTIONS = {
@@ -21,6 +22,14 @@ OPTIONS = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+
+# For closures, array expressions and inlining by Numba, none of which the kernels use.
+_IDLE_PASSES = (
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.InlineInlinables,
+    typed_passes.InlineOverloads,
+    typed_passes.NopythonRewrites,
+)
 
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -49,7 +58,19 @@ class _Pipeline(compiler.Compiler):  # type: ignore[misc]
         kind = _CalleeLibrary if self.state.flags.no_compile else _Library
         self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        was_collecting = gc.isenabled()
+        gc.disable()  # it would walk the growing graphs again and again, for a tenth of the time
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [each for each in manager.passes if each[0] not in _IDLE_PASSES]
+        manager.finalize()
+        return [manager]
 
 
 class Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]

@@ -53,18 +53,15 @@ fences: $(READY)
 mutations: $(READY)
 	$(PYTHON) -m validation.proof.mutate $(ARGS)
 
-# PoCL has a wheel for x86-64 Linux only. Elsewhere, OpenCL comes from the system.
-POCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),[pocl])
-
 .venv/ready: setup.cfg
 	python3 -m venv .venv
-	$(PYTHON) -m pip install --quiet --editable '.$(POCL)'
+	$(PYTHON) -m pip install --quiet --editable '.[pocl]'
 	touch $@
 
 # The zoo's exporters need other versions than the tests do.
 .venv-zoo/ready: setup.cfg zoo/requirements.txt
 	python3 -m venv .venv-zoo
-	$(ZOO_PYTHON) -m pip install --quiet --editable '.$(POCL)' --requirement zoo/requirements.txt
+	$(ZOO_PYTHON) -m pip install --quiet --editable '.[pocl]' --requirement zoo/requirements.txt
 	touch $@
 
 .venv/ready-for-tests: .venv/ready

@@ -89,11 +89,11 @@ class Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
 
 
 @cache
-@global_compiler_lock
 def _callee(function: Dispatcher, arguments: tuple[Any, ...]) -> Any:
     flags = function.targetdescr.options.parse_as_flags(compiler.Flags(), OPTIONS)
     flags.no_compile = flags.no_cpython_wrapper = True
     contexts = function.typingctx, function.targetctx
-    result = compiler.compile_extra(*contexts, function.py_func, arguments, None, flags, {}, pipeline_class=_Pipeline)
+    with global_compiler_lock:
+        result = compiler.compile_extra(*contexts, function.py_func, arguments, None, flags, {}, None, _Pipeline)
     function.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
     return result

@@ -61,9 +61,8 @@ INLINE uint dp4a(int a_dtype, uint a, int b_dtype, uint b, uint sum) {
     const uint u = a_dtype == U8 ? a : b, s = a_dtype == U8 ? b : a;
     return SIGNED_DOT(u ^ SIGN_BITS, s, sum) - SIGNED_DOT(SIGN_BITS, s, 0);
 #else
-    UNROLL for (int i = 0; i < 32; i += 8) {
-        sum += (int)to_integer(a_dtype, a >> i & 0xFF) * (int)to_integer(b_dtype, b >> i & 0xFF);
-    }
+#define BYTE_AT(dtype, word, bit) (dtype == I8 ? (int)(char)(word >> bit) : (int)(word >> bit & 0xFF))
+    UNROLL for (int i = 0; i < 32; i += 8) sum += BYTE_AT(a_dtype, a, i) * BYTE_AT(b_dtype, b, i);
     return sum;
 #endif
 }

@@ -122,6 +122,11 @@ class Variant:
     tiles: Callable[[Problem[Any], Traits], Mapping[str, Launcher]] | None = None
 
 
+def lacks_dot_product(_: Problem[Any], traits: Traits) -> str | None:
+    """A `slow_when` for the variants that are built on `dp4a.h`."""
+    return None if traits.dot_product else "the device has no instruction for the dot product of bytes"
+
+
 def groups_for(items: int, group_size: int = GROUP) -> int:
     return -(-items // group_size)
 

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from gpu.ops.conv.conv_dot import DOT_PRODUCT
 from gpu.ops.conv.conv_general import general
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_portable import EXACT_PRODUCTS, ITEMS, Tile, launches
@@ -97,6 +98,7 @@ VARIANTS = (
     Variant("depthwise_rows", _depthwise_rows, only_for="conv", tiles=_other_rows),
     Variant("depthwise", _depthwise),
     TENSOR_CORES,
+    DOT_PRODUCT,
     Variant("tiled", _tiled, slow_when=_tiled_is_slow, tiles=_other_width),
     Variant("narrow_tiled", _narrow_tiled),
     Variant("direct", _direct),

@@ -1,8 +1,8 @@
 // What the portable convolution kernels share; conv_portable.py makes the tables.
 //
 // A work-group stays in one phase. It takes k in steps: DEPTH features of one block at one tap. Output features come
-// in tiles of WIDTH, and the tiles of a set read the same inputs. Integers are summed as floats, which is exact for
-// 256 products at a time.
+// in tiles of WIDTH, and the tiles of a set read the same inputs. But for conv_dot.cl, integers are summed as floats,
+// which is exact for 256 products at a time.
 #include "epilogue.h"
 #include "conv_volume.h"
 

@@ -92,7 +92,7 @@ def launches(problem: Problem[Conv], traits: Traits, tile: Tile, **defines: Any)
         "WIDTH": tile.width,
         "RUN": tile.run,
     }
-    if tile.kernel != "tiled":
+    if tile.kernel in ("direct", "sliding"):
         defines |= {"ROWS": tile.rows, "DEPTHWISE": tile.is_depthwise, "HOPPER": geometry.arithmetic == "hopper"}
     if tile.kernel == "direct":
         products = tiling.blocks * tile.depth * math.prod(geometry.kernel)
@@ -115,16 +115,20 @@ class _Tiling:
 
     def panels(self) -> Packed:
         geometry, tile = self.geometry, self.tile
-        digits = (tile.width, tile.depth, *geometry.kernel[::-1], self.blocks)
+        name, rows, extra = "conv_panels", tile.depth, []
+        if tile.kernel == "dot":
+            signed_zero_point = geometry.op.zero_point - (128 if geometry.x.dtype == "u8" else 0)
+            name, rows, extra = "conv_dot_panels", tile.depth // 4 + 1, [np.int32(signed_zero_point)]
+        digits = (tile.width, rows, *geometry.kernel[::-1], self.blocks)
         count = self.tiles * math.prod(digits)
         require(count < INDEX_LIMIT // 2, "the weights need more than 30 bits of index")
         numbers = (self.set_outputs, geometry.group_inputs, geometry.group_outputs, geometry.is_transposed, count)
         zeros = geometry.weight_zero_points
         arguments = [Input(1), Constant(zeros), Output(0), volume_struct(geometry.weights)]
-        arguments += [*map(divisor, (*digits, self.set_tiles)), *map(np.uint32, numbers)]
-        program = Program.of("conv_panels.cl", {"WEIGHTS": geometry.weights.dtype.upper()})
-        key = ("conv_panels", *digits, *numbers, zeros.tobytes())
-        return Packed(1, key, 4 * count, [Launch(program, "conv_panels", groups_for(count), arguments)])
+        arguments += [*map(divisor, (*digits, self.set_tiles)), *map(np.uint32, numbers), *extra]
+        program = Program.of(f"{name}.cl", {"WEIGHTS": geometry.weights.dtype.upper()})
+        key = (name, *digits, *numbers, *extra, zeros.tobytes())
+        return Packed(1, key, 4 * count, [Launch(program, name, groups_for(count), arguments)])
 
     def feature_offsets(self) -> tuple[Array, bool]:
         """The table for `load_inputs`, and whether it may read whole aligned pieces."""

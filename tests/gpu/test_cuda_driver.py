@@ -80,6 +80,31 @@ def test_dropped_memory_does_not_spoil_a_capture(cupy):
     assert not addresses & set(cupy.api.allocations)
 
 
+def test_a_buffer_in_a_reference_cycle_returns_to_the_pool_unfreed(cupy):
+    driver = gpu.on("cuda:0").device.driver
+    cycle = [driver.allocate(3 << 20)]
+    cycle.append(cycle)
+    address = cycle[0].int_ptr
+    del cycle
+    gc.collect()
+    driver.finish()
+    assert driver.allocate(3 << 20).int_ptr == address
+    assert address in cupy.api.allocations
+    driver.pool.free_held()
+    driver.finish()
+    assert address not in cupy.api.allocations
+
+
+def test_a_first_call_leaves_its_result_to_no_garbage_collector(cupy):
+    x = gpu.to_device(np.zeros((2, 32, 8, 8, 8), np.float16), "cuda:0")
+    gc.disable()
+    try:
+        buffer = weakref.ref(gpu.reorder(x, "b_fs_zyx_fsv16").buffer)
+        assert buffer() is None
+    finally:
+        gc.enable()
+
+
 def test_arrays_come_and_go_without_a_copy(cupy):
     x = cupy.array(X)
     assert gpu.to_device(x).buffer.int_ptr == x.view.ctypes.data

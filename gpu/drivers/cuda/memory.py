@@ -47,6 +47,8 @@ class Pool:
         self._context = context
         self._free: dict[int, deque[Buffer]] = defaultdict(deque)
         self._set_aside: deque[Buffer] = deque()
+        # A block that only garbage in a cycle refers to would be freed, and then come back through `__del__`.
+        self._blocks: set[Buffer] = set()
         self.managed_bytes = 0
 
     @property
@@ -64,6 +66,7 @@ class Pool:
                 self.synchronize()
                 return self.allocate(nbytes)
         block = new_buffer(self._context, size)
+        self._blocks.add(block)
         self.managed_bytes += size
         return PooledBuffer(block, free)
 
@@ -79,9 +82,10 @@ class Pool:
             self._free[block.size].append(block)
 
     def free_held(self) -> None:
-        for size, blocks in list(self._free.items()):
+        for size, free in list(self._free.items()):
+            blocks = taken_from(free)
             self.managed_bytes -= size * len(blocks)
-            blocks.clear()
+            self._blocks.difference_update(blocks)
 
     def _has_much_set_aside(self) -> bool:
         blocks = list(self._set_aside)

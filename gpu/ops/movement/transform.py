@@ -160,14 +160,14 @@ class Transform:
 
     def _first_view(self, splits: Sequence[tuple[int | None, int | None]]) -> _View:
         """The first choice of a batch axis and a feature axis that describes both tensors."""
-        reason = Declined("has too few axes")
+        reason = "has too few axes"
         for split in splits:
             try:
                 if all(axis is None or axis < self.y.rank for axis in split):
                     return self._view(*split)
             except Declined as declined:
-                reason = declined
-        raise reason
+                reason = str(declined)  # the exception would tie the caller's tensors into a cycle
+        raise Declined(reason)
 
     def _view(self, batch: int | None, feature: int | None) -> _View:
         require(not self.problem.post_varies or self.problem.feature_axis == feature, "post-ops vary along positions")

@@ -88,8 +88,10 @@ def _prefill(problem: Problem[Attention], traits: Traits) -> list[Launch]:
     shapes = [Shape(64, 3, 2), Shape(64, 3, 1)]
     if traits.is_emulated or (call.rows > 64 and call.tiles(128, _width(call)) >= traits.compute_units):
         shapes = [Shape(128, 3, 1), Shape(128, 2, 1)]
+        if not traits.is_emulated:  # two work-groups drift apart, so one's products hide the other's scalar work
+            shapes.insert(0, Shape(64, 3, 2))
         if max(call.depth, call.width) <= _PANEL and "mask" not in call.op.given:  # then half the registers will do
-            shapes.insert(0, Shape(128, 3, 2))
+            shapes.insert(0, Shape(128, 4, 2))
     return launches(call, _fitting(call, shapes, traits), None, traits)
 
 

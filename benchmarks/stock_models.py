@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from layouts.dtypes import Array
+from layouts.dtypes import NUMPY, Array
 
-OUTPUT = "output0"
+INPUT, OUTPUT = "input0", "output0"
+_VOCABULARY = 30_000
 
 
 class StockModel(NamedTuple):
     name: str
     package: str
-    side: int
+    shape: tuple[int, ...]  # of one sample: an image, or a row of tokens
     batches: tuple[int, ...]
     build: Callable[[Path], Any]  # takes a folder for its scratch files
 
@@ -28,9 +29,13 @@ class StockModel(NamedTuple):
             torch.default_generator.manual_seed(0)
             return self.build(folder).eval().requires_grad_(False)
 
-    def images(self, batch: int) -> Array:
-        """Every batch ends with the same image."""
-        return np.random.default_rng(0).random((batch, 3, self.side, self.side), np.float32)[::-1].copy()
+    def title(self, batch: int) -> str:
+        return f"{self.name} at [{','.join(map(str, (batch, *self.shape)))}]"
+
+    def samples(self, batch: int, floats: str = "f32") -> Array:
+        """Every batch ends with the same sample."""
+        values = np.random.default_rng(0).random((batch, *self.shape), np.float32)[::-1].copy()
+        return (values * _VOCABULARY).astype(np.int64) if len(self.shape) == 1 else values.astype(NUMPY[floats])
 
     def exported(self, folder: Path, batch: int) -> Path:
         """One process exports all the batch sizes, so they have the very same weights."""
@@ -39,14 +44,14 @@ class StockModel(NamedTuple):
             if not paths[batch].exists():
                 module = self.module(folder)
                 for each, path in paths.items():
-                    _export(module, torch.from_numpy(self.images(each)), draft := path.with_suffix(".part"))
+                    _export(module, torch.from_numpy(self.samples(each)), draft := path.with_suffix(".part"))
                     draft.replace(path)
         return paths[batch]
 
 
 def _export(module: Any, example: Any, path: Path) -> None:
     """As ultralytics does it: a dry run, and the tracing exporter."""
-    names = {"input_names": ["images"], "output_names": [OUTPUT]}
+    names = {"input_names": [INPUT], "output_names": [OUTPUT]}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         module(example)
         torch.onnx.export(module, (example,), str(path), dynamo=False, opset_version=18, **names)
@@ -74,7 +79,7 @@ def _yolo26n(folder: Path) -> Any:
     from ultralytics.nn.modules import C2f
     from ultralytics.nn.tasks import DetectionModel
 
-    module = _calibrated(DetectionModel("yolo26n.yaml", verbose=False), YOLO26N.side)
+    module = _calibrated(DetectionModel("yolo26n.yaml", verbose=False), YOLO26N.shape[-1])
     module.end2end = True
     head = module.fuse(verbose=False).model[-1]
     head.export, head.format = True, "onnx"
@@ -82,6 +87,27 @@ def _yolo26n(folder: Path) -> Any:
         if isinstance(block, C2f):
             block.forward = block.forward_split
     return module
+
+
+class _FirstOutput(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Any) -> Any:
+        return self.inner(x)[0]
+
+
+def _vit(folder: Path) -> Any:
+    import transformers
+
+    return _FirstOutput(transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000)))
+
+
+def _bert(folder: Path) -> Any:
+    import transformers
+
+    return _FirstOutput(transformers.BertModel(transformers.BertConfig(use_cache=False), add_pooling_layer=False))
 
 
 def export_minilm(inputs: dict[str, Array], path: Path) -> None:
@@ -96,7 +122,11 @@ def export_minilm(inputs: dict[str, Array], path: Path) -> None:
         torch.onnx.export(module, (), path, kwargs=tensors, input_names=list(inputs), verbose=False)
 
 
-RESNET18 = StockModel("ResNet-18", "torchvision", 224, (1,), partial(_classifier, "resnet18"))
-RESNET50 = StockModel("ResNet-50", "torchvision", 224, (1, 32), partial(_classifier, "resnet50"))
-EFFICIENTNET_B0 = StockModel("EfficientNet-B0", "torchvision", 224, (1,), partial(_classifier, "efficientnet_b0"))
-YOLO26N = StockModel("YOLO26n", "ultralytics", 640, (1, 8), _yolo26n)
+RESNET18 = StockModel("ResNet-18", "torchvision", (3, 224, 224), (1,), partial(_classifier, "resnet18"))
+RESNET50 = StockModel("ResNet-50", "torchvision", (3, 224, 224), (1, 32), partial(_classifier, "resnet50"))
+EFFICIENTNET_B0 = StockModel(
+    "EfficientNet-B0", "torchvision", (3, 224, 224), (1,), partial(_classifier, "efficientnet_b0")
+)
+YOLO26N = StockModel("YOLO26n", "ultralytics", (3, 640, 640), (1, 8), _yolo26n)
+VIT_B16 = StockModel("ViT-B-16", "transformers", (3, 224, 224), (1, 32), _vit)
+BERT_BASE = StockModel("BERT-base", "transformers", (512,), (1, 32), _bert)

@@ -40,6 +40,7 @@ class Task:
         threads = refimpl.thread_count()
         torch.set_num_threads(min(threads, _PREPARING_THREADS) if self.machine.is_gpu else threads)
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False  # a peer in f32 computes in f32
         if self.kind == "bandwidth":
             return run.copy_bandwidth(self.machine, alone)
         workload = all_workloads()[self.workload_id, self.machine.is_gpu]

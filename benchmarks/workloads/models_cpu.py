@@ -13,7 +13,7 @@ import onnx
 
 import refimpl
 import samebits
-from benchmarks.stock_models import EFFICIENTNET_B0, RESNET18, YOLO26N, StockModel, export_minilm
+from benchmarks.stock_models import EFFICIENTNET_B0, INPUT, RESNET18, YOLO26N, StockModel, export_minilm
 from benchmarks.unet import Unet
 from benchmarks.workload import Contest, Machine, Workload, random_array
 from layouts.dtypes import Array
@@ -25,7 +25,7 @@ _FIRST_RESULT = "import sys, numpy, samebits; samebits.load(sys.argv[1], 'cpu').
 
 
 def _stock(stock: StockModel, folder: Path) -> Example:
-    return stock.exported(folder, 1), {"images": stock.images(1)}
+    return stock.exported(folder, 1), {INPUT: stock.samples(1)}
 
 
 def _nnunet(folder: Path) -> Example:
@@ -72,7 +72,7 @@ def _row(name: str, title: str, example: Callable[[Path], Example], needs: str =
 
 WORKLOADS = [
     *(
-        _row(name, f"{stock.name} at [1,3,{stock.side},{stock.side}], f32", partial(_stock, stock), stock.package)
+        _row(name, f"{stock.title(1)}, f32", partial(_stock, stock), stock.package)
         for name, stock in (("K1-resnet", RESNET18), ("K1-efficientnet", EFFICIENTNET_B0), ("K1-yolo", YOLO26N))
     ),
     _row("K1-nnunet", "nnU-Net 3D at 64^3, f32", _nnunet),

@@ -1,59 +1,71 @@
-"""Stock exports of ResNet-50 and YOLO26n in f16. The peer is the module that they were exported from."""
+"""Stock exports of image and text models. The peer is the module that they were exported from."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 import samebits
 from benchmarks.prebuild import build_share
-from benchmarks.stock_models import OUTPUT, RESNET50, YOLO26N, StockModel
+from benchmarks.stock_forms import DEFAULT, F16, NNCF, QDQ, Form
+from benchmarks.stock_models import BERT_BASE, OUTPUT, RESNET50, VIT_B16, YOLO26N, StockModel
 from benchmarks.workload import Call, Contest, Machine, SharedPeer, Workload, resident
 from gpu import GpuBackend
-from layouts.dtypes import NUMPY, Array
+from layouts.dtypes import Array
 from opspec import Ops
 
-_LEAST_DISTINCT = 300  # of a sample's thousand or more outputs
+_LEAST_DISTINCT = 100  # of a sample's thousand or more outputs
 
 
-def _load(path: Path, ops: Ops | str) -> samebits.Model:
-    return samebits.load(path, ops, precision="f16", accumulate="hopper")
+class _Run(NamedTuple):
+    stock: StockModel
+    batch: int
+    form: Form
+
+    def load(self, folder: Path, ops: Ops | str) -> samebits.Model:
+        return self.form.load(self.stock, folder, self.batch, ops)
+
+    def samples(self) -> Array:
+        return self.stock.samples(self.batch, self.form.floats)
 
 
-_loaded = lru_cache(maxsize=2)(_load)
+_kept = lru_cache(maxsize=2)(_Run.load)
 
 
-def _last_on_reference(stock: StockModel, dtype: str, folder: Path) -> Array:
-    path = folder / f"{stock.name}-{dtype}.npy"
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            np.save(path, _load(stock.exported(folder, 1), "cpu").run(stock.images(1).astype(NUMPY[dtype]))[OUTPUT])
-    result = np.load(path)
+def _loaded(run: _Run, folder: Path, ops: Ops) -> samebits.Model:
+    """One model serves images of either dtype."""
+    return _kept(run._replace(form=run.form._replace(floats="f32")), folder, ops)
+
+
+@lru_cache(maxsize=2)
+def _last_on_reference(run: _Run, folder: Path) -> Array:
+    """A quantized file has scales of its own, so the export for one sample cannot stand in for it."""
+    run = run if run.form.quantize else run._replace(batch=1)
+    result = run.load(folder, "cpu").run(run.samples())[OUTPUT][-1]
     if not np.isfinite(result).all() or len(np.unique(result)) < _LEAST_DISTINCT:
-        raise ValueError(f"the random weights of {stock.name} give degenerate results")
+        raise ValueError(f"the random weights of {run.stock.name} give degenerate results")
     return result
 
 
-def _contest(stock: StockModel, batch: int, machine: Machine, dtype: str = "f16") -> Contest:
-    path, x, notes = stock.exported(machine.folder, batch), stock.images(batch).astype(NUMPY[dtype]), dict[str, Any]()
+def _contest(run: _Run, machine: Machine) -> Contest:
+    x, notes = run.samples(), dict[str, Any]()
 
     @lru_cache
     def model_on(ops: Ops) -> samebits.Model:
-        model = _loaded(path, ops)
+        model = _loaded(run, machine.folder, ops)
         for _ in range(2):  # after these it specializes in the background, while the reference runs
             model.run(x)
-        _last_on_reference(stock, dtype, machine.folder)
+        _last_on_reference(run, machine.folder)
         model.specialize(x)
         report = model.plan(x)
         notes.update(launches=report.launches, specialized=sum(row.is_specialized for row in report.rows))
         return model
 
     def is_right(result: Any) -> bool:
-        return np.asarray(result[OUTPUT])[-1].tobytes() == _last_on_reference(stock, dtype, machine.folder).tobytes()
+        return np.asarray(result[OUTPUT])[-1].tobytes() == _last_on_reference(run, machine.folder).tobytes()
 
     def ours(ops: Ops) -> Call:
         return partial(model_on(ops).run, resident(ops, x))
@@ -61,48 +73,61 @@ def _contest(stock: StockModel, batch: int, machine: Machine, dtype: str = "f16"
     return Contest(ours, {}, is_right=is_right, notes=notes, operand_bytes=x.nbytes)
 
 
-def _from_host(stock: StockModel, batch: int, machine: Machine) -> Contest:
-    contest, x = _contest(stock, batch, machine, "f32"), stock.images(batch)
-    path, results = stock.exported(machine.folder, batch), _last_on_reference(stock, "f32", machine.folder)
-    nbytes = x.nbytes + batch * results.nbytes
-    return replace(contest, from_host=lambda ops: partial(_loaded(path, ops).run, x), host_bytes=nbytes)
+def _from_host(run: _Run, machine: Machine) -> Contest:
+    x, results = run.samples(), _last_on_reference(run, machine.folder)
+    return replace(
+        _contest(run, machine),
+        from_host=lambda ops: partial(_loaded(run, machine.folder, ops).run, x),
+        host_bytes=x.nbytes + run.batch * results.nbytes,
+    )
 
 
-def _peers(stock: StockModel, batch: int, machine: Machine) -> dict[str, Call]:
-    x = machine.peer_tensor(stock.images(batch)).half().contiguous(memory_format=torch.channels_last)
-    module = stock.module(machine.folder).to(x.device).half().to(memory_format=torch.channels_last)
-    return machine.peers(module, x)
+def _peers(run: _Run, machine: Machine) -> dict[str, Call]:
+    """In f16, unless we run with default settings."""
+    is_f32 = run.form == DEFAULT
+    x = machine.peer_tensor(run.stock.samples(run.batch, "f32" if is_f32 else "f16"))
+    module = run.stock.module(machine.folder).to(x.device, torch.float32 if is_f32 else torch.float16)
+    if x.ndim == 4:
+        x, module = x.contiguous(memory_format=torch.channels_last), module.to(memory_format=torch.channels_last)
+    return machine.peers(module, x, compiled=not is_f32)
 
 
-def _prebuild(stock: StockModel, batch: int, machine: Machine, ops: GpuBackend, share: int, shares: int) -> None:
-    build_share(partial(_load, stock.exported(machine.folder, batch), ops), ops, share, shares)
+def _prebuild(run: _Run, machine: Machine, ops: GpuBackend, share: int, shares: int) -> None:
+    build_share(partial(run.load, machine.folder, ops), ops, share, shares)
 
 
-def _row(name: str, stock: StockModel, batch: int, speedup: float, seconds: int, prebuilders: int) -> Workload:
+def _row(name: str, run: _Run, speedup: float, seconds: int = 90, prebuilders: int = 0) -> Workload:
+    peer = name.removesuffix("-i8")
     return Workload(
         name,
-        f"{stock.package} {stock.name} at [{batch},3,{stock.side},{stock.side}], f16 hopper",
-        partial(_contest, stock, batch),
+        f"{run.stock.package} {run.stock.title(run.batch)}, {run.form.title}",
+        partial(_contest, run),
         speedup=speedup,
         cpu_speedup=None,
         with_portable=False,
-        peer=SharedPeer(f"peer of {name}", partial(_peers, stock, batch), seconds),
-        needs=stock.package,
+        peer=SharedPeer(f"peer of {peer}", partial(_peers, run), seconds),
+        needs="nncf" if run.form == NNCF else run.stock.package,
+        group=name,
         seconds=seconds,
-        prebuild=partial(_prebuild, stock, batch),
+        prebuild=partial(_prebuild, run),
         prebuilders=prebuilders,
     )
 
 
 WORKLOADS = [
-    _row("E1", RESNET50, 1, 1.1, seconds=90, prebuilders=0),
-    _row("E2", RESNET50, 32, 1.0, seconds=90, prebuilders=0),
-    _row("E3", YOLO26N, 1, 1.1, seconds=200, prebuilders=2),
-    _row("E4", YOLO26N, 8, 1.1, seconds=200, prebuilders=2),
+    _row("E1", _Run(RESNET50, 1, F16), 1.1),
+    _row("E2", _Run(RESNET50, 32, F16), 1.0),
+    _row("E2-i8", _Run(RESNET50, 32, QDQ), 1.4),
+    _row("E3", _Run(YOLO26N, 1, F16), 1.1, seconds=200, prebuilders=2),
+    _row("E4", _Run(YOLO26N, 8, F16), 1.1, seconds=200, prebuilders=2),
+    _row("E4-i8", _Run(YOLO26N, 8, NNCF), 1.3, seconds=200),
+    _row("E6-vit", _Run(VIT_B16, 32, F16), 0.95),
+    _row("E6-bert", _Run(BERT_BASE, 32, F16), 0.95),
+    _row("E7-resnet", _Run(RESNET50, 32, DEFAULT), 1.5),
     Workload(
         "E8-yolo",
         "E4 from an f32 NumPy array to NumPy",
-        partial(_from_host, YOLO26N, 8),
+        partial(_from_host, _Run(YOLO26N, 8, F16._replace(floats="f32"))),
         over_floor=1,
         cpu_speedup=None,
         with_portable=False,

@@ -32,17 +32,21 @@ def _image(dtype: str) -> Any:
     return random_array(_SHAPE, "f16" if dtype == "f16" else "f32")
 
 
+def _load(dtype: str, ops: Ops | str, disable: tuple[str, ...] = ()) -> samebits.Model:
+    return samebits.load(_in_onnx(dtype), ops, accumulate="fma" if dtype == "f32" else "hopper", disable=disable)
+
+
 def _reference_on_patch(dtype: str) -> bytes:
-    return samebits.load(_in_onnx(dtype), "cpu", accumulate="hopper").run(_image(dtype)[_PATCH])["logits"].tobytes()
+    return _load(dtype, "cpu").run(_image(dtype)[_PATCH])["logits"].tobytes()
 
 
-def _peers(machine: Machine) -> dict[str, Call]:
+def _peers(machine: Machine, is_f32: bool = False) -> dict[str, Call]:
     def on_device(array: Any) -> Any:
-        tensor = machine.peer_tensor(array).half()
+        tensor = machine.peer_tensor(array).to(torch.float32 if is_f32 else torch.float16)
         return tensor.contiguous(memory_format=torch.channels_last_3d) if tensor.ndim == 5 else tensor
 
     weights = {name: on_device(array) for name, array in _nnunet().weights.items()}
-    return machine.peers(_nnunet().in_torch(weights), on_device(_image("f16")))
+    return machine.peers(_nnunet().in_torch(weights), on_device(_image("f16")), compiled=not is_f32)
 
 
 _checked_results: dict[str, bytes] = {}
@@ -50,7 +54,7 @@ _checked_results: dict[str, bytes] = {}
 
 @lru_cache(maxsize=2)
 def _model(dtype: str, disable: tuple[str, ...], ops: Ops) -> samebits.Model:
-    model = samebits.load(_in_onnx(dtype), ops, accumulate="hopper", disable=disable)
+    model = _load(dtype, ops, disable)
     model.specialize(_SHAPE)
     return model
 
@@ -96,6 +100,18 @@ WORKLOADS = [
     *(
         _on_gpu(f"N2-no-{name}", f"N2 without the pass {name}", "u8", "specialize", name)
         for name in ("formats", "fusion", "concat")
+    ),
+    Workload(
+        "E7-nnunet",
+        "nnU-Net 3D at 128^3, f32 with default settings",
+        partial(_nnunet_contest, "f32", ()),
+        speedup=1.5,
+        cpu_speedup=None,
+        with_portable=False,
+        calls=2,
+        peer=SharedPeer("peer of E7-nnunet", partial(_peers, is_f32=True), 30),
+        group="E7-nnunet",
+        seconds=60,
     ),
     Workload(
         "E8-nnunet",

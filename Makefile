@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 READY := .venv/ready
 endif
 
-.PHONY: validate test lint format models bench limits hashes oclgrind fences mutations
+.PHONY: validate test lint format models bench limits hashes oclgrind fences mutations cross
 
 validate: $(READY)
 	$(PYTHON) -m validation $(ARGS)
@@ -53,6 +53,9 @@ fences: $(READY)
 mutations: $(READY)
 	$(PYTHON) -m validation.proof.mutate $(ARGS)
 
+cross: $(READY:ready=ready-for-cross)
+	$(PYTHON) -m validation.proof.cross $(ARGS)
+
 .venv/ready: setup.cfg
 	python3 -m venv .venv
 	$(PYTHON) -m pip install --quiet --editable '.[pocl]'
@@ -62,6 +65,10 @@ mutations: $(READY)
 .venv-zoo/ready: setup.cfg zoo/requirements.txt
 	python3 -m venv .venv-zoo
 	$(ZOO_PYTHON) -m pip install --quiet --editable '.[pocl]' --requirement zoo/requirements.txt
+	touch $@
+
+.venv/ready-for-cross: .venv/ready
+	$(PYTHON) -m pip install --quiet --no-deps 'nvidia-cuda-nvcc==13.0.*'  # for its ptxas
 	touch $@
 
 .venv/ready-for-tests: .venv/ready

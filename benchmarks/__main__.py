@@ -83,7 +83,7 @@ def _hardware(is_gpu: bool, name: str) -> str:
     if not is_gpu:
         return f"{platform.machine()} CPU, {refimpl.thread_count()} threads"
     device = gpu.on(name).device
-    return device.name if device.driver.name == "CUDA" else f"{device.name} through {device.driver.name}"
+    return device.title if device.driver.name == "CUDA" else f"{device.title} through {device.driver.name}"
 
 
 def _record(outcome: Outcome, results: Results) -> str:

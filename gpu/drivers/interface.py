@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from gpu.arch import Architecture
+from gpu.arch import Architecture, DotProduct
+from gpu.drivers.poses import posed
 from gpu.drivers.staging import Event, Staging
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
@@ -36,6 +37,8 @@ class Description(NamedTuple):
     max_group: int
     argument_bytes: int
     arch: Architecture
+    dot_product: DotProduct = DotProduct.PLAIN
+    pose: str = ""  # see `gpu.drivers.poses`
 
 
 class Source(NamedTuple):
@@ -65,7 +68,7 @@ class Driver(ABC):
     pool: Any  # has `active_bytes`, `managed_bytes` and `free_held()`, as pyopencl's does
 
     def __init__(self, description: Description) -> None:
-        self.description = description
+        self.description = posed(description)
         self.lock = threading.RLock()  # kernel arguments are shared state between setting them and the launch
         self._process = os.getpid()
 

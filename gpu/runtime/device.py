@@ -3,9 +3,9 @@
 from typing import Any
 
 from gpu.drivers.interface import Driver
-from gpu.runtime.launch import Traits
 from gpu.runtime.programs import Programs
 from gpu.runtime.selftest import self_test
+from gpu.runtime.trust import Trust
 from gpu.runtime.tuning_records import TuningRecords
 from gpu.runtime.watches import Watches
 from layouts.dtypes import Array
@@ -16,17 +16,25 @@ _IDLE_BYTES = 1 << 28  # what the pool may always hold in free buffers
 class Device:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.name = driver, driver.description.name
-        about = driver.description._asdict()
-        self.traits = Traits(**{field: about[field] for field in Traits._fields if field in about})
         self.programs = Programs(driver)
         self.watches = Watches(driver)
         self.tuning_records = TuningRecords(driver)
         with driver.uncaptured():
             self_test(driver, self.programs)
+            self.trust = Trust(driver, self.programs)
+            self.traits = self.trust.probed_traits()
+
+    @property
+    def title(self) -> str:
+        """Its name for reports, which must not pass a pose off as the device."""
+        pose = self.driver.description.pose
+        return f"{self.name} posing as {pose}" if pose else self.name
 
     def __repr__(self) -> str:
         description = self.driver.description
-        return f"<Device {self.name}, {description.platform}, driver {description.version}, through {self.driver.name}>"
+        return (
+            f"<Device {self.title}, {description.platform}, driver {description.version}, through {self.driver.name}>"
+        )
 
     def download(self, buffer: Any, nbytes: int) -> Array:
         """Waits for the work before it, and returns the buffer's first bytes, or raises what that work found."""

@@ -19,6 +19,7 @@ from gpu.runtime.choice import Choice, choose
 from gpu.runtime.cuda_tensors import as_torch, from_cuda_array, target_for
 from gpu.runtime.device import Device
 from gpu.runtime.devices import full_name, open_device, open_for_cuda_array
+from gpu.runtime.fallback import first_working_plan, replaceable_plan
 from gpu.runtime.launch import Declined, Traits
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.tensor import DeviceTensor, new_output
@@ -71,21 +72,13 @@ class GpuBackend(Ops, CheckedBackend):
         device.trim()
         if variant is None and (measured := self._measured_choice(problem)):
             with suppress(Declined, DeviceError):
-                return GpuPlan(device, problem, measured)
-        unfit: dict[str, str] = {}
-        while True:
-            choice = self.choose(problem, variant, unfit)
-            try:
-                return GpuPlan(device, problem, choice)
-            except Declined as reason:  # what a kernel takes of a device is known only once it is built
-                unfit[choice.variant] = str(reason)
+                return replaceable_plan(device, problem, self._traits, measured, {})
+        return first_working_plan(device, problem, self._traits, variant or self._variants.get(problem.op.name), {})
 
-    def choose(
-        self, problem: Problem[Any], variant: str | None = None, unfit: Mapping[str, str] | None = None
-    ) -> Choice:
+    def choose(self, problem: Problem[Any], variant: str | None = None) -> Choice:
         """The variant and the launches that a plan would have without tuning. It builds nothing."""
         with ieee_arithmetic():
-            return choose(problem, self._traits, variant or self._variants.get(problem.op.name), unfit)
+            return choose(problem, self._traits, variant or self._variants.get(problem.op.name))
 
     def tune(self, plans: Collection[Any], seconds: float | None = None) -> bool:
         """Times the variants and tiles for these plans of `trace`, and remembers the fastest, on disk too.
@@ -282,7 +275,8 @@ def _byte_span(value: Any) -> tuple[int, range]:
 def on(device: Any = None, *, variants: Mapping[str, str] | None = None, portable: bool = False) -> GpuBackend:
     """The ops on a chosen device: "gpu", "cpu", "cuda:1", a part of its name, a `pyopencl.Device` or a queue.
 
-    `variants` forces a variant by op, as in {"mvn": "general"}. `portable` leaves out vendor instructions.
+    `variants` forces a variant by op, as in {"mvn": "general"}. `portable` leaves out the instructions that only
+    NVIDIA has.
     """
     return GpuBackend(device and open_device(device), variants, portable)
 

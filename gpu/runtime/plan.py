@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from gpu.drivers.interface import Kernel
+from gpu.errors import LaunchError
 from gpu.runtime.choice import Choice
 from gpu.runtime.device import Device
 from gpu.runtime.launch import Constant, Input, Launch, Output, Packed, Scratch
@@ -36,6 +37,13 @@ class GpuPlan(Plan):
         self.variant, self.launches, self.declined, self.tile, self.is_tuned = choice
         label = f"{problem.op.name}/{self.variant} {problem}" if verbosity() else None
         self._bound = _BoundLaunches(device, self.launches, len(problem.inputs), len(problem.outputs), label)
+        self.successor: Callable[[LaunchError], GpuPlan] | None = None  # makes the next variant's plan
+
+    def give_way(self, error: LaunchError) -> None:
+        """Becomes the next variant's plan, or raises the error if there is none."""
+        if self.successor is None:
+            raise error
+        vars(self).update(vars(self.successor(error)))
 
     @property
     def scratch_bytes(self) -> int:
@@ -45,14 +53,22 @@ class GpuPlan(Plan):
         self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate | None = None
     ) -> None:
         """Scratch comes from `allocate`, by default the device's pool."""
-        self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.driver.allocate)
+        try:
+            self._bound.run(inputs, [tensor.buffer for tensor in outputs], allocate or self.device.driver.allocate)
+        except LaunchError as error:
+            self.give_way(error)
+            self.run(inputs, outputs)
 
     def results(self, inputs: Sequence[DeviceTensor]) -> DeviceTensor | tuple[DeviceTensor, ...]:
         """Runs into fresh tensors. Returns the one output, or a tuple of them."""
         device, layouts = self.device, self.problem.outputs
         if len(layouts) == 1:
             output = new_output(layouts[0], device)
-            self._bound.run(inputs, [output.buffer], device.driver.allocate)
+            try:
+                self._bound.run(inputs, [output.buffer], device.driver.allocate)
+            except LaunchError as error:
+                self.give_way(error)
+                self.run(inputs, [output])
             return output
         outputs = tuple([new_output(layout, device) for layout in layouts])
         self.run(inputs, outputs)
@@ -60,9 +76,13 @@ class GpuPlan(Plan):
 
     def commands(
         self, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], allocate: Allocate
-    ) -> Iterator[Command]:
+    ) -> list[Command]:
         """What `run` would enqueue. Only the packing of prepared inputs happens now."""
-        return self._bound.commands(inputs, [tensor.buffer for tensor in outputs], allocate)
+        try:
+            return list(self._bound.commands(inputs, [tensor.buffer for tensor in outputs], allocate))
+        except LaunchError as error:
+            self.give_way(error)
+            return self.commands(inputs, outputs, allocate)
 
 
 class _BoundLaunches:

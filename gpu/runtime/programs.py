@@ -7,7 +7,7 @@ from typing import Any
 
 from gpu.arch import HOPPER
 from gpu.drivers.interface import Driver, Kernel, Source
-from gpu.errors import DeviceError
+from gpu.errors import BuildError, DeviceError
 from gpu.runtime.launch import Declined, Launch, Program, require
 from gpu.runtime.source import source_of
 
@@ -71,4 +71,4 @@ class Programs:
         try:
             return self._driver.build(Source(text))
         except DeviceError as error:
-            raise DeviceError(f"{program.file} does not build on {self._driver.description.name}: {error}") from None
+            raise BuildError(f"{program.file} does not build on {self._driver.description.name}: {error}") from None

@@ -103,7 +103,9 @@ class Builder:
         require(own, "its kernel has no SPECIALIZABLE argument")
         try:
             choice = Choice(plan.variant, launches, dict(plan.declined), plan.tile, plan.is_tuned)
-            return GpuPlan(plan.device, plan.problem, choice)
+            built = GpuPlan(plan.device, plan.problem, choice)
+            built.successor = plan.successor
+            return built
         finally:
             for program in own:
                 self._kept[plan.device.programs, program] = None

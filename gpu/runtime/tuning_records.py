@@ -5,7 +5,6 @@ A record only names a variant and a tile. The launches are always made anew, so 
 
 import hashlib
 import json
-import os
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpu.drivers.interface import Driver
+from layouts.cache_folder import cache_folder
 from opspec.op import Problem
 
 _LONGEST_RECORD = 4096  # bytes
@@ -60,8 +60,7 @@ class TuningRecords:
 
 
 def _folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("SAMEBITS_CACHE") or Path(home, "samebits"), "tuning")
+    return cache_folder() / "tuning"
 
 
 @cache

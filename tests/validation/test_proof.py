@@ -19,7 +19,7 @@ def test_every_mutation_changes_its_file_and_names_a_variant():
     for mutation in MUTATIONS:
         assert mutation.applied(kernel_file(mutation.file)) != kernel_file(mutation.file)
         op, _, variant = mutation.subject.partition("/")
-        assert op == "self-test" or variant in [each.name for each in variants_of(op)], mutation
+        assert op in ("self-test", "probes") or variant in [each.name for each in variants_of(op)], mutation
 
 
 def test_a_mutation_finds_its_text_however_it_is_formatted():

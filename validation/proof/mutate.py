@@ -18,8 +18,11 @@ from unittest import mock
 
 import gpu
 import refimpl
+from gpu.arch import HOPPER, DotProduct
 from gpu.runtime import source
+from gpu.runtime.launch import Traits
 from gpu.runtime.plan import GpuPlan
+from gpu.runtime.probes import fault_of, probes_for
 from validation.checks.trial import Trial
 from validation.proof import oclgrind
 from validation.proof.cases import accepted, all_launches, first_cases
@@ -27,6 +30,7 @@ from validation.proof.mutations import MUTATIONS, Mutation
 
 _HANG_SECONDS = 600
 _OCLGRIND_CASES = 3
+_H100 = Traits(True, 132, 48 * 1024, 1024, HOPPER, dot_product=DotProduct.NVIDIA)
 
 
 def _faults(mutation: Mutation) -> Iterator[str | None]:
@@ -37,6 +41,11 @@ def _faults(mutation: Mutation) -> Iterator[str | None]:
     if mutation.subject == "self-test":
         with planted:
             yield _refusal()
+        return
+    if mutation.subject == "probes":
+        device = gpu.on("cpu").device
+        with planted:
+            yield from (fault_of(each.emulated(), device.driver, device.programs) for each in probes_for(_H100))
         return
     op, variant = mutation.subject.split("/")
     if oclgrind.is_inside():

@@ -10,7 +10,7 @@ _ENTRY = re.compile(r"^([\w.]+)(?:#(\d+))? \| (\S+) \| (.+)\n- (.+)\n\+ ?(.*)$",
 class Mutation(NamedTuple):
     file: str
     occurrence: int  # from 1
-    subject: str  # OP/VARIANT, or "self-test"
+    subject: str  # OP/VARIANT, "self-test" or "probes"
     bug: str
     before: str
     after: str

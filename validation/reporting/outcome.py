@@ -41,7 +41,7 @@ class Environment:
         """Python functions run without a device."""
         name, runtime, driver = "host", "", ""
         if device is not None:
-            name, runtime, driver = device.name, device.driver.description.platform, device.driver.description.version
+            name, runtime, driver = device.title, device.driver.description.platform, device.driver.description.version
             driver += ", through CUDA" * (device.driver.name == "CUDA")
         version = next((each.version for each in metadata.distributions(name="samebits")), "not installed")
         host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"

@@ -10,9 +10,10 @@ import numpy as np
 from gpu.drivers.cuda.context import Context
 from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.memory import Buffer
-from gpu.errors import DeviceError
+from gpu.errors import DeviceError, LaunchError
 
 _MOST_ARGUMENTS = 64
+_KERNELS_FAULTS = ("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", "CUDA_ERROR_INVALID_VALUE")
 _Words = ctypes.c_uint64 * _MOST_ARGUMENTS
 
 
@@ -55,7 +56,7 @@ class CudaKernel:
     def launch(self, stream: int) -> None:
         (status,) = self._launch(self._function, *self._sizes, 0, stream, self._parameters, 0)
         if status != 0:
-            raise DeviceError(f"CUDA could not launch {self.name}: {status.name}")
+            raise _refusal(self, status)
 
     def node_parameters(self) -> Any:
         node = cuda().CUDA_KERNEL_NODE_PARAMS()
@@ -67,6 +68,12 @@ class CudaKernel:
         """What a launch needs to stay alive."""
         yield self._module
         yield from (reference() for reference in self._buffers.values())
+
+
+def _refusal(kernel: CudaKernel, status: Any) -> DeviceError:
+    """Other statuses tell of earlier work or of the stream, and no other kernel would fare better."""
+    message = f"CUDA could not launch {kernel.name}: {status.name}"
+    return LaunchError(message, kernel) if status.name in _KERNELS_FAULTS else DeviceError(message)
 
 
 class KernelGraph:

@@ -2,14 +2,16 @@
 
 import ctypes
 import os
+import re
 from typing import Any
 
-from gpu.arch import PORTABLE, nvidia
+from gpu.arch import PORTABLE, DotProduct, nvidia
 from gpu.drivers.interface import Description
 from gpu.drivers.opencl.loader import INSTALL_HINT, opencl
 from gpu.errors import DeviceError
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_AMD_WITH_DOT_PRODUCT = re.compile(r"gfx(90[68a]|9[45]\w|101[12]|103\w|1[12]\d\w)\b")
 
 
 def list_devices() -> list[Any]:
@@ -58,7 +60,19 @@ def describe(device: Any) -> Description:
         max_group=device.max_work_group_size,
         argument_bytes=device.max_parameter_size,
         arch=nvidia(capability) if capability else PORTABLE,
+        dot_product=_dot_product(device, capability) if is_gpu(device) else DotProduct.PLAIN,
     )
+
+
+def _dot_product(device: Any, capability: int) -> DotProduct:
+    extensions = device.extensions.split()
+    offered = {
+        DotProduct.NVIDIA: capability >= 61,
+        DotProduct.AMD: _AMD_WITH_DOT_PRODUCT.match(device.name),
+        DotProduct.ARM: "cl_arm_integer_dot_product_accumulate_int8" in extensions,
+        DotProduct.KHRONOS: "cl_khr_integer_dot_product" in extensions,
+    }
+    return next((body for body, is_offered in offered.items() if is_offered), DotProduct.PLAIN)
 
 
 def devices_named(name: str | None) -> list[Any]:

@@ -1,12 +1,15 @@
 """An OpenCL kernel with its grid, enqueued as cheaply as the driver allows."""
 
 import ctypes
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from gpu.drivers.opencl.loader import opencl
-from gpu.errors import DeviceError
+from gpu.errors import DeviceError, LaunchError
+
+_KERNELS_FAULTS = re.compile("OUT_OF_RESOURCES|INVALID_WORK_(GROUP|ITEM)_SIZE|INVALID_PROGRAM_EXECUTABLE")
 
 
 class OpenclKernel:
@@ -32,7 +35,8 @@ class OpenclKernel:
             raise self._refused(opencl().status_code.to_string(status, "error %d"))
 
     def _refused(self, reason: object) -> DeviceError:
-        return DeviceError(f"{self._queue.device.name.strip()} could not launch {self._kernel.function_name}: {reason}")
+        message = f"{self._queue.device.name.strip()} could not launch {self._kernel.function_name}: {reason}"
+        return LaunchError(message, self) if _KERNELS_FAULTS.search(str(reason)) else DeviceError(message)
 
 
 @cache

@@ -20,7 +20,8 @@ import gpu
 import refimpl
 import samebits
 from benchmarks.processes import Outcome, Processes
-from benchmarks.results import Results
+from benchmarks.results import SWEEP_PREFIX, Results
+from benchmarks.sweeps.report import summaries
 from benchmarks.table import cells
 from benchmarks.tasks import all_workloads, jobs_for
 from benchmarks.workload import Machine
@@ -34,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--cpu", action="store_true", help="time the CPU fallback even where there is a GPU")
     where.add_argument("--device", help="the GPU for our side, such as opencl:gpu (default: the best)")
+    parser.add_argument("--seed", type=int, metavar="N", help="also run the sweeps W1 to W5, drawn by this seed")
     parser.add_argument("--no-peers", action="store_true", help="time our side only")
     parser.add_argument("--no-portable", action="store_true", help="leave out the portable kernels, which are slow")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="prepare rows in N processes (default: 1)")
@@ -48,14 +50,18 @@ def main() -> int:
     if options.jobs < 1 or not options.timeout > 0:
         parser.error("--jobs and --timeout must be positive")
     is_gpu = not options.cpu and (bool(options.device) or samebits.backend().name == "gpu")
+    if options.seed is None and any(each.startswith(SWEEP_PREFIX) for each in options.ids):
+        parser.error("the sweeps need a seed, as in --seed 1")
+    if options.seed is not None and not is_gpu:
+        parser.error("the sweeps, which --seed asks for, need a GPU")
     if is_gpu and not torch.cuda.is_available():
         parser.error("the peers need a CUDA build of PyTorch; install one, or pass --cpu")
-    offered = [each for (_, on_gpu), each in all_workloads().items() if on_gpu == is_gpu]
+    offered = [each for (_, on_gpu), each in all_workloads(options.seed).items() if on_gpu == is_gpu]
     chosen = [each for each in offered if each.id.startswith(tuple(options.ids) or "")]
     if not chosen:
         parser.error(f"no workload matches; there are {', '.join(each.id for each in offered)}")
     device = options.device or "gpu"
-    results = Results(_hardware(is_gpu, device), torch.__version__, is_gpu, chosen)
+    results = Results(_hardware(is_gpu, device), torch.__version__, is_gpu, chosen, options.seed)
     skipped = {each.id: f"it needs {each.needs}" for each in chosen if each.needs and not find_spec(each.needs)}
     results.missing |= skipped
     for name, reason in skipped.items():
@@ -65,7 +71,7 @@ def main() -> int:
     if options.jobs > 1:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # or each process starts a compiler for each core
     with TemporaryDirectory() as folder, closing(Processes(options.jobs, options.timeout)) as processes:
-        machine = Machine(is_gpu, device, Path(folder), not options.no_peers, not options.no_portable)
+        machine = Machine(is_gpu, device, Path(folder), not options.no_peers, not options.no_portable, options.seed)
         jobs = jobs_for([each for each in chosen if each.id not in skipped], machine, options.jobs)
         results.missing |= {task.name: _UNFINISHED for job in jobs for task in job if task.kind != "kernels"}
         started = time.monotonic()
@@ -106,8 +112,11 @@ def _record(outcome: Outcome, results: Results) -> str:
 
 def _show(results: Results) -> None:
     run = results.as_json()
-    if lines := cells(run["rows"]):
-        columns = [name for name in lines[0] if name not in ("Workload", "Variant")]
+    left_out = ("Workload", "Variant"), ("Variant",), ()
+    for lines, hidden in zip((cells(run["rows"]), cells(run["sweeps"]), summaries(run)), left_out, strict=True):
+        if not lines:
+            continue
+        columns = [name for name in lines[0] if name not in hidden]
         table = Table(*columns, title=f"{run['hardware']}, torch {run['torch']}; times in us", box=None)
         for line in lines:
             table.add_row(*(Text(line[name]) for name in columns))

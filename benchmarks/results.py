@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks.workload import Workload
 
 BANDWIDTH = "copy bandwidth"
+SWEEP_PREFIX = "W"  # of ids
 
 
 @dataclass
@@ -38,8 +39,10 @@ class PeerTimes:
 
 
 class Results:
-    def __init__(self, hardware: str, torch_version: str, is_gpu: bool, workloads: list[Workload]) -> None:
-        self._heading = {"hardware": hardware, "torch": torch_version}
+    def __init__(
+        self, hardware: str, torch_version: str, is_gpu: bool, workloads: list[Workload], seed: int | None = None
+    ) -> None:
+        self._heading = {"hardware": hardware, "torch": torch_version, "seed": seed}
         self._is_gpu, self._workloads = is_gpu, workloads
         self.measured: dict[str, Row] = {}
         self.peers: dict[str, PeerTimes] = {}  # by the name of a shared peer
@@ -49,7 +52,9 @@ class Results:
     def as_json(self) -> dict[str, Any]:
         rows = [asdict(self._completed(each)) for each in self._workloads if each.id in self.measured]
         measured = [*self.measured, *self.peers, *([BANDWIDTH] if self.bandwidth else [])]
-        return self._heading | {"rows": rows, "measured": measured, "missing": self.missing}
+        drawn = [row for row in rows if row["id"].startswith(SWEEP_PREFIX)]
+        figures = {"rows": [row for row in rows if row not in drawn], "sweeps": drawn}
+        return self._heading | figures | {"measured": measured, "missing": self.missing}
 
     def write(self, path: Path) -> None:
         """A run that is cut short leaves a whole file."""

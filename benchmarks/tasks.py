@@ -13,6 +13,7 @@ import refimpl
 from benchmarks import run, workloads
 from benchmarks.processes import Alone
 from benchmarks.results import BANDWIDTH
+from benchmarks.sweeps import catalog
 from benchmarks.timing import Captured
 from benchmarks.workload import Machine, Workload
 
@@ -20,10 +21,11 @@ _PREPARING_THREADS = 4  # PyTorch's threads spin, and on a GPU they only serve e
 
 
 @cache
-def all_workloads() -> dict[tuple[str, bool], Workload]:
+def all_workloads(seed: int | None = None) -> dict[tuple[str, bool], Workload]:
     """By id, and whether it is for a GPU."""
     names = (module.name for module in pkgutil.iter_modules(workloads.__path__, "benchmarks.workloads."))
     found = [workload for name in names for workload in importlib.import_module(name).WORKLOADS]
+    found += [] if seed is None else catalog.workloads(seed)
     on_cpu = {(each.id, False): each for each in found if each.cpu_speedup is not None}
     return {(each.id, True): each for each in found if each.on_gpu} | on_cpu
 
@@ -43,7 +45,7 @@ class Task:
         torch.backends.cudnn.allow_tf32 = False  # a peer in f32 computes in f32
         if self.kind == "bandwidth":
             return run.copy_bandwidth(self.machine, alone)
-        workload = all_workloads()[self.workload_id, self.machine.is_gpu]
+        workload = all_workloads(self.machine.seed)[self.workload_id, self.machine.is_gpu]
         machine = replace(self.machine, calls=workload.calls)
         if self.kind == "row":
             return run.measure(workload, machine, alone)

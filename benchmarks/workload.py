@@ -28,6 +28,7 @@ class Machine:
     folder: Path = Path()  # for the files that a run's processes share
     with_peers: bool = True
     with_portable: bool = True
+    seed: int | None = None  # of the sweeps, which run only with one
     calls: int = 1  # in a graph of the workload in hand
 
     def copies(self, nbytes: int) -> int:

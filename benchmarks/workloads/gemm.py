@@ -69,8 +69,11 @@ def sample_is_right(a: Array, weights: Any, offsets: Array, options: dict[str, A
     return True
 
 
-def _grouped(model: Model, tokens: int, kind: str, accumulate: str, machine: Machine) -> Contest:
-    rows, columns, depth = tokens * model.top_k, 2 * model.width, model.hidden
+def grouped_contest(
+    model: Model, tokens: int, kind: str, accumulate: str, machine: Machine, size: tuple[int, int] | None = None
+) -> Contest:
+    """`size` is that of an expert's weights; by default, of its first layer."""
+    rows, (columns, depth) = tokens * model.top_k, size or (2 * model.width, model.hidden)
     a, weights = (
         random_array((rows, depth), "i8" if kind == "i8" else "bf16"),
         random_weights(model, kind, columns, depth),
@@ -89,7 +92,7 @@ def _grouped(model: Model, tokens: int, kind: str, accumulate: str, machine: Mac
     used = int(np.count_nonzero(np.diff(offsets[0], prepend=0)))
     return Contest(
         ours,
-        {"eager": _grouped_peer((rows, depth), (model.experts, columns, depth), offsets)},
+        {"eager": _grouped_peer((rows, depth), (model.experts, columns, depth), offsets)} if machine.is_gpu else {},
         moved_bytes=sum(part[0].nbytes for part in parts) * used + a.nbytes + 2 * rows * columns,
         operations=2 * rows * columns * depth,
         is_right=partial(sample_is_right, a, weights, offsets[0], options),
@@ -136,7 +139,7 @@ def _unprepared(machine: Machine) -> Contest:
 def _model_workloads(model: Model, one_token_speedup: float) -> list[Workload]:
     def workload(row: str, suffix: str, tokens: int, kind: str, accumulate: str, **target: Any) -> Workload:
         title = f"grouped GEMM, {model.name}, {tokens} token{'s' * (tokens > 1)}, {kind} weights, "
-        build = partial(_grouped, model, tokens, kind, accumulate)
+        build = partial(grouped_contest, model, tokens, kind, accumulate)
         title += "i8 activations" if kind == "i8" else accumulate
         name = f"{row}-{model.name}{suffix}"
         return Workload(name, title, build, cpu_speedup=None, calls=CALLS[tokens], group=model.name, **target)

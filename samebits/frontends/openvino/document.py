@@ -26,6 +26,7 @@ class Layer:
     input: list[str] = field(default_factory=list)
     output: list[str] = field(default_factory=list)
     precisions: list[str] = field(default_factory=list)  # of each output; a Result has that of its input
+    ranks: list[int] = field(default_factory=list)  # of each output
     public_name: str = ""  # by which the caller knows a Result
 
 
@@ -113,6 +114,7 @@ def _layers(elements: list[Element]) -> list[Layer]:
                 name = _preferred(_tensor_names(port.get("names", "")), name)
             layer.output.append(tensor_names.take(name))
             layer.precisions.append(port.get("precision", ""))
+            layer.ranks.append(len(port.findall("dim")))
     return layers
 
 

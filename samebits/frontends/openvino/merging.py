@@ -14,6 +14,7 @@ BIASED = {
     **{"ConvolutionBackpropData": 3, "GroupConvolutionBackpropData": 3},
 }
 SHUFFLE = "Reshape+Transpose+Reshape"
+TRANSPOSE, COPYING_ZEROS = "transpose", "reshape with special_zero"  # among a shuffle's moves
 
 _Merges = dict[str, Layer | None]  # by a layer's name, what takes its place
 
@@ -53,19 +54,28 @@ class Links:
         return {}
 
     def _shuffle(self, last: Layer) -> _Merges:
-        """A Transpose of more axes than a tensor can have, with the Reshapes before and after it."""
-        if not _is(last, "Reshape", 2) or not _is(transpose := self._producers[last.input[0]], "Transpose", 2):
+        """Reshapes and Transposes, between which a tensor has more axes than it can."""
+        if not _move_of(last) or last.ranks[0] > MAX_RANK:
             return {}
-        first, order = (self._producers[name] for name in transpose.input)
-        length = order.attributes["shape"].strip() if order.type == "Const" else ""
-        is_private = self.uses[last.input[0]] == self.uses[transpose.input[0]] == 1
-        if not (_is(first, "Reshape", 2) and is_private and length.isdecimal() and int(length) > MAX_RANK):
+        run = [last]
+        while _move_of(before := self._producers[run[-1].input[0]]) and before.ranks[0] > MAX_RANK:
+            if self.uses[before.output[0]] > 1:
+                return {}
+            run.append(before)
+        if len(run) == 1:
             return {}
-        attributes = (
-            {f"first_{name}": text for name, text in first.attributes.items()} | transpose.attributes | last.attributes
-        )
-        whole = replace(last, type=SHUFFLE, attributes=attributes, input=[*first.input, *order.output, last.input[1]])
-        return {first.name: None, transpose.name: None, last.name: whole}
+        run.reverse()
+        inputs, moves = [run[0].input[0], *(each.input[1] for each in run)], ",".join(map(_move_of, run))
+        whole = replace(last, type=SHUFFLE, attributes={"moves": moves}, input=inputs)
+        return {each.name: None for each in run} | {last.name: whole}
+
+
+def _move_of(layer: Layer) -> str:
+    if _is(layer, "Transpose", 2) and not layer.attributes:
+        return TRANSPOSE
+    if _is(layer, "Reshape", 2) and layer.attributes in ({"special_zero": "true"}, {"special_zero": "false"}):
+        return COPYING_ZEROS if layer.attributes["special_zero"] == "true" else "reshape"
+    return ""
 
 
 def _is(layer: Layer, layer_type: str, inputs: int) -> bool:

@@ -55,6 +55,24 @@ def test_dynamic_shapes(paths, weights):
             assert raw_bytes(actual[1:2]) == raw_bytes(alone)
 
 
+class Windows(nn.Module):
+    def __init__(self, counts):
+        super().__init__()
+        self.cut = [size for count in counts for size in (count, 4 // count)]
+
+    def forward(self, x):
+        return x.view(-1, *self.cut, 3).permute(0, 1, 3, 5, 2, 4, 6, 7).contiguous().view(-1, 8, 3)
+
+
+@pytest.mark.parametrize(("counts", "transposes"), [((2, 2, 2), 1), ((2, 1, 1), 0)])
+def test_windows_pass_through_eight_axes(tmp_path, counts, transposes):
+    """OpenVINO writes a Reshape where a Transpose would move only axes of size 1."""
+    module, path, x = Windows(counts), tmp_path / "m.xml", normal(2, 4, 4, 4, 3)
+    openvino.save_model(converted(module, x.shape, [*x.shape]), path)
+    assert path.read_text().count('type="Transpose"') == transposes
+    assert np.array_equal(by_samebits(samebits.load(path, "cpu"), x)[0], module(torch.from_numpy(x)))
+
+
 def test_reduced_precision_keeps_the_declared_dtypes(paths):
     x = normal(2, 3, 4, 4)
     tokens = samebits.load(paths["f16"], "cpu", precision="f16").run(x)["tokens"]

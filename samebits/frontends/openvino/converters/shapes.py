@@ -1,12 +1,13 @@
 """Layers that make tensors from shapes, and those that only change a shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from layouts.arguments import axis_index
 from layouts.dtypes import NUMPY, Array
-from samebits.frontends.openvino.merging import SHUFFLE
+from samebits.frontends.openvino.merging import COPYING_ZEROS, SHUFFLE, TRANSPOSE
 from samebits.frontends.openvino.registry import ElementType, IndexType, converter, numbers
 from samebits.ir.steps import Value
 from samebits.lowering.code_movement import on_codes
@@ -31,12 +32,19 @@ def reshape(ops: Tracer, x: Value, shape: Value, *, special_zero: bool) -> Any:
 
 
 @converter(SHUFFLE, 1)
-def shuffle(
-    ops: Tracer, x: Value, sizes: Value, order: Value, shape: Value, *, first_special_zero: bool, special_zero: bool
-) -> Any:
-    between, axes = resolved_sizes(x.shape, numbers(ops, sizes), first_special_zero), numbers(ops, order)
-    result = resolved_sizes([between[axis] for axis in axes], numbers(ops, shape), special_zero)
-    return on_codes(ops, x, lambda data: shuffled(ops, data, between, axes, result))
+def shuffle(ops: Tracer, x: Value, *operands: Value, moves: Sequence[str]) -> Any:
+    def moved(data: Value) -> Value:
+        sizes = list(data.shape)
+        for move, operand in zip(moves, operands, strict=True):
+            given = numbers(ops, operand)
+            if move == TRANSPOSE:
+                order = given or range(len(sizes))[::-1]
+                data, sizes = shuffled(ops, data, sizes, order, [data.layout.count]), [sizes[axis] for axis in order]
+            else:
+                sizes = resolved_sizes(sizes, given, move == COPYING_ZEROS)
+        return ops.reshape(data, sizes)
+
+    return on_codes(ops, x, moved)
 
 
 @converter("Unsqueeze", 1)

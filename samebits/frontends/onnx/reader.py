@@ -24,7 +24,7 @@ from samebits.frontends.onnx.four_bits import FourBitTensors
 from samebits.frontends.onnx.local_functions import inlined
 from samebits.frontends.onnx.node_order import in_order, name_of
 from samebits.frontends.onnx.registry import CONVERTERS
-from samebits.frontends.onnx.shuffles import shuffles_of
+from samebits.frontends.onnx.shuffles import shuffles_of, with_quantizers_hoisted
 from samebits.frontends.onnx.subgraphs import all_graphs, all_nodes, branches_of, if_node, outer_names
 from samebits.frontends.onnx.tensors import DTYPES, INPUT_DTYPES, array_of, constant_of, why_not_dtype
 from samebits.ir.graph import Graph, Input, Node, Output
@@ -100,7 +100,7 @@ class _Reader:
             self._faults.attempt(f"initializer {tensor.name!r}", self._add_constant, tensor)
         for info in model.graph.input:
             self._faults.attempt(f"input {info.name!r}", self._add_input, info)
-        self._add_nodes(nodes)
+        self._add_nodes(with_quantizers_hoisted(nodes, model.graph))
         for info in model.graph.output:
             self._faults.attempt(f"output {info.name!r}", self._add_output, info)
         self._faults.raise_any(label)

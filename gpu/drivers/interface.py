@@ -44,7 +44,10 @@ class Description(NamedTuple):
 class Source(NamedTuple):
     text: str  # OpenCL C
     is_for_sm_90a: bool = False  # see `gpu.drivers.ptx`
-    resident: int | None = None  # limits registers so that this many work-groups share a multiprocessor
+    resident: int | None = (
+        None  # limits registers so that this many work-groups share a multiprocessor, on NVIDIA's GPUs
+    )
+    has_large_tiles: bool = False  # whether it is for another NVIDIA target, and may declare more than 48 KB
 
 
 class Kernel(Protocol):

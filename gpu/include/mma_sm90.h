@@ -38,7 +38,7 @@ INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descrip
 }
 
 // wgmma needs the target sm_90a, which no build option selects. The driver removes this comment mark from the PTX text
-// and builds that. Where this fails it defines WGMMA as 0, and mma.sync does the same work.
+// and builds that. Where its probe fails, WGMMA is 0, and mma.sync does the same work.
 #ifndef WGMMA
 #define WGMMA (PTX == 90)
 #endif

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gpu.arch import PORTABLE
+from gpu.arch import PORTABLE, Feature
 from gpu.runtime.launch import Declined, Launch, Packed, Program, Traits, Variant, require
 from gpu.runtime.stages import joined
 from layouts import ArgumentError
@@ -80,7 +80,7 @@ def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequ
     if stages := stages_of(problem):
         later = [choose(stage.problem, traits).launches for stage in stages[1:]]
         return joined(stages, [launches_of(variant, stages[0].problem, traits), *later])
-    ptx = traits_for(variant, traits).arch.ptx
+    arch = traits_for(variant, traits).arch
     launches = variant.launches(problem, traits_for(variant, traits))
     for launch in launches:
         packed = [argument for argument in launch.arguments if isinstance(argument, Packed)]
@@ -92,8 +92,9 @@ def launches_of(variant: Variant, problem: Problem[Any], traits: Traits) -> Sequ
         for form in packed:
             room = max(_SMALL_PACKED_BYTES, 8 * problem.inputs[form.source].nbytes)
             require(form.nbytes <= room, "its packed copy of an operand would be large, and mostly padding")
-    if not ptx:
+    if not arch.ptx:
         return launches
+    macros = {"PTX": arch.ptx} | ({} if Feature.WGMMA in arch.features else {"WGMMA": 0})
     return [
-        replace(each, program=Program.of(each.program.file, dict(each.program.defines, PTX=ptx))) for each in launches
+        replace(each, program=Program.of(each.program.file, dict(each.program.defines) | macros)) for each in launches
     ]

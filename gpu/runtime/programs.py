@@ -61,14 +61,9 @@ class Programs:
         if verbosity() >= 2:
             print(f"samebits: building {program.file}\n{text}", file=sys.stderr)
         defines = dict(program.defines)
-        if defines.get("PTX") == str(HOPPER.ptx):
-            try:
-                return self._driver.build(Source(text, True, int(defines.get("RESIDENT", 0))))
-            except DeviceError as error:
-                if verbosity():
-                    print(f"samebits: using mma.sync in place of wgmma: {error}", file=sys.stderr)
-                text = f"#define WGMMA 0\n{text}"
+        ptx = int(defines.get("PTX", 0))
+        source = Source(text, ptx == HOPPER.ptx, int(defines.get("RESIDENT", 0)), ptx not in (0, HOPPER.ptx))
         try:
-            return self._driver.build(Source(text))
+            return self._driver.build(source)
         except DeviceError as error:
             raise BuildError(f"{program.file} does not build on {self._driver.description.name}: {error}") from None

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu.arch import HOPPER
 from gpu.drivers.cuda.driver import CudaDriver
 from gpu.drivers.interface import Driver
 from gpu.errors import DeviceError
@@ -55,7 +56,8 @@ def run_checks(driver: Driver, programs: Programs, operands: Array) -> Array:
 def _check_launches(driver: Driver, programs: Programs) -> None:
     """What CUDA does in its own way: a grid of two dimensions, a large tile, and a graph that gets new buffers."""
     arch, (columns, rows), items, factor = driver.description.arch, (3, 5), 32, np.uint32(7)
-    defines = {"TILE_WORDS": arch.local_memory // 8, "PTX": arch.ptx} if arch.local_memory else {"TILE_WORDS": items}
+    is_large = arch is HOPPER  # with an older CUDA, it is better off under OpenCL than with small tiles
+    defines = {"TILE_WORDS": (arch.local_memory or 0) // 8, "PTX": arch.ptx} if is_large else {"TILE_WORDS": items}
     launch = Launch(Program.of("selftest.cl", defines), "launch_test", (columns, rows), (), items)
     values = np.random.RandomState(0).randint(1 << 20, size=(len(_RUNS), rows * columns, items)).astype(np.uint32)
     first, second = kernels = [programs.kernel(launch) for _ in range(2)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu.arch import HOPPER
-from gpu.drivers.ptx import for_sm_90a
+from gpu.drivers.ptx import for_sm_90a, with_dynamic_tile, with_resident
 
 _CLANG = "clang-19"
 _OPTIONS = ("-cl-std=CL1.2", "-w", "-cl-fp32-correctly-rounded-divide-sqrt")  # as the OpenCL driver passes them
@@ -83,15 +83,16 @@ def for_nvidia(capability: int, job: Job) -> Compiled:
     text = re.sub(r"\.version .*\n\.target .*", f".version 8.7\n.target sm_{capability}", text, count=1)
     ptx = re.sub(r"\.entry [^)]*\)\n", rf"\g<0>.reqntid {job.group_size}, 1, 1\n", text).encode()
     is_hopper = capability == HOPPER.ptx
-    if is_hopper:
-        ptx = for_sm_90a(ptx, job.resident)
+    ptx, dynamic = (
+        (for_sm_90a(ptx, job.resident), 0) if is_hopper else with_dynamic_tile(with_resident(ptx, job.resident))
+    )
     (file := job.folder / "program.ptx").write_bytes(ptx)
     ptxas = shutil.which("ptxas", path=_PTXAS_WHEEL) or "ptxas"
     log = _run([ptxas, "-v", f"-arch=sm_{capability}{'a' * is_hopper}", str(file), "-o", str(job.folder / "cubin")])
     registers, spilled, local = (
         _greatest(rf"(\d+) {unit}", log) for unit in ("registers", "bytes spill stores", "bytes smem")
     )
-    return Compiled(ptx.decode(), registers, spilled, local)
+    return Compiled(ptx.decode(), registers, spilled, local + dynamic)
 
 
 def _clang(job: Job, options: list[str], libraries: list[Path]) -> str:

@@ -21,6 +21,7 @@ import refimpl
 from gpu.arch import DotProduct, nvidia
 from gpu.runtime.choice import Choice, choose, variants_of, why_unsupported
 from gpu.runtime.launch import Launch, Program, Traits, Variant
+from gpu.runtime.probes import probes_for
 from gpu.runtime.source import source_of
 from validation.cases.case import Case
 from validation.cases.dice import Dice
@@ -107,7 +108,7 @@ def builds_for(target: Target, wanted: Sequence[str], count: int) -> list[Build]
     """The programs of the main problems, and then those of validation's cases, until each kernel has `count`."""
     builds: dict[Program, Build] = {}
     covered: dict[tuple[str, str], set[Program]] = defaultdict(set)
-    for build in (*_main_builds(target), *_drawn_builds(target, wanted)):
+    for build in (*_main_builds(target), *_drawn_builds(target, wanted), *_probe_builds(target)):
         program = build.launch.program
         configurations = covered[program.file, build.launch.kernel]
         if (build.main_problem or len(configurations) < count) and _is_wanted(build.subject, wanted):
@@ -132,6 +133,11 @@ def _main_builds(target: Target) -> Iterator[Build]:
     for name, problem in MAIN_PROBLEMS.items():
         choice = choose(problem, target.traits)
         yield from (Build(target, each, f"{problem.op.name}/{choice.variant}", name) for each in choice.launches)
+
+
+def _probe_builds(target: Target) -> Iterator[Build]:
+    yield Build(target, Launch(Program.of("selftest.cl", {}), "self_test", 1, ()), "the self-test")
+    yield from (Build(target, each.launch, "probes", f"the probe of {each.name}") for each in probes_for(target.traits))
 
 
 def _drawn_builds(target: Target, wanted: Sequence[str]) -> Iterator[Build]:

@@ -18,7 +18,7 @@ from gpu.drivers.cuda.streams import Stream, chosen_source, current_stream, is_c
 from gpu.drivers.interface import Driver, Kernel, Replay, Source, whole_granules
 from gpu.drivers.opencl.compiler import Compiler
 from gpu.drivers.opencl.discovery import describe
-from gpu.drivers.ptx import for_cuda, for_sm_90a
+from gpu.drivers.ptx import for_cuda, for_sm_90a, with_dynamic_tile, with_resident
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
 
@@ -102,7 +102,10 @@ class CudaDriver(Driver):
 
     def build(self, source: Source) -> Module:
         ptx = self._compiler.binary(self._compiler.from_source(source.text))
-        return Module(self._context, for_cuda(for_sm_90a(ptx, source.resident) if source.is_for_sm_90a else ptx))
+        if source.is_for_sm_90a:
+            return Module(self._context, for_cuda(for_sm_90a(ptx, source.resident)))
+        ptx = for_cuda(with_resident(ptx, source.resident))
+        return Module(self._context, *with_dynamic_tile(ptx)) if source.has_large_tiles else Module(self._context, ptx)
 
     def kernel(self, program: Module, name: str, groups: tuple[int, ...], group_size: int) -> Kernel:
         return CudaKernel(program, name, groups, group_size)

@@ -18,21 +18,27 @@ _Words = ctypes.c_uint64 * _MOST_ARGUMENTS
 
 
 class Module:
-    def __init__(self, context: Context, ptx: bytes) -> None:
-        self._context = context
+    def __init__(self, context: Context, ptx: bytes, dynamic_bytes: int = 0) -> None:
+        """`dynamic_bytes` of local memory go with each launch."""
+        self._context, self.dynamic_bytes = context, dynamic_bytes
         with context.entered():
             self._handle = check(cuda().cuModuleLoadData(ptx + b"\0"))
         context.release_with(self, cuda().cuModuleUnload, self._handle)
 
     def function(self, name: str) -> Any:
         with self._context.entered():
-            return check(cuda().cuModuleGetFunction(self._handle, name.encode()))
+            function = check(cuda().cuModuleGetFunction(self._handle, name.encode()))
+            if self.dynamic_bytes:
+                limit = cuda().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                check(cuda().cuFuncSetAttribute(function, limit, self.dynamic_bytes))
+        return function
 
 
 class CudaKernel:
     def __init__(self, module: Module, name: str, groups: tuple[int, ...], group_size: int) -> None:
         self.name, self._module, self._function = name, module, module.function(name)
         self._sizes = (*groups, *[1] * (3 - len(groups)), group_size, 1, 1)
+        self._dynamic_bytes = module.dynamic_bytes
         self._addresses = _Words()  # of the buffers
         first = ctypes.addressof(self._addresses)
         self._pointers = _Words(*range(first, first + 8 * _MOST_ARGUMENTS, 8))  # to each argument's bytes
@@ -54,7 +60,7 @@ class CudaKernel:
             self._pointers[position] = ctypes.addressof(value)
 
     def launch(self, stream: int) -> None:
-        (status,) = self._launch(self._function, *self._sizes, 0, stream, self._parameters, 0)
+        (status,) = self._launch(self._function, *self._sizes, self._dynamic_bytes, stream, self._parameters, 0)
         if status != 0:
             raise _refusal(self, status)
 
@@ -62,6 +68,7 @@ class CudaKernel:
         node = cuda().CUDA_KERNEL_NODE_PARAMS()
         node.func, node.kernelParams = self._function, self._parameters
         node.gridDimX, node.gridDimY, node.gridDimZ, node.blockDimX, node.blockDimY, node.blockDimZ = self._sizes
+        node.sharedMemBytes = self._dynamic_bytes
         return node
 
     def references(self) -> Iterator[object]:

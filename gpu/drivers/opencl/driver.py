@@ -7,10 +7,10 @@ import numpy as np
 
 from gpu.drivers.interface import Driver, Kernel, Source, whole_granules
 from gpu.drivers.opencl.compiler import Compiler
-from gpu.drivers.opencl.discovery import describe
+from gpu.drivers.opencl.discovery import describe, is_nvidia
 from gpu.drivers.opencl.kernel import OpenclKernel
 from gpu.drivers.opencl.loader import opencl, translated_errors
-from gpu.drivers.ptx import SM_90A_MARK, for_sm_90a
+from gpu.drivers.ptx import SM_90A_MARK, for_sm_90a, with_resident
 from gpu.drivers.staging import Event
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
@@ -89,6 +89,8 @@ class OpenclDriver(Driver):
 
     def build(self, source: Source) -> Any:
         program = self._compiler.from_source(source.text)
+        if source.resident and is_nvidia(self.queue.device) and not source.is_for_sm_90a:
+            return self._compiler.from_binary(with_resident(self._compiler.binary(program), source.resident))
         if not source.is_for_sm_90a:
             return program
         ptx = self._compiler.binary(program)

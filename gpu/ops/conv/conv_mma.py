@@ -19,6 +19,7 @@ from gpu.ops.conv.conv_mma_tiling import (
     Reach,
     Tiling,
     Work,
+    limits_of,
     ranked_tilings,
 )
 from gpu.runtime.launch import (
@@ -102,6 +103,8 @@ class _Planner:
         g = self.g = Geometry(problem)
         self.traits = traits
         require(g.arithmetic != "fma", "tensor cores do not round as accumulate='fma' does")
+        follows_the_rule = traits.is_emulated or traits.arch.accumulate == "hopper"
+        require(g.is_integer or follows_the_rule, "its tensor cores do not follow the hopper rule")
         require(g.x.count, "the input is empty")
         require(
             not traits.is_emulated or g.groups == 1 or g.group_inputs > 1,
@@ -129,7 +132,7 @@ class _Planner:
         self.epilogue = epilogue_of(problem)
         own, shared = (self.epilogue.defines[name] for name in ("POST_OWN", "POST_SHARED"))
         # Rounded up, so that problems which differ in little but their post-ops share a cached tiling.
-        work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, own | 1, shared | 31)
+        work = Work(reaches, g.y.written[0], self.slices, sets, g.groups, own | 1, shared | 31, *limits_of(traits))
         self.tilings = ranked_tilings(work, traits)
         self.tiling: Tiling = self.tilings[rank]
         require(self.tiling.tiles <= _LONGEST_TABLE, "there are too many tiles")
@@ -410,7 +413,7 @@ TENSOR_CORES = Variant(
     "tensor_cores",
     _launches,
     slow_when=_slow_when,
-    needs=Feature.WGMMA,
+    needs=Feature.MMA,
     unsupported=_unsupported,
     tiles=_other_tiles,
 )

@@ -1,5 +1,30 @@
-// Multiplies one stage of conv_mma.cl. A k-step is one tap of one slice: a wgmma for each block of rows.
+// Multiplies one stage of conv_mma.cl. A k-step is one tap of one slice: a wgmma for each block of rows, or on
+// other generations each warp's mma.sync for its 16 rows of each block.
 #include "conv_mma.h"
+
+#if PTX && !WGMMA
+
+// Loading fragments takes as long as multiplying them, so all blocks share those of the weights.
+INLINE void multiply_stage(
+    uint sums[BLOCKS][SUMS], local const uchar *memory, uint halo_at, uint weights_at, int steps,
+    local const ushort *step_slots, const MmaConvArgs *args
+) {
+    const uint lane = get_local_id(0) % WARP, eight_rows = get_local_id(0) % WARPGROUP / WARP * 2 + lane / 8 % 2;
+    const uint own_row = halo_at + eight_rows * args->group_step + lane % 8 * 16 + lane / 16 * args->half_step;
+    uint own_column = weights_at + lane % (2 * COLUMNS) * 16, slot = step_slots[0];
+    _Pragma("unroll 3") for (int step = 0; step < steps; step++, own_column += STEP_BYTES) {
+        uint a[BLOCKS][4], b[4];
+        UNROLL for (int i = 0; i < BLOCKS; i++)
+            ldmatrix_x4(a[i], memory, own_row + 16 * (slot + args->rows[2 * i].slot), 0);
+        slot = step_slots[step + 1];
+        UNROLL for (int column = 0; column < COLUMNS; column += 8) {
+            if (column % 16 == 0) ldmatrix_x4(b, memory, own_column + 32 * column, 0);
+            UNROLL for (int i = 0; i < BLOCKS; i++) mma_sync(sums[i] + column / 2, a[i], b + column % 16 / 4, 0);
+        }
+    }
+}
+
+#else
 
 // Takes `count` steps at a time while that many are left. `next` holds the slots of the next steps, read ahead.
 INLINE void take_steps(
@@ -39,3 +64,5 @@ INLINE void multiply_stage(
     wgmma_wait(0);
     UNROLL_ON_GPU for (int b = 0; b < BLOCKS; b++) pin_registers(SUMS, sums[b]);
 }
+
+#endif

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from gpu.arch import HOPPER, Feature
 from gpu.runtime.launch import Traits, groups_for, require
 
 MOST_STEPS = 360  # of a stage
@@ -13,7 +14,6 @@ MOST_TILES = 64  # of a work-group
 MOST_STAGES = 4  # stages in the ring
 COORD_LIMITS = (127, 511, 8191)
 _BLOCK_ROWS = 64
-_LOCAL_MEMORY = 228 * 1024  # of a multiprocessor
 _OWN_MEMORY = 2048  # what the driver and the kernel's small tables take of each work-group's share
 
 
@@ -59,6 +59,14 @@ class Work(NamedTuple):
     groups: int
     own_parameters: int  # of each column's post-ops
     shared_parameters: int
+    local_memory: int  # of a multiprocessor
+    has_wgmma: bool
+
+
+def limits_of(traits: Traits) -> tuple[int, bool]:
+    """The last two fields of Work. An emulation takes Hopper's."""
+    arch = HOPPER if traits.is_emulated else traits.arch
+    return (arch.local_memory or traits.local_memory) + 1024, Feature.WGMMA in arch.features
 
 
 KERNELS = tuple(
@@ -68,6 +76,16 @@ KERNELS = tuple(
         (64, 2, 2, 2), (64, 2, 2, 1), (64, 2, 1, 2), (64, 2, 1, 1),
         (32, 2, 4, 2), (32, 2, 2, 2), (32, 2, 1, 2), (32, 2, 1, 1), (32, 1, 1, 1),
         (16, 2, 4, 2), (16, 2, 1, 2), (16, 1, 1, 1),
+        (8, 2, 4, 2),
+    )
+)  # fmt: skip
+# With mma.sync the fragments take registers too, and only several blocks make up for loading those of the weights.
+WARP_KERNELS = tuple(
+    Kernel(*each)
+    for each in (
+        (64, 2, 4, 1), (64, 2, 2, 2), (64, 2, 2, 1),
+        (32, 2, 4, 2), (32, 2, 4, 1), (32, 2, 2, 2), (32, 2, 2, 1), (32, 2, 1, 1), (32, 1, 1, 1),
+        (16, 2, 4, 2), (16, 2, 1, 1), (16, 1, 1, 1),
         (8, 2, 4, 2),
     )
 )  # fmt: skip
@@ -90,7 +108,7 @@ class Tiling:
         self.tiles = work.batches * math.prod(self.counts)
         parameters = work.own_parameters * (kernel.columns + 1) + work.shared_parameters
         tables = 48 * MOST_TILES + 32 * kernel.columns + 4 * parameters + 64  # of conv_mma.h, beyond _OWN_MEMORY
-        self.stage_memory = (_LOCAL_MEMORY // kernel.resident - _OWN_MEMORY - tables) // 128 * 128
+        self.stage_memory = (work.local_memory // kernel.resident - _OWN_MEMORY - tables) // 128 * 128
         self.slots_at = self.stage_memory - groups_for(self.slots, 2) * 16
         halo_bytes, weight_bytes = 2 * self.half_step, 32 * kernel.columns * taps  # of a slice
         room = self.slots_at // (halo_bytes + weight_bytes)
@@ -134,6 +152,9 @@ class Tiling:
         steps, blocks = work.slices * taps / self.column_sets, kernel.warpgroups * kernel.blocks
         slots = work.slices * self.slots
         products = steps * blocks * (14 + 0.25 * kernel.columns)
+        if not work.has_wgmma:  # not fitted: the cycles of ldmatrix or those of mma.sync, whichever are more
+            fragments = 16 * blocks + kernel.warpgroups * kernel.columns
+            products = steps * max(fragments, 0.73 * blocks * kernel.columns)
         loads = slots + (0 if self.keeps_weights else 0.57 * steps * kernel.columns)
         instructions = 6.2 * blocks * kernel.columns + 2.4 * slots + 120 * kernel.warpgroups * self.stages
         # A tile takes its own latency, or its share of units that overlap only in part.
@@ -157,7 +178,8 @@ def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:
 
 def ranked_tilings(work: Work, traits: Traits) -> Sequence[Tiling]:
     """Each kernel's best by the model, best first, and the runner-up of the first."""
-    return _ranked(EMULATED_KERNELS if traits.is_emulated else KERNELS, work, traits.compute_units)
+    kernels = KERNELS if work.has_wgmma else WARP_KERNELS
+    return _ranked(EMULATED_KERNELS if traits.is_emulated else kernels, work, traits.compute_units)
 
 
 @lru_cache(maxsize=512)

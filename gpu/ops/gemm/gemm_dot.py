@@ -14,7 +14,7 @@ def _launches(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     require(call.groups == 1, "a row of weights has several scales")
     a, weights = call.aligned_activations(), call.aligned_weights()
     groups, args = call.tiled_args(a, weights, _SIDE, _SIDE)
-    program = call.program("gemm_dot.cl", DP4A=traits.dot_product, IS_GPU=traits.is_gpu)
+    program = call.program("gemm_dot.cl", DP4A=traits.dot_product, IS_GPU=traits.is_gpu, RESIDENT=2)
     return [Launch(program, "gemm_dot", groups, [*call.buffers(a, weights).values(), args])]
 
 

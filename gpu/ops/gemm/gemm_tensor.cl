@@ -37,6 +37,9 @@
 #define ROWS_BYTES (HEIGHT * 128)
 #define STAGE_QPARAMS_BYTES (STAGE_GROUPS * BLOCK * QPARAMS_BYTES)
 #define WARP_BYTES (BLOCK_BYTES + STAGE_QPARAMS_BYTES)
+// mma.sync is done with a stage when it returns, so a short ring need not hold the one before.
+#define IN_USE (WGMMA || STAGES > 3 ? 2 : 1)
+#define AHEAD (STAGES - IN_USE)
 #define WEIGHTS_START (STAGES * ROWS_BYTES)
 // The rows of the residual that a lane loads before it waits for the first. Above 8, HEIGHT is a multiple of 16.
 #define ROW_BATCH (!HAS_RESIDUAL ? 1 : HEIGHT == 8 ? 2 : 4)
@@ -105,22 +108,44 @@ INLINE void load_fragments(uint *fragments, local const uchar *own, int part) {
 #endif
 }
 
+// One k-step of every strip.
+INLINE void multiply_strips(
+    int height, Accumulators *sums, const uint *fragment, const uint *ones, local const uchar *ring,
+    MatrixDescriptor rows, Exchange exchange
+) {
+#if PTX && !WGMMA && HEIGHT > 16
+    // Loading the rows for mma.sync takes as long as multiplying them, so the strips share each load.
+    const uint lane = get_local_id(0) % WARP,
+               first = descriptor_offset(ring, rows, lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    UNROLL for (int row = 0; row < height; row += 16) {
+        uint words[4];
+        ldmatrix_x4(words, ring, first + 128 * row, 0);
+        UNROLL for (int i = 0; i < 2 * STRIPS; i++) mma_sync(
+            sums->strips[i / 2] + row / 2 + i % 2 * 4, i < 4 ? fragment + i / 2 * 4 : ones, words + i % 2 * 2, 0
+        );
+    }
+#else
+    UNROLL for (int strip = 0; strip < STRIPS; strip++)
+        wgmma_rs(height, sums->strips[strip], strip < 2 ? fragment + 4 * strip : ones, ring, rows, exchange);
+#endif
+}
+
 // The main loop: the whole of k, for the tile's first `height` rows.
 INLINE void multiply(
     int height, Accumulators *sums, local uchar *ring, const Loader *loader, const GemmArgs *args, uint stages,
     Exchange exchange
 ) {
-    ROLLED for (uint stage = 0; stage < STAGES - 2; stage++) {
+    ROLLED for (uint stage = 0; stage < AHEAD; stage++) {
         if (stage < stages) load_stage(height, ring, stage, stage, loader, args);
         commit_copies();
     }
     uint fragments[2][16], ones[4] = {ONES, ONES, ONES, ONES}, slot = 0, stage = 0;
     pin_sums(height, sums);
     ROLLED do {
-        wait_copies(STAGES - 3);
+        wait_copies(AHEAD - 1);
         fence_async_proxy();
         barrier(CLK_LOCAL_MEM_FENCE);
-        const uint ahead = stage + STAGES - 2, free_slot = slot < 2 ? slot + STAGES - 2 : slot - 2;
+        const uint ahead = stage + AHEAD, free_slot = slot < IN_USE ? slot + AHEAD : slot - IN_USE;
         if (ahead < stages) load_stage(height, ring, free_slot, ahead, loader, args);
         commit_copies();
         const MatrixDescriptor rows = swizzled_descriptor(ring, slot * ROWS_BYTES);
@@ -132,10 +157,7 @@ INLINE void multiply(
                 const uint *fragment = fragments[part] + 8 * step;
                 const MatrixDescriptor own_rows = advance_descriptor(rows, 4 * part + 2 * step);
                 if (MANY_GROUPS || step == 0) wgmma_fence();
-                UNROLL for (int strip = 0; strip < STRIPS; strip++) {
-                    const uint *own = strip < 2 ? fragment + 4 * strip : ones;
-                    wgmma_rs(height, sums->strips[strip], own, ring, own_rows, exchange);
-                }
+                multiply_strips(height, sums, fragment, ones, ring, own_rows, exchange);
                 if (MANY_GROUPS || step == 1) wgmma_commit();
                 add_to_columns(sums, fragment);
                 if (MANY_GROUPS) end_step(height, sums, args, (4 * stage + 2 * part + step + 1) * STEP_DEPTH, exchange);

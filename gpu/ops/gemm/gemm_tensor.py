@@ -17,6 +17,7 @@ from opspec.ops.product import Matrix
 _BLOCK = 32  # columns
 _STAGE_BYTES = 128  # of a row of activations
 _DEEP_RING = 226 * 1024  # the bytes of local memory that the large tiles need
+_SHORT_RING = 96 * 1024  # and what they need with mma.sync
 
 
 class Tile(NamedTuple):
@@ -32,7 +33,7 @@ class Fragments:
         self.call, is_float = call, call.a.dtype in FLOATS
         require(call.arithmetic != "fma", "tensor cores do not round as an fma chain does")
         follows_the_rule = traits.is_emulated or traits.arch.accumulate == "hopper"
-        require(not is_float or follows_the_rule, "only the tensor cores of sm_90 follow the hopper rule")
+        require(not is_float or follows_the_rule, "its tensor cores do not follow the hopper rule")
         require(call.depth and call.batches, "there is nothing to multiply")
         has_zeros, self.dequantizes = call.zeros.buffer is not None, is_float and call.scales is not None
         step = 16 if is_float else 32
@@ -113,12 +114,16 @@ def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     height = next((each for each in (8, 16, 32) if each >= wanted), 64)
     # With few tiles the time is that of one chain. Narrow tiles spread better, and mma.sync has the shorter wait.
     is_sparse = not traits.is_emulated and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
-    tile = Tile((height,), 4, 5) if _is_roomy(traits) and not is_sparse else Tile((min(height, 16),), 2, 7)
+    has_room = _is_roomy(traits) or _has_large_warp_tiles(traits)
+    tile = Tile((height,), 4, 5) if has_room and not is_sparse else Tile((min(height, 16),), 2, 7)
     return Fragments(call, traits).launches(tile, traits)
 
 
 def _prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     fragments = Fragments(GemmCall(problem), traits)
+    if _has_large_warp_tiles(traits):
+        height = 64 if fragments.call.has_many_groups or fragments.row_sums else 128
+        return fragments.launches(Tile((height,), 8, 5), traits)
     # The tallest tile whose sums fit in registers. With 144, two tiles hold an expert that has a little over 256 rows.
     heights = (64,) if fragments.call.has_many_groups else (96,) if fragments.row_sums else (96, 128, 144)
     return fragments.launches(Tile(heights, 8, 6) if _is_roomy(traits) else Tile((32,), 2, 4), traits)
@@ -133,6 +138,10 @@ def _has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
 def _room(traits: Traits) -> int:
     """The local memory for the ring, which leaves some for its alignment and for the portable bodies."""
     return (traits.arch.local_memory or traits.local_memory) - (8192 if traits.is_emulated else 1024)
+
+
+def _has_large_warp_tiles(traits: Traits) -> bool:
+    return not traits.is_emulated and Feature.WGMMA not in traits.arch.features and _room(traits) >= _SHORT_RING
 
 
 def _is_roomy(traits: Traits) -> bool:

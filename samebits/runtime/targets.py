@@ -11,6 +11,7 @@ import numpy as np
 
 from gpu import DeviceTensor, GpuBackend
 from gpu.arch import Feature
+from gpu.ops.conv.conv_strips import TENSOR_STRIPS
 from gpu.runtime.choice import variants_of
 from gpu.runtime.recording import Later, Recording
 from gpu.runtime.specialize import builder
@@ -236,6 +237,8 @@ class GpuTarget(Target):
             op.results(inputs)
             chosen = self.ops.choose(replace(problem, op=op, inputs=tuple(inputs))).variant
         except (ArgumentError, ArgumentTypeError):
+            return False
+        if chosen == TENSOR_STRIPS.name:  # a depthwise layer is bound by memory, on any units
             return False
         return any(each.name == chosen and each.needs in _TENSOR_CORES for each in variants_of(op.name))
 

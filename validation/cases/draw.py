@@ -84,6 +84,12 @@ def layout(dice: Dice, dims: Sequence[int], dtype: str, blocking: Blocking = WID
     return Layout(dims, dtype, format_name(dice, len(dims), blocking[0]), padding(dice, len(dims), blocking[1]))
 
 
+def padded_rows(dice: Dice, dims: Sequence[int], dtype: str) -> Layout:
+    """A plain layout whose padding keeps rows aligned, more often than not."""
+    sides = [(dice.choice((0, 0, 0, 16, 16, 2)), dice.choice((0, 0, 16))) for _ in dims]
+    return Layout(dims, dtype, padding=[side if axis >= len(dims) - 2 else (0, 0) for axis, side in enumerate(sides)])
+
+
 def data(dice: Dice, kinds: Sequence[str] = KINDS) -> Data:
     return Data(dice.choice(("normal", *kinds)), dice.seed())
 

@@ -7,6 +7,7 @@ from gpu.ops.conv.conv_dot import DOT_PRODUCT
 from gpu.ops.conv.conv_general import general
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_portable import EXACT_PRODUCTS, ITEMS, Tile, launches
+from gpu.ops.conv.conv_strips import STRIPS, TENSOR_STRIPS
 from gpu.runtime.launch import Launch, Launcher, Traits, Variant, groups_for, require
 from opspec.op import Problem
 from opspec.ops.conv import FEATURE_BLOCK, Conv
@@ -95,6 +96,8 @@ def _wide_tile(geometry: Geometry) -> int:
 
 
 VARIANTS = (
+    TENSOR_STRIPS,
+    STRIPS,
     Variant("depthwise_rows", _depthwise_rows, only_for="conv", tiles=_other_rows),
     Variant("depthwise", _depthwise),
     TENSOR_CORES,

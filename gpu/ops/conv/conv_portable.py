@@ -70,7 +70,7 @@ def launches(problem: Problem[Conv], traits: Traits, tile: Tile, **defines: Any)
     for w, outputs in zip(geometry.windows, geometry.output_size, strict=True):
         reach = w.lower + w.size + w.upper + w.reach + w.stride + outputs
         require(reach < _COORDINATE_LIMIT, "a position needs more than 29 bits")
-    tiling = _Tiling(geometry, tile)
+    tiling = Tiling(geometry, tile)
     panels, (offsets, reads_pieces) = tiling.panels(), tiling.feature_offsets()
     y, residual = geometry.y, geometry.residual
     access = _Access(
@@ -103,7 +103,7 @@ def launches(problem: Problem[Conv], traits: Traits, tile: Tile, **defines: Any)
     return [Launch(program, f"conv_{tile.kernel}", groups, arguments, ITEMS)]
 
 
-class _Tiling:
+class Tiling:
     """A set is a group; in a depthwise layer, all the features."""
 
     def __init__(self, geometry: Geometry, tile: Tile) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from gpu.ops.movement import transpose_tiles
 from gpu.ops.movement.index_select import Along, IndexSelect
 from gpu.ops.movement.transform import Transform
 from gpu.runtime.launch import Launch, Traits, Variant, require
@@ -38,6 +39,7 @@ def _selected(
 VARIANTS = (
     Variant("packs", partial(_selected, IndexSelect.packs)),
     Variant("view", _view),
+    Variant("tiles", transpose_tiles.launches, slow_when=transpose_tiles.is_slow),
     Variant("lanes", partial(_selected, IndexSelect.lanes)),
     Variant("general", partial(_selected, IndexSelect.general)),
 )

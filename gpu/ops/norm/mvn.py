@@ -40,7 +40,8 @@ from opspec.ops.mvn import LANE_DEPTH, MAX_LANES, Mvn, lane_count
 
 _STATE_BYTES = 16  # Moments, and a group's terms
 _ITEMS = 128  # a work-group that takes several rows; a small one waits less at barriers
-_LONGEST_ROW = 16 * MAX_LANES
+_FILL = 256  # items for each compute unit
+_LONGEST_ROW = LANE_DEPTH * MAX_LANES
 _LONGEST_COLUMN = 1024
 _RULE = Struct("mvn.h", "Rule")
 
@@ -103,7 +104,6 @@ class _Groups:
 def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     groups = _Groups(problem)
     x, y = groups.x, groups.y
-    run = 4  # lanes per item; with 16 elements each, a row of f32 takes 64 registers
     require(groups.length <= _LONGEST_ROW, f"a group has more than {_LONGEST_ROW} elements")
     require(y.written == y.shape, "the output has tail lanes")
     walks = []
@@ -111,8 +111,9 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
         rows, elements = Walk.over(layout, groups.kept), Walk.over(layout, groups.reduced)
         require(elements.is_contiguous and len(elements.dims) <= 1, "a group's elements lie apart")
         walks.append(rows._replace(base=rows.base + elements.base))
-        steps = [groups.length, walks[-1].base, *(stride for _, stride in rows.dims)]
-        require(math.gcd(run, *steps) == run, f"rows are not aligned to {run} elements")
+    depth = max(16, groups_for(groups.length, 8 * groups.lanes) * 8) if traits.is_gpu else LANE_DEPTH
+    steps = [groups.length, *(walk.base for walk in walks), *(stride for walk in walks for _, stride in walk.dims)]
+    run = math.gcd(_lanes_per_item(groups, traits), *steps)
     axis = problem.feature_axis
     in_row = problem.post_varies and axis in groups.reduced
     spans_batch = axis == 1 and 0 in groups.reduced and x.shape[0] > 1
@@ -123,10 +124,19 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     features = divisor(after[0]), divisor(1 if in_row else problem.features), divisor(after[1])
     width = groups.lanes // run
     require(groups.count * width < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-    program = groups.whole_program("rows", RUN=run, ITEMS=_ITEMS, FEATURES_IN_ROW=in_row)
+    items = max(_ITEMS, width) if traits.is_gpu else GROUP
+    changes = "NEVER" if not in_row else "WITH_EACH" if after[1] == 1 and run == 4 else "NOW_AND_THEN"
+    defines = {"RUN": run, "ROW_DEPTH": depth, "ITEMS": items, "FEATURE_CHANGES": changes, "IS_GPU": traits.is_gpu}
+    program = groups.whole_program("rows", **defines)
     buffers = Input(0), Output(0), post_code(problem).table
     arguments = [*buffers, groups.rule, *(w.pack() for w in walks), divisor(width), np.uint32(groups.count), *features]
-    return [Launch(program, "mvn_rows", groups_for(groups.count * width, _ITEMS), arguments, _ITEMS)]
+    return [Launch(program, "mvn_rows", groups_for(groups.count * width, items), arguments, items)]
+
+
+def _lanes_per_item(groups: _Groups, traits: Traits) -> int:
+    """A row takes at most 64 registers of an item. A tensor too small to fill the device is spread over more items."""
+    most = 2 if groups.length * groups.x.itemsize > 64 * groups.lanes else 4
+    return 1 if groups.count * groups.lanes <= _FILL * traits.compute_units else most
 
 
 def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:

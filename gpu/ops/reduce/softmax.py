@@ -1,13 +1,15 @@
-"""Softmax's variants: one kernel, which finds its rows by strides or in any layout."""
+"""Softmax's variants. The last three share one kernel, which finds its rows by strides or in any layout."""
 
 import math
 from functools import partial
 
 import numpy as np
 
+from gpu.arch import Feature
 from gpu.include.addressing import axis_struct
 from gpu.include.post import post_code
 from gpu.ops.movement.zero_tails import zero_tails
+from gpu.ops.reduce import softmax_rows
 from gpu.ops.reduce.tree_reduce import Partition, span
 from gpu.runtime.launch import Input, Launch, Output, Program, Traits, Variant, require
 from opspec.op import Problem
@@ -32,6 +34,9 @@ def _launches(strided: bool, rereads: bool, problem: Problem[Softmax], traits: T
 
 
 VARIANTS = (
+    # The conversion of pairs came with the same generation as mma.sync.
+    Variant("paired_rows", softmax_rows.packed_launches, None, Feature.MMA, softmax_rows.lacks_packed_rounding),
+    Variant("rows", softmax_rows.launches),
     Variant("short", partial(_launches, True, False)),
     Variant("long", partial(_launches, True, True)),
     Variant("general", partial(_launches, False, True)),

@@ -1,0 +1,99 @@
+"""A selection whose input and output keep different axes side by side, through transpose_tiles.cl."""
+
+import math
+from typing import NamedTuple
+
+from gpu.include.addressing import INDEX_LIMIT, Walk, divisor
+from gpu.include.post import post_code
+from gpu.ops.movement.transform import BITS_OF_SIZE
+from gpu.runtime.launch import Declined, Input, Launch, Output, Program, Traits, groups_for, require
+from gpu.runtime.structs import Struct
+from opspec.op import Problem
+from opspec.ops.reorder import conversion
+from opspec.selection import Selecting, as_reorder
+
+_ITEMS = 128
+_SIDE = 64
+_ARGS = Struct("transpose_tiles.cl", "TransposeArgs")
+
+
+class _Dimension(NamedTuple):
+    """Axes of the output that merge on both sides, with their strides."""
+
+    size: int
+    source: int
+    target: int
+
+
+def launches(problem: Problem[Selecting], traits: Traits) -> list[Launch]:
+    (x,), y = problem.inputs, problem.output
+    require(max(x.itemsize, y.itemsize) <= 4, "the elements are 64-bit")
+    require(not problem.post_varies, "post-ops vary by feature")
+    rows, columns, planes = _split(problem)
+    selection = problem.op.selection(x)
+    source_base = sum(axis.offset(first) for axis, first in zip(x.axes, selection.first, strict=True))
+    source = Walk(source_base, [(each.size, each.source) for each in planes])
+    target = Walk(y.offset([0] * y.rank), [(each.size, each.target) for each in planes])
+    row_tiles, column_tiles = groups_for(rows.size, _SIDE), groups_for(columns.size, _SIDE)
+    groups = source.size * row_tiles * column_tiles
+    require(max(groups * _ITEMS, rows.size, columns.size) < INDEX_LIMIT, "an index needs more than 31 bits")
+
+    def run_of(walk: Walk, length: int, step: int) -> int:
+        vector = 16 // max(x.itemsize, y.itemsize)
+        run = math.gcd(vector, length, step, walk.base, *(stride for _, stride in walk.dims))
+        return run if run == vector or traits.is_gpu else 1  # on a CPU's driver, further programs only cost builds
+
+    reorder = as_reorder(problem, x)
+    post, path = post_code(reorder), conversion(reorder)
+    source_dtype, target_dtype = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in (x, y))
+    defines = {
+        "SRC": source_dtype.upper(),
+        "DST": target_dtype.upper(),
+        "PATH": path.upper(),
+        "TERMS": 0,
+        "READ_RUN": run_of(source, columns.size, rows.source),
+        "WRITE_RUN": run_of(target, rows.size, columns.target),
+        "IS_GPU": traits.is_gpu,
+    }
+    args = _ARGS(
+        source=source.pack(),
+        target=target.pack(),
+        source_row_step=rows.source,
+        target_column_step=columns.target,
+        row_tiles=divisor(row_tiles),
+        column_tiles=divisor(column_tiles),
+        rows=rows.size,
+        columns=columns.size,
+    )
+    program = Program.of("transpose_tiles.cl", defines | post.defines)
+    return [Launch(program, "transpose_tiles", groups, [Input(0), Output(0), post.table, args], _ITEMS)]
+
+
+def is_slow(problem: Problem[Selecting], traits: Traits) -> str | None:
+    rows, columns, _ = _split(problem)
+    filled = math.prod(side.size / (groups_for(side.size, _SIDE) * _SIDE) for side in (rows, columns))
+    return "its tiles would be mostly empty" if filled < 0.2 else None
+
+
+def _split(problem: Problem[Selecting]) -> tuple[_Dimension, _Dimension, list[_Dimension]]:
+    """The dimension that lies side by side in the output, the one that does in the input, and the others."""
+    (x,), y = problem.inputs, problem.output
+    require(all(axis.block == 1 for axis in (*x.axes, *y.axes)), "a format is blocked")
+    selection, merged = problem.op.selection(x), list[_Dimension]()
+    for axis in y.memory_order:
+        require(not selection.wraps(x, axis), "an axis repeats")
+        moved, step = selection.moves[axis]
+        own = _Dimension(y.shape[axis], 0 if moved is None else step * x.axes[moved].stride, y.axes[axis].stride)
+        if own.size == 1:
+            continue
+        if merged and merged[-1][1:] == (own.size * own.source, own.size * own.target):
+            own = own._replace(size=own.size * merged.pop().size)
+        merged.append(own)
+    require(merged and merged[-1].target == 1, "the output has no neighbours")
+    rows = merged.pop()
+    columns = next((each for each in merged if each.source == 1), None)
+    if columns is None:
+        raise Declined("no other axis lies side by side in the input")
+    merged.remove(columns)
+    require(len(merged) <= 3, "it has too many axes")
+    return rows, columns, merged

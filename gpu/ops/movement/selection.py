@@ -39,7 +39,7 @@ def _selected(
 VARIANTS = (
     Variant("packs", partial(_selected, IndexSelect.packs)),
     Variant("view", _view),
-    Variant("tiles", transpose_tiles.launches, slow_when=transpose_tiles.is_slow),
+    Variant("tiles", transpose_tiles.launches, slow_when=transpose_tiles.is_slow, only_for="transpose"),
     Variant("lanes", partial(_selected, IndexSelect.lanes)),
     Variant("general", partial(_selected, IndexSelect.general)),
 )

@@ -1,4 +1,4 @@
-"""A selection whose input and output keep different axes side by side, through transpose_tiles.cl."""
+"""A transpose whose input and output keep different axes side by side, through transpose_tiles.cl."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from gpu.runtime.launch import Declined, Input, Launch, Output, Program, Traits,
 from gpu.runtime.structs import Struct
 from opspec.op import Problem
 from opspec.ops.reorder import conversion
-from opspec.selection import Selecting, as_reorder
+from opspec.ops.transpose import Transpose
+from opspec.selection import as_reorder
 
 _ITEMS = 128
 _SIDE = 64
@@ -25,14 +26,12 @@ class _Dimension(NamedTuple):
     target: int
 
 
-def launches(problem: Problem[Selecting], traits: Traits) -> list[Launch]:
+def launches(problem: Problem[Transpose], traits: Traits) -> list[Launch]:
     (x,), y = problem.inputs, problem.output
     require(max(x.itemsize, y.itemsize) <= 4, "the elements are 64-bit")
     require(not problem.post_varies, "post-ops vary by feature")
     rows, columns, planes = _split(problem)
-    selection = problem.op.selection(x)
-    source_base = sum(axis.offset(first) for axis, first in zip(x.axes, selection.first, strict=True))
-    source = Walk(source_base, [(each.size, each.source) for each in planes])
+    source = Walk(x.offset([0] * x.rank), [(each.size, each.source) for each in planes])
     target = Walk(y.offset([0] * y.rank), [(each.size, each.target) for each in planes])
     row_tiles, column_tiles = groups_for(rows.size, _SIDE), groups_for(columns.size, _SIDE)
     groups = source.size * row_tiles * column_tiles
@@ -69,21 +68,21 @@ def launches(problem: Problem[Selecting], traits: Traits) -> list[Launch]:
     return [Launch(program, "transpose_tiles", groups, [Input(0), Output(0), post.table, args], _ITEMS)]
 
 
-def is_slow(problem: Problem[Selecting], traits: Traits) -> str | None:
+def is_slow(problem: Problem[Transpose], traits: Traits) -> str | None:
     rows, columns, _ = _split(problem)
     filled = math.prod(side.size / (groups_for(side.size, _SIDE) * _SIDE) for side in (rows, columns))
     return "its tiles would be mostly empty" if filled < 0.2 else None
 
 
-def _split(problem: Problem[Selecting]) -> tuple[_Dimension, _Dimension, list[_Dimension]]:
+def _split(problem: Problem[Transpose]) -> tuple[_Dimension, _Dimension, list[_Dimension]]:
     """The dimension that lies side by side in the output, the one that does in the input, and the others."""
     (x,), y = problem.inputs, problem.output
     require(all(axis.block == 1 for axis in (*x.axes, *y.axes)), "a format is blocked")
     selection, merged = problem.op.selection(x), list[_Dimension]()
     for axis in y.memory_order:
-        require(not selection.wraps(x, axis), "an axis repeats")
-        moved, step = selection.moves[axis]
-        own = _Dimension(y.shape[axis], 0 if moved is None else step * x.axes[moved].stride, y.axes[axis].stride)
+        moved, _ = selection.moves[axis]
+        assert moved is not None
+        own = _Dimension(y.shape[axis], x.axes[moved].stride, y.axes[axis].stride)
         if own.size == 1:
             continue
         if merged and merged[-1][1:] == (own.size * own.source, own.size * own.target):

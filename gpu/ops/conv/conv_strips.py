@@ -77,7 +77,7 @@ def _on_tensor_cores(problem: Problem[Conv], traits: Traits, strip: Strip | None
 def _other_lengths(launcher: Launcher, problem: Problem[Conv], _: Traits) -> dict[str, Launcher]:
     """They cost no build."""
     usual = _usual_strip(Geometry(problem))
-    fills = {"long strips": usual.fill // 2, "short strips": usual.fill * 2}
+    fills = {"long strips": usual.fill // 2, "short strips": usual.fill * 2, "whole columns": 0}
     return {name: partial(launcher, strip=usual._replace(fill=fill)) for name, fill in fills.items()}
 
 
@@ -93,7 +93,7 @@ def _launches(problem: Problem[Conv], traits: Traits, strip: Strip) -> list[Laun
     written_tiles, adjacent = y.written[1] // strip.width, min(feature.block, 64) if feature.block > 1 else 64
     near = 4 if is_hopper else min(groups_for(adjacent, strip.width), power_of_two_above(written_tiles))
     tile_groups, across = groups_for(written_tiles, near), groups_for(rows, strip.rows)
-    wanted = groups_for(strip.fill * traits.compute_units, geometry.batch * across * written_tiles)
+    wanted = max(1, groups_for(strip.fill * traits.compute_units, geometry.batch * across * written_tiles))
     # The steps of a strip come in whole rounds of `depth`, and the first few finish no line.
     lead = groups_for(taps, stride) - 1
     strip_lines = min(lines, groups_for(groups_for(lines, wanted) + lead, strip.depth) * strip.depth - lead)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class _Groups:
         return [measure(states), merge, last]
 
 
-def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
+def _rows(problem: Problem[Mvn], traits: Traits, fill: int = _FILL) -> list[Launch]:
     groups = _Groups(problem)
     x, y = groups.x, groups.y
     require(groups.length <= _LONGEST_ROW, f"a group has more than {_LONGEST_ROW} elements")
@@ -113,7 +114,7 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
         walks.append(rows._replace(base=rows.base + elements.base))
     depth = max(16, groups_for(groups.length, 8 * groups.lanes) * 8) if traits.is_gpu else LANE_DEPTH
     steps = [groups.length, *(walk.base for walk in walks), *(stride for walk in walks for _, stride in walk.dims)]
-    run = math.gcd(_lanes_per_item(groups, traits), *steps)
+    run = math.gcd(_lanes_per_item(groups, fill * traits.compute_units), *steps)
     axis = problem.feature_axis
     in_row = problem.post_varies and axis in groups.reduced
     spans_batch = axis == 1 and 0 in groups.reduced and x.shape[0] > 1
@@ -133,10 +134,10 @@ def _rows(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     return [Launch(program, "mvn_rows", groups_for(groups.count * width, items), arguments, items)]
 
 
-def _lanes_per_item(groups: _Groups, traits: Traits) -> int:
-    """A row takes at most 64 registers of an item. A tensor too small to fill the device is spread over more items."""
+def _lanes_per_item(groups: _Groups, room: int) -> int:
+    """A row takes at most 64 registers of an item. If there is room for an item for each lane, that ends sooner."""
     most = 2 if groups.length * groups.x.itemsize > 64 * groups.lanes else 4
-    return 1 if groups.count * groups.lanes <= _FILL * traits.compute_units else most
+    return 1 if groups.count * groups.lanes <= room else most
 
 
 def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
@@ -254,7 +255,7 @@ def _groups_are_few(problem: Problem[Mvn], traits: Traits) -> str | None:
 
 
 VARIANTS = (
-    Variant("rows", _rows),
+    Variant("rows", _rows, tiles=lambda *_: {"few items": partial(_rows, fill=0)}),
     Variant("runs", _runs, slow_when=_scratch_is_large),
     Variant("short_packs", _short_packs, slow_when=_wastes_bandwidth),
     Variant("packs", _packs, slow_when=_scratch_is_large),

@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from gpu.arch import Feature
 from gpu.include.addressing import axis_struct
 from gpu.include.post import post_code
 from gpu.ops.movement.zero_tails import zero_tails
-from gpu.ops.reduce import softmax_rows
+from gpu.ops.reduce.softmax_rows import PAIRED_ROWS, ROWS
 from gpu.ops.reduce.tree_reduce import Partition, span
 from gpu.runtime.launch import Input, Launch, Output, Program, Traits, Variant, require
 from opspec.op import Problem
@@ -34,9 +33,8 @@ def _launches(strided: bool, rereads: bool, problem: Problem[Softmax], traits: T
 
 
 VARIANTS = (
-    # The conversion of pairs came with the same generation as mma.sync.
-    Variant("paired_rows", softmax_rows.packed_launches, None, Feature.MMA, softmax_rows.lacks_packed_rounding),
-    Variant("rows", softmax_rows.launches),
+    PAIRED_ROWS,
+    ROWS,
     Variant("short", partial(_launches, True, False)),
     Variant("long", partial(_launches, True, True)),
     Variant("general", partial(_launches, False, True)),

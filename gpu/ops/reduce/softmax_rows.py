@@ -1,7 +1,9 @@
 """The launches of softmax_rows.cl."""
 
 import math
+from functools import partial
 
+from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, Walk, divisor
 from gpu.include.post import post_code
 from gpu.runtime.launch import (
@@ -12,6 +14,7 @@ from gpu.runtime.launch import (
     Program,
     Scratch,
     Traits,
+    Variant,
     groups_for,
     power_of_two_above,
     require,
@@ -30,7 +33,7 @@ _SECTOR = 32  # bytes
 _ARGS = Struct("softmax_rows.cl", "SoftmaxArgs")
 
 
-def launches(problem: Problem[Softmax], traits: Traits) -> list[Launch]:
+def _launches(problem: Problem[Softmax], traits: Traits, fill: int = _FILL) -> list[Launch]:
     (x,), y = problem.inputs, problem.output
     require(y.written == y.shape, "the output has tail lanes")
     axis, feature = problem.op.axis % x.rank, problem.feature_axis or 0
@@ -48,7 +51,7 @@ def launches(problem: Problem[Softmax], traits: Traits) -> list[Launch]:
     width = min(items, power_of_two_above(groups_for(length, _MOST_HELD)))
     # More items take fewer elements each, while the device has room for them, or their loads would fill no sector.
     while is_contiguous and width < items and width * _WORTH_SHARING < length:
-        if count * width >= _FILL * traits.compute_units and width * run * x.itemsize >= _SECTOR:
+        if count * width >= fill * traits.compute_units and width * run * x.itemsize >= _SECTOR:
             break
         width *= 2
     require(count * parts * width < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
@@ -83,13 +86,13 @@ def launches(problem: Problem[Softmax], traits: Traits) -> list[Launch]:
     ]
 
 
-def lacks_packed_rounding(traits: Traits) -> str | None:
+def _lacks_pairs(traits: Traits) -> str | None:
     return "without NVIDIA's conversion of pairs it is rows" if traits.is_emulated else None
 
 
-def packed_launches(problem: Problem[Softmax], traits: Traits) -> list[Launch]:
+def _paired(problem: Problem[Softmax], traits: Traits, fill: int = _FILL) -> list[Launch]:
     require(problem.output.itemsize == 2, "the output is not 16-bit")
-    return launches(problem, traits)
+    return _launches(problem, traits, fill)
 
 
 def _rows_of(layout: Layout, axis: int) -> tuple[Walk, int]:
@@ -97,3 +100,13 @@ def _rows_of(layout: Layout, axis: int) -> tuple[Walk, int]:
     rows = Walk.over(layout, [other for other in range(layout.rank) if other != axis])
     elements = Walk.over(layout, [axis])
     return rows._replace(base=rows.base + elements.base), elements.dims[0][1] if elements.dims else 1
+
+
+ROWS = Variant("rows", _launches, tiles=lambda *_: {"few items": partial(_launches, fill=0)})
+PAIRED_ROWS = Variant(
+    "paired_rows",
+    _paired,
+    needs=Feature.MMA,  # the conversion of pairs came with the same generation
+    unsupported=_lacks_pairs,
+    tiles=lambda *_: {"few items": partial(_paired, fill=0)},
+)

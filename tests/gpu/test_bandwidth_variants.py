@@ -12,6 +12,7 @@ from layouts import Layout
 from opspec import Affine, LeakyRelu
 from opspec.op import describe
 from opspec.ops.conv import Conv
+from opspec.ops.max_pool import MaxPool
 from opspec.ops.mvn import Mvn
 from opspec.ops.softmax import Softmax
 from opspec.ops.transpose import Transpose
@@ -47,6 +48,7 @@ def fault(problem, variant, is_gpu=True):
         (plain(Transpose((0, 2, 3, 1)), (8, 3, 224, 224)), "lanes", "lanes"),
         (plain(Mvn((1,)), (4096, 7168)), "rows", "rows"),
         (plain(Mvn((2, 3)), (2, 320, 7, 7)), "rows", "rows"),
+        (describe(MaxPool(3, 2, 1), [Layout((8, 64, 56, 56), "f16", "b_fs_yx_fsv16")]), "windows", "windows"),
         (depthwise((8, 96, 28, 28), "f16", "hopper"), "tensor_strips", "depthwise_rows"),
         (depthwise((8, 96, 28, 28), "i8"), "depthwise_strips", "depthwise_strips"),
         (depthwise((8, 96, 28, 28), "f32", format="plain"), "depthwise_rows", "depthwise_rows"),

@@ -84,6 +84,15 @@ def layout(dice: Dice, dims: Sequence[int], dtype: str, blocking: Blocking = WID
     return Layout(dims, dtype, format_name(dice, len(dims), blocking[0]), padding(dice, len(dims), blocking[1]))
 
 
+def in_packs(dice: Dice, dims: Sequence[int], dtype: str, pack: int) -> Layout:
+    """A layout of rank 4 or 5 in which each `pack` features lie side by side, and aligned."""
+    space, block = "zyx"[5 - len(dims) :], dice.choice((16, 32, pack))
+    blocked = f"b_fs_{space}_fsv{block}"
+    sides = padding(dice, len(dims), (0, pack, 3 * pack))
+    sides[1] = sides[1][0], sides[1][1] // pack * pack
+    return Layout(dims, dtype, dice.choice((blocked, blocked, f"b{space}f", f"fs_b_{space}_fsv{block}")), sides)
+
+
 def padded_rows(dice: Dice, dims: Sequence[int], dtype: str) -> Layout:
     """A plain layout whose padding keeps rows aligned, more often than not."""
     sides = [(dice.choice((0, 0, 0, 16, 16, 2)), dice.choice((0, 0, 16))) for _ in dims]

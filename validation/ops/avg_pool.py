@@ -13,7 +13,7 @@ from validation.cases import draw
 from validation.cases.case import Family
 from validation.cases.dice import Dice
 from validation.checks.oracle import ULP, Estimate
-from validation.ops._pool import pool_case
+from validation.ops._pool import pool_case, usual_pool_case
 
 
 def families(dice: Dice) -> list[Family]:
@@ -24,6 +24,8 @@ def families(dice: Dice) -> list[Family]:
         partial(pool_case, second, half, dice.choice((half, "f32", "i64")), (), dice.choice((draw.WIDE, draw.EIGHT))),
         partial(pool_case, second, "f32", "f16", ("relu",), draw.MISALIGNED),
         partial(pool_case, first, dice.choice(("u8", "i8")), "i8", ("affine*", "quantize:i8"), draw.FOUR),
+        partial(usual_pool_case, first, half, half, ()),
+        partial(usual_pool_case, second, dice.choice(("f32", "i8", "u8")), "f32", ("affine*",)),
     ]
 
 

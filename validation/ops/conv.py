@@ -92,7 +92,7 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_in_packs, wide, "f32", wide),
         Kind(_in_packs, byte, dice.choice(BYTES), "i8", "i32", _QUANTIZED),
     ]
-    cases = [partial(_case, op_type, kind) for kind in kinds]
+    cases: list[Family] = [partial(_case, op_type, kind) for kind in kinds]
     return cases if op_type is Deconv else [*cases, *(partial(_square_depthwise_case, kind) for kind in square)]
 
 
@@ -153,12 +153,6 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
 
 def _square_depthwise_case(kind: Kind, dice: Dice) -> Case:
     """As in mobile networks: 2D, with every tensor's features side by side."""
-
-    def in_packs(shape: Sequence[int], dtype: str) -> Layout:
-        format = dice.choice(("b_fs_yx_fsv16", "b_fs_yx_fsv32", "byxf", "b_fs_yx_fsv4", "fs_b_yx_fsv32"))
-        sides = draw.padding(dice, 4, draw.FOUR[1])
-        return Layout(shape, dtype, format, [sides[0], (sides[1][0], sides[1][1] // 4 * 4), *sides[2:]])
-
     features, _, _ = kind.features(dice)
     taps, stride = dice.choice(((3, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)))
     pads = [(dice.choice((taps // 2, taps // 2, 0, 9)), dice.integer(0, 3)) for _ in range(2)]
@@ -167,14 +161,16 @@ def _square_depthwise_case(kind: Kind, dice: Dice) -> Case:
     if kind.source in BYTES:
         centre = 128 if kind.weights == "u8" else 0
         op = replace(op, zero_point=_zero_points(dice, kind, features)["zero_point"], weight_zero_point=centre)
-    x = in_packs((dice.integer(1, 3), features, *sizes), kind.source)
+    x = draw.in_packs(dice, (dice.integer(1, 3), features, *sizes), kind.source, 4)
     operands = [x, Layout((features, 1, taps, taps), kind.weights), Layout((features,), kind.bias)]
     shape = describe(op, operands).output.shape
-    operands += [in_packs(shape, kind.residual)] if kind.residual else []
+    operands += [draw.in_packs(dice, shape, kind.residual, 4)] if kind.residual else []
     values = [draw.data(dice) if kind.source in BYTES else draw.data(dice, _FLOAT_KINDS) for _ in operands]
     if dice.chance(0.7):
         values[1:] = [Data("normal", each.seed) for each in values[1:]]
-    problem = describe(replace(op, residual_at=kind.residual_at), operands, out=in_packs(shape, kind.target))
+    problem = describe(
+        replace(op, residual_at=kind.residual_at), operands, out=draw.in_packs(dice, shape, kind.target, 4)
+    )
     case = Case(draw.with_post(dice, problem, kind.post), tuple(values))
     return _scaled_into_range(case, taps * taps) if kind.source in BYTES else case
 

@@ -13,7 +13,7 @@ from validation.cases import draw
 from validation.cases.case import Family
 from validation.cases.dice import Dice
 from validation.checks.oracle import Estimate
-from validation.ops._pool import pool_case
+from validation.ops._pool import pool_case, usual_pool_case
 
 
 def families(dice: Dice) -> list[Family]:
@@ -22,6 +22,8 @@ def families(dice: Dice) -> list[Family]:
         partial(pool_case, MaxPool, "f32", "f32", (), draw.WIDE),
         partial(pool_case, MaxPool, dice.choice(("f16", "bf16")), "i8", ("affine*", "quantize:i8"), draw.FOUR),
         partial(pool_case, MaxPool, narrow, narrow, (), dice.choice((draw.EIGHT, draw.MISALIGNED))),
+        partial(usual_pool_case, MaxPool, "f16", "f16", ()),
+        partial(usual_pool_case, MaxPool, dice.choice(("f32", "bf16", "i8", "u8")), "f32", ("affine*",)),
     ]
 
 

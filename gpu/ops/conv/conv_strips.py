@@ -1,5 +1,6 @@
 """The launch of conv_strips.cl: depthwise 2D layers with square filters, whose features lie side by side."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -74,7 +75,7 @@ def _on_tensor_cores(problem: Problem[Conv], traits: Traits, strip: Strip | None
     return _launches(problem, traits, strip or _usual_strip(geometry))
 
 
-def _other_lengths(launcher: Launcher, problem: Problem[Conv], _: Traits) -> dict[str, Launcher]:
+def _other_lengths(launcher: Callable[..., list[Launch]], problem: Problem[Conv], _: Traits) -> dict[str, Launcher]:
     """They cost no build."""
     usual = _usual_strip(Geometry(problem))
     fills = {"long strips": usual.fill // 2, "short strips": usual.fill * 2, "whole columns": 0}

@@ -1,6 +1,7 @@
-"""Average pooling's variants: one kernel, on packs of features or on single elements."""
+"""Average pooling's variants. The last two share one kernel, on packs of features or on single elements."""
 
 from gpu.ops.pool.pool import pack_size, pool_launches
+from gpu.ops.pool.pool_windows import WINDOWS
 from gpu.runtime.launch import Launch, Traits, Variant
 from opspec.op import Problem
 from opspec.ops.avg_pool import AvgPool
@@ -15,4 +16,4 @@ def _general(problem: Problem[AvgPool], traits: Traits) -> list[Launch]:
     return pool_launches(problem, traits, WITH_PADS=problem.op.count_include_pad)
 
 
-VARIANTS = (Variant("packs", _packs), Variant("general", _general))
+VARIANTS = (WINDOWS, Variant("packs", _packs), Variant("general", _general))

@@ -23,6 +23,8 @@ from opspec.ops import prior_box_clustered as _prior_box_clustered
 from opspec.ops import reduce as _reduce
 from opspec.ops import reorder as _reorder
 from opspec.ops import resample as _resample
+from opspec.ops import rms_norm as _rms_norm
+from opspec.ops import rotate_and_cache as _rotate_and_cache
 from opspec.ops import scatter as _scatter
 from opspec.ops import softmax as _softmax
 from opspec.ops import sort_by_expert as _sort_by_expert
@@ -56,6 +58,8 @@ class Ops(Backend):
     reduce = _reduce.reduce
     reorder = _reorder.reorder
     resample = _resample.resample
+    rms_norm = _rms_norm.rms_norm
+    rotate_and_cache = _rotate_and_cache.rotate_and_cache
     scatter = _scatter.scatter
     softmax = _softmax.softmax
     sort_by_expert = _sort_by_expert.sort_by_expert
@@ -93,6 +97,8 @@ if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     reduce = _bound.reduce
     reorder = _bound.reorder
     resample = _bound.resample
+    rms_norm = _bound.rms_norm
+    rotate_and_cache = _bound.rotate_and_cache
     scatter = _bound.scatter
     softmax = _bound.softmax
     sort_by_expert = _bound.sort_by_expert

@@ -40,6 +40,7 @@ class Op(ABC):
     output_names: ClassVar[tuple[str, ...]] = ("y",)
     f32_inputs: ClassVar[tuple[str, ...]] = ()  # they enter in f32, so they need not follow the first input's dtype
     host_inputs: ClassVar[tuple[str, ...]] = ()  # see `Interface`
+    writes_plain: ClassVar[bool] = False  # its function has no `format`, `padding` or `out`, and graphs keep to that
     # What bounds its time. The variants of a compute-bound op differ by large factors, so graphs plan around them.
     cost_class: ClassVar[Literal["memory", "compute"]] = "memory"
 

@@ -30,8 +30,11 @@ class Watches:
         self._pending: deque[tuple[_Watch, Event]] = deque()
         self._in_graphs: weakref.WeakSet[_Watch] = weakref.WeakSet()  # each replay of a caller's graph writes them anew
 
-    def add(self, buffer: Any, nbytes: int, judge: Judge) -> None:
-        """`judge` will get the bytes that the buffer holds after the work submitted so far."""
+    def add(self, buffer: Any, nbytes: int, judge: Judge) -> Callable[[], None]:
+        """`judge` will get the bytes that the buffer holds after the work submitted so far.
+
+        Outside a capture, the function that is returned waits for that, and for no later work.
+        """
         with self._lock:
             free = self._free[nbytes]
             if not free:
@@ -45,19 +48,30 @@ class Watches:
             else:
                 self._pending.append((watch, event))
 
+        def wait() -> None:
+            event.wait()
+            with self._lock:
+                while any(each is watch for each, _ in self._pending):
+                    self._judge_next()
+
+        return wait
+
     def settle(self, wait: bool) -> None:
         """Judges those that have arrived, or all. The first error is raised, once; those behind it wait their turn."""
         if not self._pending and not self._in_graphs:
             return
         with self._lock:
             while self._pending and (wait or self._pending[0][1].is_done()):
-                self._pending[0][1].wait()
-                watch, _ = self._pending.popleft()
-                data = watch.slot.copy()
-                self._free[data.size].append(watch.slot)
-                watch.judge(data)
+                self._judge_next()
             for watch in list(self._in_graphs) if wait else ():
                 data = watch.slot.copy()
                 if (data != _UNWRITTEN).any():
                     watch.slot.fill(_UNWRITTEN)
                     watch.judge(data)
+
+    def _judge_next(self) -> None:
+        self._pending[0][1].wait()
+        watch, _ = self._pending.popleft()
+        data = watch.slot.copy()
+        self._free[data.size].append(watch.slot)
+        watch.judge(data)

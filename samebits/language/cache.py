@@ -1,12 +1,18 @@
 """The keys and values of a batch's sequences, which stay on the backend."""
 
+from typing import Any
+
 from gpu import GpuBackend
+from gpu.runtime.launch import power_of_two_above
 from layouts import ArgumentError, Layout
 from opspec import Ops
+from opspec.ops.rotate_and_cache import RotateAndCache
 from samebits.ir.steps import Value
 from samebits.language.weights import Weights
 from samebits.runtime.recorder import Recorder
 from samebits.runtime.tables import size_text
+
+_FEWEST_COPIED = 256
 
 
 class Cache:
@@ -14,21 +20,22 @@ class Cache:
 
     def __init__(self, ops: Ops, weights: Weights, slots: int, capacity: int) -> None:
         self._ops, self._kv_heads, self.slots = ops, weights.config.kv_heads, slots
+        self._epsilon = weights.config.epsilon
         layout = _layout(weights, slots, capacity)
         self._layers = [ops.zeros(layout.shape, layout.dtype) for _ in weights.layers]
 
-    def append(self, ops: Recorder, layer: int, new: Value, starts: Value, counts: Value) -> tuple[Value, Value]:
-        """Puts the first `counts` positions of `new` [slots, 2 G, T, D] at `starts`. Gives all keys, and all values."""
+    def append(self, ops: Recorder, layer: int, qkv: Value, *operands: Any) -> tuple[Value, Value, Value]:
+        """`rotate_and_cache` on a layer's own memory. Gives the queries, all keys, and all values."""
         tensor = self._layers[layer]
-        chosen = "t = i2 - x2; where((t >= 0) & (t < x3), x1[i0, i1, t, i3], x0)"
-        both = ops.elementwise(chosen, tensor, new, starts, counts, dtype=tensor.dtype)
+        q, both = ops.call(RotateAndCache, (self._epsilon, True), (qkv, tensor, *operands))
         ops.store(both, tensor)
-        return ops.view(both, 1, 0, self._kv_heads), ops.view(both, 1, self._kv_heads, 2 * self._kv_heads)
+        return q, ops.view(both, 1, 0, self._kv_heads), ops.view(both, 1, self._kv_heads, 2 * self._kv_heads)
 
-    def fill_slot(self, slot: int, source: "Cache") -> None:
-        """Copies a cache of one sequence."""
+    def fill_slot(self, slot: int, source: "Cache", length: int) -> None:
+        """Copies the first `length` tokens from a cache of one sequence, and more so that few plans are needed."""
+        rows = min(max(_FEWEST_COPIED, power_of_two_above(length)), self._layers[0].shape[2])
         for tensor, filled in zip(self._layers, source._layers, strict=True):
-            self._ops.elementwise("x0", filled, out=tensor.view(0, slot, slot + 1))
+            self._ops.elementwise("x0", filled.view(2, 0, rows), out=tensor.view(0, slot, slot + 1).view(2, 0, rows))
 
 
 def slots_that_fit(ops: Ops, weights: Weights, wanted: int, capacity: int) -> int:

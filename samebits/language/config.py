@@ -9,6 +9,7 @@ from typing import Any
 from layouts import ArgumentError
 from layouts.arguments import integer
 from opspec.checks import finite_f32, flag, one_of
+from opspec.ops.rotate_and_cache import WIDEST_HEAD
 
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
@@ -20,7 +21,7 @@ ARCHITECTURES = {
     "granitemoe": "GraniteMoeForCausalLM",
 }
 LONGEST_CONTEXT = 1 << 20  # sin and cos are accurate up to here
-_MOST_LAYERS, _WIDEST_HEAD, _LARGEST_VOCABULARY = 1024, 4096, 1 << 24
+_MOST_LAYERS, _LARGEST_VOCABULARY = 1024, 1 << 24
 
 # The one value that each may have, if it is given and not null.
 _ONLY: dict[str, Any] = {
@@ -88,7 +89,7 @@ def parse_config(document: Mapping[str, Any]) -> Config:
     layers, hidden = size("num_hidden_layers", most=_MOST_LAYERS), size("hidden_size")
     heads = size("num_attention_heads")
     kv_heads = size("num_key_value_heads", heads)
-    head_size = size("head_dim", 128 if kind == "qwen3" else hidden // heads, _WIDEST_HEAD)
+    head_size = size("head_dim", 128 if kind == "qwen3" else hidden // heads, WIDEST_HEAD)
     if heads % kv_heads or head_size % 2:
         raise ArgumentError("num_key_value_heads must divide num_attention_heads, and head_dim must be even")
     mixtures = [kind in ("mixtral", "granitemoe")] * layers

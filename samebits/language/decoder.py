@@ -1,7 +1,7 @@
 """The one decoder behind every architecture. Receipts depend on its bits, so its arithmetic is frozen.
 
 Each op treats a token's row by itself, and attention sees only the token's own past. So the bits follow from the
-tokens alone. The operands of products and attention have the weights' dtype; all else is f32.
+tokens alone. The residual stream and the logits are f32; all other tensors have the weights' dtype.
 """
 
 from typing import Any
@@ -21,16 +21,17 @@ class Decoder:
     ) -> None:
         self._ops, self._weights, self._config, self._cache = ops, weights, weights.config, cache
         self._accumulate = "fma" if weights.dtype == "f32" else accumulate
-        self._tokens, self._counts = tokens, counts
+        self._tokens, self._starts, self._counts = tokens, starts, counts
         self._slots, self._width = tokens.shape
-        self._span = [ops.reshape(each, (-1, 1, 1, 1)) for each in (starts, counts)]
         ops.begin("positions")
         self.ends = ops.elementwise("x0 + x1", starts, counts, dtype="i32")
-        shape = self._slots, 1, self._width, self._config.head_size
-        self._rotation = [
-            ops.elementwise(f"{f}((x0 + i2) * x1)", self._span[0], weights.frequencies, shape=shape, dtype="f32")
-            for f in ("cos", "sin")
-        ]
+        self._rotation = ops.elementwise(
+            f"angle = (x0 + i1) * x1; where(i2 < {self._config.head_size // 2}, cos(angle), sin(angle))",
+            ops.reshape(starts, (-1, 1, 1)),
+            weights.frequencies,
+            shape=(self._slots, self._width, self._config.head_size),
+            dtype="f32",
+        )
 
     def hidden(self, is_needed: bool) -> Value:
         """Fills the cache, and gives the last layer's result [B T, hidden]. If that is not needed, it stops short."""
@@ -45,8 +46,7 @@ class Decoder:
         )
         for number, layer in enumerate(self._weights.layers):
             ops.begin(f"layer {number}")
-            q, new = self._heads(self._norm(x, layer.attention_norm), layer)
-            k, v = self._cache.append(ops, number, new, *self._span)
+            q, k, v = self._heads(self._norm(x, layer.attention_norm), layer, number)
             if is_needed or number + 1 < config.layers:
                 x = self._add_linear(x, self._attend(q, k, v, config.windows[number]), layer.output)
                 x = self._add_mlp(x, self._norm(x, layer.mlp_norm), layer)
@@ -54,27 +54,14 @@ class Decoder:
 
     def logits(self, x: Value) -> Value:
         self._ops.begin("head")
-        logits = self._linear(self._norm(x, self._weights.final_norm), Linear(self._weights.head))
+        logits = self._linear(self._norm(x, self._weights.final_norm), Linear(self._weights.head), dtype="f32")
         divisor = self._config.logits_divisor
         return logits if divisor == 1 else self._ops.elementwise(f"x0 / {divisor!r}", logits)
 
-    def _heads(self, h: Value, layer: Layer) -> tuple[Value, Value]:
-        """The queries [B, H, T, D], and the keys and values [B, 2 G, T, D], after the rotary embedding."""
-        ops, config = self._ops, self._config
-        size, rotated = config.head_size, config.heads + config.kv_heads
-        heads = rotated + config.kv_heads
-        qkv = qk = ops.reshape(self._linear(h, layer.qkv), (self._slots, self._width, heads, size))
-        if layer.qk_norm is not None:
-            qk = self._norm(ops.view(qkv, 2, 0, rotated), layer.qk_norm, "f32")
-        # A negative index counts from the end, so i3 - D / 2 is the partner in either half.
-        turned = f"fma(x0[i0, i2, i1, i3], x2, x0[i0, i2, i1, i3 - {size // 2}] * x3)"
-        result = ops.elementwise(
-            f"where(i1 < {rotated}, {turned}, x1[i0, i2, i1, i3])",
-            *(qk, qkv, *self._rotation),
-            shape=(self._slots, heads, self._width, size),
-            dtype=self._weights.dtype,
-        )
-        return ops.view(result, 1, 0, config.heads), ops.view(result, 1, config.heads, heads)
+    def _heads(self, h: Value, layer: Layer, number: int) -> tuple[Value, Value, Value]:
+        qkv = self._ops.reshape(self._linear(h, layer.qkv), (self._slots, self._width, -1))
+        norm = () if layer.qk_norm is None else (layer.qk_norm,)
+        return self._cache.append(self._ops, number, qkv, self._rotation, self._starts, self._counts, *norm)
 
     def _attend(self, q: Value, k: Value, v: Value, window: int | None) -> Value:
         y = self._ops.attention(
@@ -85,9 +72,9 @@ class Decoder:
             query_lengths=self._counts,
             window=window,
             accumulate=self._accumulate,
+            format="byfx",  # a token's heads side by side
         )
-        by_token = y if self._width == 1 else self._ops.transpose(y, (0, 2, 1, 3))
-        return self._ops.reshape(by_token, (self._slots * self._width, -1))
+        return self._ops.as_stored(y, (self._slots * self._width, y.shape[1] * y.shape[3]))
 
     def _add_mlp(self, x: Value, h: Value, layer: Layer) -> Value:
         ops, config = self._ops, self._config
@@ -99,14 +86,12 @@ class Decoder:
         gate, up = ops.view(both, 1, 0, width), ops.view(both, 1, width, 2 * width)
         return self._add_linear(x, ops.elementwise("x0 * sigmoid(x0) * x1", gate, up, dtype=h.dtype), layer.down)
 
-    def _norm(self, x: Value, scale: Any, dtype: str | None = None) -> Value:
-        mean = self._ops.reduce(self._ops.elementwise("x0 * x0", x), "mean", -1, keepdims=True)
-        normalized = f"x0 / sqrt(x1 + {self._config.epsilon!r}) * x2"
-        return self._ops.elementwise(normalized, x, mean, scale, dtype=dtype or self._weights.dtype)
+    def _norm(self, x: Value, scale: Any) -> Value:
+        return self._ops.rms_norm(x, scale, epsilon=self._config.epsilon, dtype=self._weights.dtype)
 
     def _linear(self, h: Value, linear: Linear, **options: Any) -> Value:
-        return self._ops.matmul(h, *linear, transpose_b=True, accumulate=self._accumulate, dtype="f32", **options)
+        return self._ops.matmul(h, *linear, transpose_b=True, accumulate=self._accumulate, **options)
 
     def _add_linear(self, x: Value, h: Value, linear: Linear) -> Value:
         scale = self._config.residual_scale
-        return self._linear(h, linear, residual=x, post=None if scale == 1 else Affine(scale))
+        return self._linear(h, linear, dtype="f32", residual=x, post=None if scale == 1 else Affine(scale))

@@ -1,6 +1,6 @@
 """One pass of the model over a fixed shape of tokens, as one recording."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class ForwardPass:
         width: int,
         sampling: Sampling | None,
     ) -> None:
-        self._ops, slots, recorder = target.ops, cache.slots, Recorder(target)
+        self._target, self._ops, slots, recorder = target, target.ops, cache.slots, Recorder(target)
         zeros = self._ops.zeros
         self._tokens, self._states = zeros((slots, width), "i32"), zeros((slots,), "i64")
         self._starts, self._counts = zeros((slots,), "i32"), zeros((slots,), "i32")
@@ -62,9 +62,10 @@ class ForwardPass:
     def run(self) -> None:
         self._executable.run({})
 
-    def sampled(self) -> tuple[list[int], Array]:
-        """Each row's next token, and its log-probability."""
-        return self._tokens.raw().tolist(), self._logprobs.raw().copy()
+    def sampled(self) -> Callable[[], tuple[list[int], Array]]:
+        """The function waits for each row's next token and its log-probability. The next run may start before that."""
+        tokens, logprobs = self._target.fetch(self._tokens), self._target.fetch(self._logprobs)
+        return lambda: (tokens().reshape(-1).tolist(), logprobs().reshape(-1))
 
     def logits(self) -> Array:
         """[slots * width, vocabulary]. The next run may overwrite them."""

@@ -63,7 +63,7 @@ class LanguageModel(LoadedAgain):
         *,
         revision: str | None = None,
         batch_size: int = 32,
-        prefill_chunk: int = 512,
+        prefill_chunk: int = 4096,
     ) -> None:
         self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
         self._compression = None if weights is None else one_of(weights, COMPRESSIONS, "weights")
@@ -75,7 +75,7 @@ class LanguageModel(LoadedAgain):
         except (ArgumentError, ArgumentTypeError) as error:
             raise ArgumentError(f"{path}: {error}") from None
         self._text, self._target = Text(self._checkpoint), target_of(self.backend)
-        self._weights = Weights(Tensors(self._checkpoint), self.config, self.backend, self._compression)
+        self._weights = self._load_weights()
         self._idle: dict[tuple[int, int], Batch] = {}  # the last call's, by slots and capacity
         self._source = (model if self._checkpoint.revision else Path(model).absolute()), backend
 
@@ -116,7 +116,7 @@ class LanguageModel(LoadedAgain):
         self._require_context(len(tokens), 0)
         with self._batch(1, len(tokens)) as batch:
             logits = np.empty((len(tokens), self.config.vocabulary), np.float32)
-            for position, (row, _) in enumerate(batch.score(tokens, 0, Sampling(), 0, self._chunk)):
+            for position, (row, _) in enumerate(batch.score(tokens, 0, Sampling(), 0)):
                 logits[position] = row
         return logits
 
@@ -165,7 +165,7 @@ class LanguageModel(LoadedAgain):
         # An id that the model lacks differs from the one that it gives, before anything that follows from it is read.
         given = prompt + [token if 0 <= token < self.config.vocabulary else 0 for token in tokens[:-1]]
         with self._batch(1, len(given)) as batch:
-            scored = batch.score(given, len(prompt) - 1, receipt.sampling, receipt.seed, self._chunk)
+            scored = batch.score(given, len(prompt) - 1, receipt.sampling, receipt.seed)
             for n, (logits, token) in enumerate(scored):
                 if n == receipt.max_tokens or (n and tokens[n - 1] in stop):
                     return Verdict(f"token {n} differs: the answer ends before it", n)
@@ -182,10 +182,13 @@ class LanguageModel(LoadedAgain):
                 return Verdict(f"the {name} differs: it is not what the receipt's tokens decode to")
         return Verdict()
 
+    def _load_weights(self) -> Weights:
+        return Weights(Tensors(self._checkpoint), self.config, self.backend, self._compression)
+
     def _stream(self, requests: list[Request], sampling: Sampling, stop: list[int], receipts: bool) -> Iterator[Token]:
         answers: dict[int, _Answer] = {}
         with self._batch(len(requests), max(len(each.prompt) + each.max_tokens - 1 for each in requests)) as batch:
-            for decoded in batch.decode(requests, sampling, stop, self._chunk, receipts):
+            for decoded in batch.decode(requests, sampling, stop, receipts):
                 request, token, completion = decoded.request, decoded.request.tokens[-1], None
                 if request.number not in answers:
                     answers[request.number] = _Answer(self._text.decoder())
@@ -231,7 +234,7 @@ class LanguageModel(LoadedAgain):
         if batch is None:
             self._idle = {}
             slots = slots_that_fit(self.backend, self._weights, *key)
-            batch = Batch(self._target, self._weights, self._accumulate, slots, key[1])
+            batch = Batch(self._target, self._weights, self._accumulate, slots, key[1], self._chunk)
         yield batch
         self._idle = {key: batch}
 

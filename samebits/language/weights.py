@@ -13,7 +13,7 @@ from samebits.language.checkpoint import Tensors
 from samebits.language.config import Config
 
 COMPRESSIONS = ("i8", "u4")
-_GROUP_SIZE = 32
+GROUP_SIZE = 32
 
 
 class Linear(NamedTuple):
@@ -45,9 +45,7 @@ class Weights:
                 self.head = loader.prepared(loader.matrix("lm_head.weight", *table))
             self.layers = [loader.layer(number) for number in range(config.layers)]
             self.final_norm = loader.norm("model.norm")
-            # Negative angles give the first half of a head the minus sign of its sine.
-            frequencies = np.array(config.frequencies, np.float32)
-            self.frequencies = loader.prepared(np.concatenate([-frequencies, frequencies]))
+            self.frequencies = loader.prepared(np.array(config.frequencies * 2, np.float32))
         self.sha256, self.nbytes = tensors.finish(), loader.nbytes
 
 
@@ -121,10 +119,10 @@ class _Loader:
     def _compressed(self, matrix: Array) -> Any:
         if self._compression is None:
             return self.prepared(matrix)
-        if matrix.shape[-1] % _GROUP_SIZE:
-            raise ArgumentError(f"rows of {matrix.shape[-1]} weights cannot be compressed in groups of {_GROUP_SIZE}")
+        if matrix.shape[-1] % GROUP_SIZE:
+            raise ArgumentError(f"rows of {matrix.shape[-1]} weights cannot be compressed in groups of {GROUP_SIZE}")
         is_signed = self._compression == "i8"
-        return self.prepared(compress_weights(matrix, self._compression, _GROUP_SIZE, symmetric=is_signed))
+        return self.prepared(compress_weights(matrix, self._compression, GROUP_SIZE, symmetric=is_signed))
 
     def _vector(self, name: str, length: int) -> Array:
         return self._tensors.read(name, length).astype(np.float32)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from layouts import Layout
 from layouts.tensor import BaseTensor
-from samebits.ir.steps import Value
+from samebits.ir.steps import Reshape, Value
 from samebits.lowering.tracer import Tracer
 from samebits.runtime.executable import Constants, Executable
 from samebits.runtime.pool import Pool
@@ -28,11 +29,15 @@ class Recorder(Tracer):
     def store(self, result: Value, tensor: BaseTensor) -> None:
         """Makes the step that gives `result` write it into `tensor`.
 
-        That step may read the tensor too only if it is elementwise, and keeps each element or replaces it regardless
-        of what it held. Then no order of its loads and stores can matter.
+        That step may read the tensor too only if its op says that it works in place.
         """
         assert result.layout == tensor.layout and not self.producers[result].is_view
         self._state[result] = tensor
+
+    def as_stored(self, x: Value, shape: tuple[int, ...]) -> Value:
+        """The memory of a value without blocks or padding, as a plain tensor."""
+        assert x.layout.size == x.layout.count
+        return self._view(Reshape(x.layout), x, Layout(shape, x.dtype))
 
     def executable(self, pool: Pool) -> Executable:
         """Its runs take no inputs and give no outputs, so they allocate nothing."""

@@ -44,9 +44,15 @@ class Replay(Protocol):
 
 
 class Target(ABC):
+    is_asynchronous = False  # whether a run returns before its work is done
+
     def __init__(self, ops: Ops) -> None:
         self.ops = ops
         self.speed = lru_cache(maxsize=4096)(self._speed)
+
+    @property
+    def is_gpu(self) -> bool:
+        return False
 
     def blocked_format(self, layout: Layout) -> str | None:
         """The format in which convolutions read and write such a tensor fastest, if it is not the plain one."""
@@ -57,6 +63,8 @@ class Target(ABC):
         return f"b_fs_{'zyx'[5 - layout.rank :]}_fsv{block}"
 
     def _speed(self, problem: Problem[Any]) -> Speed:
+        if problem.op.writes_plain and not all(y.is_dense for y in problem.outputs):
+            return Speed(_IMPOSSIBLE, "it writes only plain tensors", True)
         try:
             problem.op.results(problem.inputs)
             return self._rate(problem)
@@ -94,6 +102,10 @@ class Target(ABC):
         There it is called by the next read on the host, `synchronize` or `poll`, which raises whatever it raises.
         """
         judge(np.asarray(tensor))
+
+    def fetch(self, tensor: BaseTensor) -> Callable[[], Array]:
+        """Starts to copy a small dense tensor to the host. The function waits for it, and for no later work."""
+        return np.array(tensor).copy
 
     def poll(self) -> None:
         """Judges the watched tensors that have reached the host."""
@@ -173,6 +185,11 @@ def _host_tensor(layout: Layout, buffer: Any) -> Tensor:
 
 class GpuTarget(Target):
     ops: GpuBackend
+    is_asynchronous = True
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.ops.device.traits.is_gpu
 
     def _rate(self, problem: Problem[Any]) -> Speed:
         choice, names = self.ops.choose(problem), [variant.name for variant in variants_of(problem.op.name)]
@@ -208,6 +225,16 @@ class GpuTarget(Target):
         self.ops.device.watches.add(
             tensor.buffer, tensor.layout.nbytes, lambda data: judge(data.view(dtype).reshape(shape))
         )
+
+    def fetch(self, tensor: BaseTensor) -> Callable[[], Array]:
+        arrived: list[Array] = []
+        wait = self.ops.device.watches.add(tensor.buffer, tensor.layout.nbytes, arrived.append)
+
+        def result() -> Array:
+            wait()
+            return arrived[0].view(NUMPY[tensor.dtype]).reshape(tensor.shape)
+
+        return result
 
     def poll(self) -> None:
         self.ops.device.watches.settle(wait=False)
@@ -247,7 +274,7 @@ class GpuTarget(Target):
 
     def runs_before_specializing(self) -> int:
         # A CPU driver builds for seconds, on the very cores that run the kernels.
-        return 2 if self.ops.device.traits.is_gpu else 20
+        return 2 if self.is_gpu else 20
 
 
 def target_of(ops: Ops) -> Target:

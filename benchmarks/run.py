@@ -125,6 +125,8 @@ def _our_timers(contest: Contest, machine: Machine, row: Row, with_portable: boo
     if ops.device.driver.name != "CUDA":
         row.uncaptured["ours"] = "OpenCL has no graphs"
         return timers
+    if contest.has_own_graph:
+        return timers
     if contest.rotating:
         call = contest.rotating(ops)
     elif contest.operand_bytes:

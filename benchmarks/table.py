@@ -6,7 +6,7 @@ from typing import Any
 Row = dict[str, Any]
 
 TEXT_COLUMNS = ("Id", "Workload", "Variant", "Target")
-_FAMILY_ORDER = "RMTSCGANYE"
+_FAMILY_ORDER = "RMTSCGANYEL"
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:

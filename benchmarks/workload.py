@@ -65,6 +65,7 @@ class Contest:
     # Whether a result has the reference's bits, where running all of `ours` on the reference would take too long.
     is_right: Callable[[Any], bool] | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
+    has_own_graph: bool = False  # our call replays one, and reads its result on the host: it is timed as it is
     operand_bytes: int = 0  # if set, a graph goes round several calls from `ours`, each with operands of its own
     rotating: Callable[[Ops], Call] | None = (
         None  # or this makes the graph's call, whose first result is as from `ours`

@@ -13,7 +13,7 @@ from layouts.dtypes import NUMPY, Array
 from opspec import Ops
 
 
-def _torch_block(model: Model, x: Any, router: Any, gate_up: Any, down: Any, biases: list[Any]) -> Any:
+def torch_block(model: Model, x: Any, router: Any, gate_up: Any, down: Any, biases: list[Any]) -> Any:
     logits = torch.nn.functional.linear(x, router, *biases[:1]).float()
     if model is QWEN3:
         weights, indices = logits.softmax(-1).topk(model.top_k)
@@ -70,7 +70,7 @@ def _block(model: Model, tokens: int, machine: Machine) -> Contest:
     operands = machine.peer_tensor(router), *dense, [machine.peer_tensor(b) for b in biases.values()]
     return Contest(
         ours,
-        {"eager": in_turn([partial(_torch_block, model, machine.peer_tensor(each), *operands) for each in inputs])},
+        {"eager": in_turn([partial(torch_block, model, machine.peer_tensor(each), *operands) for each in inputs])},
         operations=6 * tokens * model.top_k * hidden * width,
         is_right=is_right,
         rotating=lambda ops: in_turn([ours(ops, each) for each in inputs]),

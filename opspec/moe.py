@@ -10,6 +10,7 @@ from layouts.dtypes import FLOATS
 from layouts.tensor import BaseTensor
 from opspec.backend import Backend, Padding, Post
 from opspec.checks import one_of, require_dtype
+from opspec.compressed import CompressedWeights
 from opspec.op import INTERFACES, Interface
 from opspec.ops.elementwise import elementwise
 from opspec.ops.gather import gather
@@ -66,7 +67,8 @@ def moe(
         is_on_host = isinstance(tensor, Tensor)
         source = backend.resident(tensor) if is_on_host else x
 
-        logits = matmul(backend, source, router, router_bias, transpose_b=True, accumulate=accumulate, dtype="f32")
+        routing = "fma" if accumulate == "int8" and not isinstance(router, CompressedWeights) else accumulate
+        logits = matmul(backend, source, router, router_bias, transpose_b=True, accumulate=routing, dtype="f32")
         best, indices = topk(backend, softmax(backend, logits) if form == "qwen3" else logits, top_k)
         weights = best if form == "qwen3" else softmax(backend, best)
         offsets, tokens, rows = sort_by_expert(backend, indices, experts)

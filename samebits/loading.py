@@ -26,7 +26,8 @@ def load(
     """A model from the path of an ONNX file or of an OpenVINO IR's .xml, an `onnx.ModelProto` or a `Graph`.
 
     `optimize=False` turns all passes off, and `disable` some of them; neither changes a bit of any output.
-    `accumulate` applies to f16 and bf16 dot products. `precision`, "f16" or "bf16", runs an f32 model in that type.
+    `accumulate` is "hopper" for f16 and bf16 dot products, or "int8" for products with constant weights.
+    `precision`, "f16" or "bf16", runs an f32 model in that type.
     `bounds` gives the largest size of each dynamic axis, so that memory is allocated once, here.
     """
     graph = source if isinstance(source, Graph) else read_graph(source)

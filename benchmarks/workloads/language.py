@@ -15,18 +15,19 @@ _CHECKED_LAYERS = 2
 
 
 def _contest(document: Document, batch: int, decodes: bool, weights: str | None, machine: Machine) -> Contest:
-    length = _CONTEXT if decodes else _PROMPT
+    length, accumulate = _CONTEXT if decodes else _PROMPT, "int8" if weights == "i8" else "hopper"
+    device = backend(machine.device, True) if accumulate == "int8" else backend(machine.device)
 
     @cache
     def is_shallow_model_right() -> bool:
         """The reference would take hours over all layers, which run the same kernels."""
         shallow = document | {"num_hidden_layers": _CHECKED_LAYERS}
-        model, reference = (SeededModel(shallow, on, "hopper", weights) for on in (backend(machine.device), "cpu"))
+        model, reference = (SeededModel(shallow, on, accumulate, weights) for on in (device, "cpu"))
         answers = model.generate(model.prompts(batch, length), max_tokens=3, receipts=True)
         return bool(answers[-1].receipt and reference.verify(answers[-1].receipt))
 
-    def ours(ops: Ops) -> Call:
-        model = SeededModel(document, ops, "hopper", weights)
+    def ours(_: Ops) -> Call:
+        model = SeededModel(document, device, accumulate, weights)
         return (next_tokens if decodes else prefill)(model, model.prompts(batch, length))
 
     peers: dict[str, Any] = {}
@@ -58,4 +59,6 @@ WORKLOADS = [
     _row("L3-llama", "Llama-3.1-8B, the same", 0.9, LLAMA, 1, False, None),
     _row("L4-1", "8 layers of Qwen3-30B-A3B, 4-bit weights, one token", 2.0, QWEN3_MIXTURE, 1, True, "u4"),
     _row("L4-32", "the same, batch 32", 2.0, QWEN3_MIXTURE, 32, True, "u4"),
+    _row("P3-qwen3", "L1 with int8, on portable kernels", 1.0, QWEN3_SMALL, 1, True, "i8"),
+    _row("P3-llama", "L2-1 with int8, on portable kernels", 1.5, LLAMA, 1, True, "i8"),
 ]

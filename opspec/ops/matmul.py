@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from layouts import ArgumentError, Layout
+from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import integer, integers
 from layouts.dtypes import BYTES, FLOATS
 from opspec.backend import Backend, Padding, Post
@@ -17,6 +17,9 @@ from opspec.op import Op, Result
 from opspec.ops.conv import ACCUMULATE_MODES, check_accumulate, check_sum_fits, largest_difference
 from opspec.ops.epilogue import EpilogueForm, epilogue_operands
 
+PRODUCT_MODES = (*ACCUMULATE_MODES, "int8")
+INT8_RUN = 32
+
 
 @dataclass(frozen=True)
 class Gemm(Op):
@@ -25,6 +28,11 @@ class Gemm(Op):
     Float activations. From c = 0, "fma" takes c = fma(a, w, c) for each k, and "hopper" takes the step of `Conv` for
     each 16 values of k, the last filled with zeros. A compressed weight is (code - z) * scale, rounded once to the
     dtype of a.
+
+    Float activations with "int8", and compressed weights. Each run of 32 along k, the last filled with zeros, has the
+    scale s = max |a| / 127 and the codes rint(a / s), clamped to -127..127. If the run holds NaN or an infinity, s is
+    NaN; then, and if s is 0, the codes are 0. The sum of code * (w - z) is exact, and from c = 0 the runs give
+    c = fma(f32(sum), s * scale, c) in ascending order.
 
     8-bit activations. The sum of (a - zero_point) * (w - z) is exact. An i32 bias is added as in `Conv`. If nothing
     else follows, an integer output saturates; otherwise the sum is rounded to f32 first. With compressed weights each
@@ -49,7 +57,7 @@ class Gemm(Op):
         self._store(
             zero_point=integer(self.zero_point, "zero_point"),
             weight_zero_point=integers(self.weight_zero_point, "weight_zero_point"),
-            accumulate=one_of(self.accumulate, ACCUMULATE_MODES, "accumulate"),
+            accumulate=one_of(self.accumulate, PRODUCT_MODES, "accumulate"),
             code_type=self.code_type and one_of(self.code_type, CODE_RANGES, "code_type"),
             has_zero_points=flag(self.has_zero_points, "has_zero_points") and self.code_type is not None,
         )
@@ -85,12 +93,14 @@ class Gemm(Op):
         weights_name = self.input_names[1]
         if self.code_type:
             check_parts(self.code_type, weights, roles["scales"], roles.get("zero_points"))
-            if a.dtype in FLOATS:
+            if a.dtype in FLOATS and self.accumulate != "int8":
                 require_dtype(roles["scales"], (a.dtype,), f"with {a.dtype} activations, the weights' scales")
         else:
             require_dtype(weights, FLOATS if a.dtype in FLOATS else BYTES, f"with {a.dtype} in a, {weights_name}")
         check_accumulate(self.accumulate, a.dtype, roles.get("scales", weights).dtype, f"a and {weights_name}")
         shape, columns, depth = self.sizes(roles)
+        if self.accumulate == "int8" and a.dtype in FLOATS:
+            _check_runs(weights_name, roles.get("scales"), depth)
         self._check_zero_points(a, weights, columns, depth // roles["scales"].shape[-1] if self.code_type else depth)
         return (Result(shape, self.epilogue(inputs).checked_dtype(a.dtype, shape)),)
 
@@ -169,6 +179,23 @@ class Matmul(Gemm):
             if bias.rank > len(shape) or any(size not in (1, whole) for size, whole in pairs):
                 raise ArgumentError(f"bias has shape {list(bias.shape)}; give one that broadcasts to {list(shape)}")
         return shape, columns[0] if columns else 1, depth
+
+
+def fits_runs(depth: int, groups: int) -> bool:
+    """Whether each run of `accumulate="int8"` has a single scale of the weights."""
+    return groups == 1 or depth // groups % INT8_RUN == 0
+
+
+def _check_runs(weights_name: str, scales: Layout | None, depth: int) -> None:
+    if scales is None:
+        raise ArgumentTypeError(
+            f"accumulate='int8' needs compressed weights; pass {weights_name} through compress_weights"
+        )
+    if not fits_runs(depth, scales.shape[-1]):
+        raise ArgumentError(
+            f"accumulate='int8' needs one scale for a row of weights, or groups of a multiple of {INT8_RUN}, "
+            f"not of {depth // scales.shape[-1]}"
+        )
 
 
 def weight_operands(weights: Any, last: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], str | None, bool]:

@@ -40,6 +40,8 @@ def post_ops_and_store(problem: Problem[Any], values: Array, first: int = 0) -> 
 
 
 def _after_post_ops(problem: Problem[Any], post: Sequence[PostOp], values: Array) -> Array:
+    if not post:
+        return values
     axis = problem.feature_axis or 0
     features_last = np.moveaxis(np.atleast_1d(values), axis, -1).copy()
     _apply_to_rows(chain_of(post, problem.features), features_last.reshape(-1, problem.features))

@@ -17,7 +17,7 @@ from layouts.dumps import parse_dump_name
 from layouts.files import check_writable, is_nifti, write_arrays
 from layouts.nifti import Origin
 from layouts.text import printable
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits import Dump, Graph, Model, __version__, load
 from samebits.cli import volumes
 from samebits.cli.cropping import crops
@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("--backend", choices=("auto", "cpu", "gpu"), default="auto", help="cpu is the reference")
     shared.add_argument("--device", help="an OpenCL device: gpu, cpu or a part of its name")
     shared.add_argument("--precision", choices=PRECISIONS, help="run an f32 model in f16 or bf16")
-    shared.add_argument("--accumulate", choices=ACCUMULATE_MODES, default="fma", help="for f16 and bf16 dot products")
+    shared.add_argument("--accumulate", choices=PRODUCT_MODES, default="fma", help="how dot products round")
     shared.add_argument("--no-optimize", action="store_true", help="turn every pass off")
     shared.add_argument("--disable", action="append", choices=SWITCHES, default=[], help="turn one pass off")
     files = "an .npy, .npz, .nii or .nii.gz file; NAME=FILE says which input it is"

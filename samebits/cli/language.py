@@ -10,7 +10,7 @@ import gpu
 from layouts import ArgumentError
 from layouts.saving import check_replaceable
 from layouts.text import printable
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.language.model import LanguageModel
 from samebits.language.receipts import Receipt
 from samebits.language.weights import COMPRESSIONS
@@ -31,7 +31,7 @@ def add_language_commands(commands: Any) -> None:
     generate.add_argument("--top-p", type=float, help="sample from the likeliest tokens with this much probability")
     generate.add_argument("--seed", type=int, default=0)
     generate.add_argument("--weights", choices=COMPRESSIONS, help="compress the weights as they load")
-    generate.add_argument("--accumulate", choices=ACCUMULATE_MODES, default="fma", help="for f16 and bf16 dot products")
+    generate.add_argument("--accumulate", choices=PRODUCT_MODES, default="fma", help="how dot products round")
     generate.add_argument("--revision", help="a branch, tag or commit on the hub")
     generate.add_argument("--receipt", type=Path, metavar="FILE", help="write a JSON file that `verify` can check")
     generate.set_defaults(command=_generate)

@@ -20,7 +20,8 @@ class Decoder:
         self, ops: Recorder, weights: Weights, accumulate: str, cache: Cache, tokens: Any, starts: Any, counts: Any
     ) -> None:
         self._ops, self._weights, self._config, self._cache = ops, weights, weights.config, cache
-        self._accumulate = "fma" if weights.dtype == "f32" else accumulate
+        self._float_mode = "hopper" if accumulate == "hopper" and weights.dtype != "f32" else "fma"
+        self._layer_mode = "int8" if accumulate == "int8" else self._float_mode  # of the matrices that are compressed
         self._tokens, self._starts, self._counts = tokens, starts, counts
         self._slots, self._width = tokens.shape
         ops.begin("positions")
@@ -54,7 +55,8 @@ class Decoder:
 
     def logits(self, x: Value) -> Value:
         self._ops.begin("head")
-        logits = self._linear(self._norm(x, self._weights.final_norm), Linear(self._weights.head), dtype="f32")
+        h = self._norm(x, self._weights.final_norm)
+        logits = self._ops.matmul(h, self._weights.head, transpose_b=True, accumulate=self._float_mode, dtype="f32")
         divisor = self._config.logits_divisor
         return logits if divisor == 1 else self._ops.elementwise(f"x0 / {divisor!r}", logits)
 
@@ -71,7 +73,7 @@ class Decoder:
             lengths=self.ends,
             query_lengths=self._counts,
             window=window,
-            accumulate=self._accumulate,
+            accumulate=self._float_mode,
             format="byfx",  # a token's heads side by side
         )
         return self._ops.as_stored(y, (self._slots * self._width, y.shape[1] * y.shape[3]))
@@ -80,7 +82,7 @@ class Decoder:
         ops, config = self._ops, self._config
         if layer.router is not None:
             experts = layer.router, layer.gate_up.matrix, layer.down.matrix
-            y = ops.moe(h, *experts, top_k=config.experts_per_token, accumulate=self._accumulate, dtype="f32")
+            y = ops.moe(h, *experts, top_k=config.experts_per_token, accumulate=self._layer_mode, dtype="f32")
             return ops.elementwise(f"x0 + x1 * {config.residual_scale!r}", x, y)
         both, width = self._linear(h, layer.gate_up), config.mlp_width
         gate, up = ops.view(both, 1, 0, width), ops.view(both, 1, width, 2 * width)
@@ -90,7 +92,7 @@ class Decoder:
         return self._ops.rms_norm(x, scale, epsilon=self._config.epsilon, dtype=self._weights.dtype)
 
     def _linear(self, h: Value, linear: Linear, **options: Any) -> Value:
-        return self._ops.matmul(h, *linear, transpose_b=True, accumulate=self._accumulate, **options)
+        return self._ops.matmul(h, *linear, transpose_b=True, accumulate=self._layer_mode, **options)
 
     def _add_linear(self, x: Value, h: Value, linear: Linear) -> Value:
         scale = self._config.residual_scale

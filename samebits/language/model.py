@@ -14,7 +14,7 @@ from layouts.arguments import integer, integers, is_sequence
 from layouts.dtypes import Array
 from opspec import Ops
 from opspec.checks import flag, one_of
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.language.batch import Batch, Decoded, Request
 from samebits.language.cache import slots_that_fit
 from samebits.language.checkpoint import Checkpoint, Tensors
@@ -65,7 +65,8 @@ class LanguageModel(LoadedAgain):
         batch_size: int = 32,
         prefill_chunk: int = 4096,
     ) -> None:
-        self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
+        self._accumulate = one_of(accumulate, PRODUCT_MODES, "accumulate")
+        weights = "i8" if weights is None and accumulate == "int8" else weights
         self._compression = None if weights is None else one_of(weights, COMPRESSIONS, "weights")
         self._batch_size, self._chunk = integer(batch_size, "batch_size", 1), integer(prefill_chunk, "prefill_chunk", 1)
         self.backend, self._checkpoint = backends.backend(backend), Checkpoint(model, revision)
@@ -104,7 +105,8 @@ class LanguageModel(LoadedAgain):
         elif len(prompt) and isinstance(prompt[0], Mapping):
             tokens = self._text.encode_chat(prompt)  # type: ignore[arg-type]
         else:
-            tokens = list(integers(prompt, "a token id"))
+            is_checked = set(map(type, prompt)) == {int}  # one by one, it would take a tenth of a small model's prefill
+            tokens = list(prompt if is_checked else integers(prompt, "a token id"))  # type: ignore[arg-type]
         if not tokens:
             raise ArgumentError("the prompt is empty; give at least one token")
         self._require_known(tokens)
@@ -239,6 +241,8 @@ class LanguageModel(LoadedAgain):
         self._idle = {key: batch}
 
     def _require_known(self, tokens: list[int]) -> None:
+        if min(tokens) >= 0 and max(tokens) < self.config.vocabulary:
+            return
         for position, token in enumerate(tokens):
             if not 0 <= token < self.config.vocabulary:
                 last = self.config.vocabulary - 1

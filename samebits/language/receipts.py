@@ -13,7 +13,7 @@ from layouts.arguments import integer
 from layouts.dtypes import Array
 from layouts.saving import replacing
 from opspec.checks import one_of
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.language.documents import read_object
 from samebits.language.sampling import Sampling, checked_seed
 from samebits.language.weights import COMPRESSIONS
@@ -52,7 +52,7 @@ class Receipt:
             _require_text(self.revision, r"[0-9a-f]{40}", "revision", "40 hexadecimal digits")
         if self.weights is not None:
             one_of(self.weights, COMPRESSIONS, "weights")
-        one_of(self.accumulate, ACCUMULATE_MODES, "accumulate")
+        one_of(self.accumulate, PRODUCT_MODES, "accumulate")
         _ = self.sampling, checked_seed(self.seed), integer(self.max_tokens, "max_tokens", 1)
         for name in ("prompt_text", "text"):
             if not isinstance(getattr(self, name), str | None):

@@ -6,7 +6,8 @@ import numpy as np
 
 from layouts import ArgumentError
 from layouts.dtypes import FLOATS, Array
-from opspec import Affine
+from opspec import Affine, CompressedWeights, compress_weights
+from opspec.ops.matmul import INT8_RUN, fits_runs
 from samebits.ir.steps import Quantized, Value
 from samebits.lowering.blocks import compressed
 from samebits.lowering.quantization import codes_of, known_floats
@@ -65,6 +66,17 @@ def _require_floats(a: Value) -> None:
         raise ArgumentError(f"{a.dtype} operands are not supported; use floats, or a quantized product")
 
 
+def _as_int8(ops: Tracer, b: Value, is_transposed: bool) -> CompressedWeights | None:
+    """A finite constant matrix as [N, K], with a scale for each run. A row that ends in a short run has only one."""
+    if not (b.is_static and b.rank == 2 and b.layout.count and b.dtype in FLOATS):
+        return None
+    values = ops.known(b) if is_transposed else ops.known(b).T
+    if not np.isfinite(values).all():
+        return None
+    group_size = None if values.shape[1] % INT8_RUN else INT8_RUN
+    return compress_weights(values, "i8", group_size, symmetric=True, dtype=ops.precision or b.dtype)
+
+
 def matrix_product(
     ops: Tracer,
     a: Value,
@@ -80,9 +92,13 @@ def matrix_product(
     keywords: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b, "dtype": dtype}
     left, right = codes_of(a), codes_of(b, None if b.rank < 2 else b.rank - 1 - transpose_b)
     if left is None or right is None:
-        if (weights := compressed(ops, a, b, transpose_b)) is not None:
+        weights, accumulate = compressed(ops, a, b, transpose_b), ops.accumulate_for(a, b)
+        if ops.accumulate == "int8" and not a.is_static:
+            weights = weights or _as_int8(ops, b, transpose_b)
+            accumulate = "int8" if weights and fits_runs(weights.shape[-1], weights.scales.shape[-1]) else accumulate
+        if weights is not None:
             keywords["transpose_b"] = True
-            return ops.matmul(a, weights, bias, accumulate=ops.accumulate_for(a, b), **keywords)
+            return ops.matmul(a, weights, bias, accumulate=accumulate, **keywords)
         result = plain_product(ops, a, b, bias, **keywords)
         if bias is not None:
             return result

@@ -76,8 +76,9 @@ class Tracer(Ops):
         return self._width is not Width.NARROW
 
     def accumulate_for(self, x: Value, *weights: Value) -> str:
-        """The model's `accumulate` where it applies, which is to f16 and bf16."""
-        return self.accumulate if x.dtype in ("f16", "bf16") or self._narrows_factors([x, *weights]) else "fma"
+        """The model's `accumulate` where it applies, which is to f16 and bf16. Only `matrix_product` takes "int8"."""
+        is_narrow = x.dtype in ("f16", "bf16") or self._narrows_factors([x, *weights])
+        return "hopper" if is_narrow and self.accumulate == "hopper" else "fma"
 
     def result_dtype(self, dtype: str, *sources: Value) -> str:
         """In a narrow node, an f32 result becomes narrow unless it follows from constants and shapes alone."""

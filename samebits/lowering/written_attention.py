@@ -1,4 +1,4 @@
-"""Product, scale, mask, softmax, product means `attention`, with `accumulate="hopper"` or in bf16."""
+"""Product, scale, mask, softmax, product means `attention`, unless the model has "fma" and is not in bf16."""
 
 import math
 from typing import Any, NamedTuple

@@ -14,7 +14,7 @@ from layouts.ieee import ieee_arithmetic
 from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.checks import flag, one_of
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.ir import signature
 from samebits.ir.graph import Graph
 from samebits.ir.steps import Joined
@@ -52,7 +52,7 @@ class Model(LoadedAgain):
             raise ArgumentError("the graph has no outputs; mark one with graph.output(name, tensor)")
         off = [one_of(name, SWITCHES, "disable") for name in signature.one_or_more(disable, str, "disable", "names")]
         self._enabled = frozenset(SWITCHES).difference(off) if flag(optimize, "optimize") else frozenset[str]()
-        self._accumulate = one_of(accumulate, ACCUMULATE_MODES, "accumulate")
+        self._accumulate = one_of(accumulate, PRODUCT_MODES, "accumulate")
         self._precision = None if precision is None else one_of(precision, PRECISIONS, "precision")
         self.graph, self.backend = graph.copy(), backends.backend(backend)
         self._target = target_of(self.backend)

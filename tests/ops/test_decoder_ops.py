@@ -10,7 +10,7 @@ from tests.helpers import fuzz, raw_bytes
 
 def test_fuzz():
     assert {"strided", "general"} <= fuzz("rms_norm", 0, 4)
-    assert fuzz("rotate_and_cache", 0, 12) == {"general"}
+    assert "general" in fuzz("rotate_and_cache", 0, 12)
 
 
 def normal(*shape):
@@ -39,7 +39,7 @@ def test_a_graph_whose_readers_want_blocks():
     q, _ = graph.rotate_and_cache(graph.input("qkv", qkv.shape), *rest)
     graph.output("y", graph.conv(q, weights))
     expected = refimpl.conv(refimpl.rotate_and_cache(qkv, *rest)[0], weights)
-    assert raw_bytes(samebits.Model(graph, "cpu").run(qkv)["y"]) == raw_bytes(expected)
+    assert raw_bytes(samebits.load(graph, "cpu").run(qkv)["y"]) == raw_bytes(expected)
 
 
 def test_bad_arguments_are_refused(ops):

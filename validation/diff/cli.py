@@ -8,7 +8,7 @@ from rich.console import Console
 
 from layouts import ArgumentError
 from layouts.text import printable
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.cli.input_files import named_path, read_inputs
 from samebits.lowering.precision import PRECISIONS
 from validation.checks.tolerance import Tolerance
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--picture", type=Path, metavar="FILE.png", help="save that map as a picture")
     add("--input", action="append", default=[], metavar="[NAME=]FILE", help="a model's input, if no dump holds it")
     add("--precision", choices=PRECISIONS, help="recompute an f32 model in f16 or bf16")
-    add("--accumulate", choices=ACCUMULATE_MODES, help="the rounding of f16 and bf16 dot products (default: fma)")
+    add("--accumulate", choices=PRODUCT_MODES, help="how dot products round (default: fma)")
     return parser
 
 

@@ -41,6 +41,7 @@ def families(dice: Dice) -> list[Family]:
         Form("i8", "i8", "bf16", group=0),
         Form(byte, any_code, "i8", post=("quantize:i8",), group=dice.choice((32, 288)), has_zero_points=True),
         Form(byte, "i8", "i32", post=("clamp_wide*",)),
+        Form(half, any_code, half, "int8", group=32, has_zero_points=dice.chance(0.5)),
     ]
     return [partial(_case, form) for form in forms]
 

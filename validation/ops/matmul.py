@@ -55,6 +55,12 @@ def families(dice: Dice) -> list[Family]:
             )
         ),
         Form(a, b, "i32", post=("relu",)),
+        dice.choice(
+            (
+                Form("f32", "i8", "f32", "int8", group=0, residual="f32", residual_at=0),
+                Form("f16", dice.choice(("i4", "u8")), "f16", "int8", ("affine*",), group=0, scales="f32"),
+            )
+        ),
     ]
     return [partial(_case, form, number == 0) for number, form in enumerate(forms)]
 

@@ -15,22 +15,18 @@ typedef struct {
     uint unused;
 } RotationArgs;
 
-// From `first` on, and round the end of the head.
-INLINE void load_around(int dtype, float *values, Source data, long origin, uint first, uint size) {
+// From `first` on, and round the end of a row of `size`. It converts nothing, so that no load waits for another.
+INLINE Pack load_around(int dtype, Source data, long origin, uint first, uint size) {
+    if (first + DEPTH <= size) return load_whole(dtype, DEPTH, data, origin + first);
     Pack pack = zero_pack();
-    if (first + DEPTH <= size) pack = load_whole(dtype, DEPTH, data, origin + first);
-    else {
-        ROLLED for (int i = DEPTH - 1; i >= 0; i--)
-            pack_push(dtype, DEPTH, &pack, load_bits(dtype, data, origin + (first + i) % size));
+    UNROLL for (int i = 0; i < DEPTH; i++) {
+        pack_put(dtype, &pack, i, load_bits(dtype, data, origin + first));
+        first = first + 1 == size ? 0 : first + 1;
     }
-    UNROLL for (int i = 0; i < DEPTH; i++) values[i] = to_float(dtype, pack_get(dtype, &pack, i));
+    return pack;
 }
 
-// An item's own elements, and their partners.
-INLINE void load_pairs(int dtype, float (*values)[DEPTH], Source data, long origin, uint first, uint size) {
-    load_around(dtype, values[0], data, origin, first, size);
-    load_around(dtype, values[1], data, origin, first < size / 2 ? first + size / 2 : first - size / 2, size);
-}
+#define AT(dtype, pack, i) to_float(dtype, pack_get(dtype, &pack, i))
 
 kernel GROUP_OF(GROUP) void rotate_and_cache(
     Source qkv, Source rotation, Source starts, Source counts, Source norm, Target q, Target cache, Partition split,
@@ -44,27 +40,30 @@ kernel GROUP_OF(GROUP) void rotate_and_cache(
     const long position = to_integer(I32, load_bits(I32, starts, args.starts_base + batch)) + token;
     const long tokens = to_integer(I32, load_bits(I32, counts, args.counts_base + batch));
 
-    float x[2][DEPTH], angles[2][DEPTH];
-    const long row = args.qkv.base + batch * args.qkv.batch + token * args.qkv.token;
-    load_pairs(SRC, x, qkv, row + (long)head * size, first, size);
-    const long angles_row = args.rotation.base + batch * args.rotation.batch + token * args.rotation.token;
-    load_pairs(F32, angles, rotation, angles_row, first, size);
+    const uint middle = size / 2, partner = first < middle ? first + middle : first - middle,
+               angle = min(first, partner);
+    const long row = args.qkv.base + batch * args.qkv.batch + token * args.qkv.token + (long)head * size;
+    const long angles = args.rotation.base + batch * args.rotation.batch + token * args.rotation.token;
+    const Pack own = load_around(SRC, qkv, row, first, size), others = load_around(SRC, qkv, row, partner, size);
+    const Pack cosines = load_around(F32, rotation, angles, angle, middle);
+    const Pack sines = load_around(F32, rotation, angles + middle, angle, middle);
 #if HAS_NORM
     local float shared[STAGES][GROUP];
-    float scales[2][DEPTH];
-    load_pairs(F32, scales, norm, args.norm_base + (turns ? head : 0) * args.norm_step, first, size);
-    UNROLL for (int i = 0; i < DEPTH; i++) x[0][i] = i < count ? x[0][i] : 0.0f;
-    const float factor = inverse_rms(sum_of_squares(x[0]), args.epsilon, &split, shared);
-    UNROLL for (int i = 0; i < DEPTH; i++) {
-        if (turns) x[0][i] = x[0][i] * factor * scales[0][i], x[1][i] = x[1][i] * factor * scales[1][i];
-    }
+    const long scales = args.norm_base + (turns ? head : 0) * args.norm_step;
+    const Pack own_scales = load_around(F32, norm, scales, first, size);
+    const Pack other_scales = load_around(F32, norm, scales, partner, size);
+    float counted[DEPTH];
+    UNROLL for (int i = 0; i < DEPTH; i++) counted[i] = i < count ? AT(SRC, own, i) : 0.0f;
+    const float factor = inverse_rms(sum_of_squares(counted), args.epsilon, &split, shared);
 #endif
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < DEPTH; i++) {
-        const bool is_lower = first + i < size / 2;
-        const float cosine = is_lower ? angles[0][i] : angles[1][i], sine = is_lower ? angles[1][i] : angles[0][i];
-        const float turned = fma(x[0][i], cosine, (is_lower ? -x[1][i] : x[1][i]) * sine);
-        pack_put(DST, &done, i, from_float(DST, turns ? turned : x[0][i]));
+        float x = AT(SRC, own, i), other = AT(SRC, others, i);
+#if HAS_NORM
+        x = x * factor * AT(F32, own_scales, i), other = other * factor * AT(F32, other_scales, i);
+#endif
+        const float turned = fma(x, AT(F32, cosines, i), (first + i < middle ? -other : other) * AT(F32, sines, i));
+        pack_put(DST, &done, i, from_float(DST, turns ? turned : AT(SRC, own, i)));
     }
     if (head < args.heads) {
         const long plane = (long)batch * args.heads + head;

@@ -4,7 +4,7 @@
 //
 //      A_TYPE, W_TYPE, SCALE_TYPE    the dtypes in memory of the activations, the weights and their scales
 //      CODE_BITS, SIGNED_CODES       0 bits for float weights, else 4 or 8
-//      ARITHMETIC                    one of the four below
+//      ARITHMETIC                    one of the five below
 //      BIAS_TYPE, BIAS_BY_ROW        the bias's dtype; whether it differs from row to row
 //
 // Offsets, scales, zero points, the bias and the residual are null where the problem has none.
@@ -18,7 +18,8 @@
 #define HOPPER 1
 #define INTEGER 2
 #define SCALED 3  // 8-bit activations, and weights with scales. MANY_GROUPS says that a row has several of them.
-#define IS_EXACT (ARITHMETIC >= INTEGER)
+#define INT8 4  // float activations, which are quantized run by run
+#define IS_EXACT (ARITHMETIC == INTEGER || ARITHMETIC == SCALED)
 
 #define CODE_MASK ((1u << CODE_BITS) - 1)
 #define CODE_BIAS (SIGNED_CODES ? CODE_MASK / 2 + 1 : 0)

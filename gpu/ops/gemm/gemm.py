@@ -146,6 +146,7 @@ class GemmCall(Product):
         return [size if any(m.axes[axis] != REPEATED for m in matrices) else 1 for axis, size in enumerate(self.batch)]
 
     def aligned_activations(self) -> Operand:
+        require(self.arithmetic != "int8", "the activations must be quantized first")
         return self._aligned(self.a, self.rows, self.depth)
 
     def aligned_weights(self) -> Operand:

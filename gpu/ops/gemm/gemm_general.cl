@@ -1,5 +1,6 @@
 // Any layout, at any size: an item works out whole outputs, one element of each operand at a time.
 #include "gemm.h"
+#include "gemm_int8.h"
 #include "hopper.h"
 
 // These come in a buffer: as arguments they would pass the 1,024 bytes that OpenCL promises.
@@ -52,6 +53,8 @@ kernel GROUP_OF(GROUP) void gemm_general(
         long group = 0, left = 0;
 #if ARITHMETIC == HOPPER
         HopperFactor xs[16], ws[16];
+#elif ARITHMETIC == INT8
+        float own_scale;
 #endif
         for (long k = 0; k < args.depth; k++) {
             if (CODE_BITS && left == 0) {
@@ -71,6 +74,15 @@ kernel GROUP_OF(GROUP) void gemm_general(
                 for (int i = k % 16 + 1; i < 16; i++) xs[i] = ws[i] = hopper_factor(A_TYPE, 0.0f);
                 total = hopper_add(A_TYPE, 16, xs, ws, total);
             }
+#elif ARITHMETIC == INT8
+            if (k % RUN == 0) {
+                uint largest = 0;
+                for (long i = k; i < min(k + RUN, args.depth); i++)
+                    largest = max(largest, magnitude_bits(to_float(A_TYPE, ELEMENT(A_TYPE, a, i))));
+                own_scale = run_scale(largest);
+            }
+            sum += run_code(to_float(A_TYPE, x), own_scale) * step;
+            if (k % RUN == RUN - 1 || k + 1 == args.depth) total = fma((float)sum, own_scale * scale, total), sum = 0;
 #else
             sum += ((int)to_integer(A_TYPE, x) - args.zero_point) * step;
             if (ARITHMETIC == SCALED && left == 0) total = fma((float)sum, scale, total), sum = 0;

@@ -1,25 +1,27 @@
 """The definition of matmul and grouped GEMM, as plain loops. `matmul.py` computes the same bits faster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from layouts.dtypes import BYTES, FLOATS, NUMPY, Array
 from opspec.compressed import byte_type, codes_per_byte
 from opspec.op import Problem
-from opspec.ops.matmul import Gemm, Matmul
+from opspec.ops.matmul import INT8_RUN, Gemm, Matmul
 from refimpl.arithmetic.intrinsics import fma
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.sums import STEP, Rule, add_step, in_whole_steps
 from refimpl.ops.epilogue import finish
 from refimpl.runtime.jit import jit
 
+Sums = Callable[[Problem[Gemm], Array, Array, Array | None, Array | None], Array]  # as `_sums`
 
-def evaluate(problem: Problem[Gemm], inputs: Sequence[Array]) -> list[Array]:
+
+def evaluate(problem: Problem[Gemm], inputs: Sequence[Array], sums_of: Sums | None = None) -> list[Array]:
     """Takes and gives logical values."""
-    op = problem.op
+    op, sums_of = problem.op, sums_of or _sums
     given = dict(zip(op.roles(problem.inputs), inputs, strict=True))
-    return [_matmul(problem, op, given) if isinstance(op, Matmul) else _grouped_gemm(problem, given)]
+    return [_matmul(problem, op, given, sums_of) if isinstance(op, Matmul) else _grouped_gemm(problem, given, sums_of)]
 
 
 def work(problem: Problem[Gemm]) -> int:
@@ -28,21 +30,21 @@ def work(problem: Problem[Gemm]) -> int:
     return problem.output.count * (depth + STEP) + sum(layout.count for layout in problem.inputs)
 
 
-def _matmul(problem: Problem[Gemm], op: Matmul, given: dict[str, Array]) -> Array:
+def _matmul(problem: Problem[Gemm], op: Matmul, given: dict[str, Array], sums_of: Sums) -> Array:
     a, b = given["a"], given["weights"]
     a = a[None] if a.ndim == 1 else a.swapaxes(-1, -2) if op.transpose_a else a
     b = b[None] if b.ndim == 1 else b if op.transpose_b else b.swapaxes(-1, -2)
-    sums = _sums(problem, a, b, given.get("scales"), given.get("zero_points"))
+    sums = sums_of(problem, a, b, given.get("scales"), given.get("zero_points"))
     return finish(problem, sums.reshape(problem.output.shape), given.get("bias"), given.get("residual"))
 
 
-def _grouped_gemm(problem: Problem[Gemm], given: dict[str, Array]) -> Array:
+def _grouped_gemm(problem: Problem[Gemm], given: dict[str, Array], sums_of: Sums) -> Array:
     a, y, start = given["a"], np.zeros(problem.output.shape, NUMPY[problem.output.dtype]), 0
     for expert, offset in enumerate(given["offsets"].tolist()):
         end = min(max(start, offset), len(a))
         if end > start:
             own = {role: given[role][expert] for role in given.keys() - {"a", "offsets"}}
-            sums = _sums(problem, a[start:end], own["weights"], own.get("scales"), own.get("zero_points"))
+            sums = sums_of(problem, a[start:end], own["weights"], own.get("scales"), own.get("zero_points"))
             y[start:end] = finish(problem, sums, own.get("bias"))
         start = end
     return y
@@ -51,7 +53,7 @@ def _grouped_gemm(problem: Problem[Gemm], given: dict[str, Array]) -> Array:
 def _sums(problem: Problem[Gemm], a: Array, weights: Array, scales: Array | None, zero_points: Array | None) -> Array:
     """a [..., M, K] times weights [..., N, K]: i32 if the sums are exact, else f32."""
     op, dtype = problem.op, problem.inputs[0].dtype
-    rule, groups = Rule.of(dtype, op.accumulate), 1 if scales is None else scales.shape[-1]
+    groups = 1 if scales is None else scales.shape[-1]
     a = _in_groups(a.astype(f32), groups) - f32(op.zero_point)
     if op.code_type and codes_per_byte(op.code_type) == 2:
         pairs = np.stack([_low_nibble(weights, op.code_type), _low_nibble(weights >> 4, op.code_type)], -1)
@@ -60,16 +62,39 @@ def _sums(problem: Problem[Gemm], a: Array, weights: Array, scales: Array | None
     zeros = np.array(op.weight_zero_point)[:, None] if zero_points is None else zero_points
     weights = _in_groups(weights.astype(f32), groups) - zeros.astype(f32)[..., None]
 
+    if scales is not None and dtype in FLOATS and op.accumulate == "int8":
+        return _int8_sums(_in_runs(a), _in_runs(weights), scales.astype(f32))
+    rule = Rule.of(dtype, op.accumulate)
     if scales is None:
         return _dots(rule, a[..., 0, :], weights[..., 0, :]).astype(np.int32 if dtype in BYTES else f32)
     if dtype in FLOATS:  # the weights are rounded to the dtype of a, and the groups make one chain
         weights = (weights * scales.astype(f32)[..., None]).astype(NUMPY[dtype]).astype(f32)
         return _dots(rule, *(values.reshape(*values.shape[:-2], -1) for values in (a, weights))).astype(f32)
     exact = np.stack([_dots(rule, a[..., group, :], weights[..., group, :]) for group in range(groups)], -1)
-    scales, totals = np.broadcast_to(scales[..., None, :, :], exact.shape), np.empty(exact.shape[:-1], f32)
-    exact, scales = (np.array(values, f32, order="C").reshape(-1, groups) for values in (exact, scales))
+    return _scaled_totals(exact, scales[..., None, :, :])
+
+
+def _int8_sums(a: Array, steps: Array, weight_scales: Array) -> Array:
+    """a [..., M, runs, 32] times steps [..., N, runs, 32], whose scales are [..., N, groups]."""
+    largest = abs(a).max(-1, keepdims=True)
+    scales = np.where(np.isfinite(largest), largest / f32(127), f32(np.nan))
+    codes = np.where(scales > 0, np.rint(a / scales).clip(-127, 127), 0)
+    exact = np.einsum("...mrk,...nrk->...mnr", codes.astype(np.int32), steps.astype(np.int32))
+    by_run = np.repeat(weight_scales, a.shape[-2] // weight_scales.shape[-1], -1)
+    return _scaled_totals(exact, scales[..., None, :, 0] * by_run[..., None, :, :])
+
+
+def _scaled_totals(exact: Array, scales: Array) -> Array:
+    totals, scales = np.empty(exact.shape[:-1], f32), np.broadcast_to(scales, exact.shape)
+    exact, scales = (np.array(values, f32, order="C").reshape(-1, exact.shape[-1]) for values in (exact, scales))
     _add_scaled_groups(exact, scales, totals.reshape(-1))
     return totals
+
+
+def _in_runs(groups: Array) -> Array:
+    values = groups.reshape(*groups.shape[:-2], -1)
+    values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % INT8_RUN)])
+    return _in_groups(values, values.shape[-1] // INT8_RUN)
 
 
 def _in_groups(values: Array, groups: int) -> Array:

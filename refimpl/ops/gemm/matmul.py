@@ -22,6 +22,7 @@ from refimpl.arithmetic.intrinsics import fma, pointer
 from refimpl.arithmetic.post import Chain, apply_chain, chain_of
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.vectors import LANES
+from refimpl.ops.gemm import int8
 from refimpl.ops.gemm.weights import PITCH, SLAB, Operand, Weights, load_block, load_weights, offset_of, operand
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
@@ -68,6 +69,8 @@ class Scratch(NamedTuple):
 
 def build(problem: Problem[Gemm]) -> Compute:
     product, y = Product(problem), problem.output
+    if product.arithmetic == "int8":
+        return int8.build(problem)
     if any(max(x.order.blocks, default=1) > 1 for x in (*problem.inputs, y)) or (
         product.stays_integer and y.dtype != "i32"
     ):

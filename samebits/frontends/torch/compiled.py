@@ -14,7 +14,7 @@ import gpu
 from layouts import ArgumentError
 from layouts.dtypes import NUMPY
 from opspec.checks import flag, one_of
-from opspec.ops.conv import ACCUMULATE_MODES
+from opspec.ops.matmul import PRODUCT_MODES
 from samebits.frontends.torch.export import export
 from samebits.frontends.torch.traced import Traced
 from samebits.frontends.torch.weights import Snapshot
@@ -54,7 +54,7 @@ def _checked(given: Mapping[str, Any], mode: str | None) -> Options:
     options = Options(**{one_of(name, Options._fields, "an option"): value for name, value in given.items()})
     if options.precision is not None:
         one_of(options.precision, PRECISIONS, "precision")
-    one_of(options.accumulate, ACCUMULATE_MODES, "accumulate")
+    one_of(options.accumulate, PRODUCT_MODES, "accumulate")
     flag(options.frozen, "frozen")
     return options
 

@@ -74,6 +74,11 @@ def test_a_published_model():
     assert [logits[-1].argmax()] == model.encode(" Rome")
 
 
+def test_integer_sums_stay_close(llama):
+    rounded, summed = (LanguageModel(llama, "cpu", mode, "i8").logits(token_ids(30)) for mode in ("fma", "int8"))
+    assert 0 < mean_divergence(rounded, summed) < 1e-3
+
+
 def test_an_f16_checkpoint(tmp_path):
     logits = LanguageModel(write_checkpoint(tmp_path, dtype="float16"), "cpu").logits(token_ids(30))
     assert mean_divergence(peer_logits(tmp_path, token_ids(30)), logits) < 1e-5

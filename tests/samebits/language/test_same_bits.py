@@ -33,7 +33,7 @@ def test_alone_or_in_a_batch_that_sequences_join_and_leave(llama, lm, settings):
         assert lm.verify(completion.receipt)
 
 
-@pytest.mark.parametrize(("accumulate", "weights"), [("fma", None), ("hopper", "u4")])
+@pytest.mark.parametrize(("accumulate", "weights"), [("fma", None), ("hopper", "u4"), ("int8", None)])
 def test_a_mixture_decoded_in_a_batch_or_prefilled(tmp_path, accumulate, weights):
     write_checkpoint(tmp_path, "mixtral", num_local_experts=4, sliding_window=6)
     model = LanguageModel(tmp_path, "cpu", accumulate, weights, prefill_chunk=5)
@@ -51,12 +51,22 @@ def test_a_device_gives_the_bits_of_the_reference(llama, lm):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("kind", "weights"), [("qwen3", None), ("mixtral", None), ("mixtral", "u4"), ("llama", "i8")])
-def test_the_reference_verifies_a_batch_of_32_from_tensor_cores(tmp_path, kind, weights):
+@pytest.mark.parametrize("accumulate", ["hopper", "int8"])
+def test_the_reference_verifies_a_batch_of_32_from_tensor_cores(tmp_path, kind, weights, accumulate):
     write_checkpoint(tmp_path, kind, head_dim=64)
-    on_gpu, on_cpu = (LanguageModel(tmp_path, backend, "hopper", weights) for backend in ("gpu", "cpu"))
+    on_gpu, on_cpu = (LanguageModel(tmp_path, backend, accumulate, weights) for backend in ("gpu", "cpu"))
     answers = on_gpu.generate([token_ids(1 + 9 * n, n) for n in range(32)], max_tokens=20, receipts=True, **SAMPLED)
     assert [on_cpu.verify(each.receipt).difference for each in answers] == [None] * 32
     assert on_gpu.verify(answers[-1].receipt)
+
+
+def test_a_device_that_runs_ahead_stops_where_the_reference_does(llama, lm):
+    prompts, settings = [PROMPTS[2], PROMPTS[0], PROMPTS[4]], {"max_tokens": [6, 9, 4], **SAMPLED}
+    free = lm.generate(prompts, **settings)
+    settings["stop_tokens"] = [free[0].tokens[1], free[1].tokens[6]]
+    on_device = LanguageModel(llama, "gpu", batch_size=2).generate(prompts, **settings)
+    assert list(map(bits, on_device)) == list(map(bits, lm.generate(prompts, **settings)))
+    assert [len(each.tokens) for each in on_device[:2]] == [2, 7]
 
 
 def test_a_new_token_is_one_replay_with_no_plan_allocation_or_upload(llama, monkeypatch):
@@ -73,7 +83,7 @@ def test_a_new_token_is_one_replay_with_no_plan_allocation_or_upload(llama, monk
     count(gpu.backend, "plan")
     count(Executable, "run")
     assert len(list(tokens)) == 11
-    assert calls == {"run": 5}
+    assert calls == {"run": 4}  # the second step had started
 
 
 def test_streams_keep_apart_and_one_that_is_dropped_harms_nothing(lm):

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from layouts import Tensor
 from layouts.dtypes import FLOATS, Array
 from layouts.placement import write_logical
 from opspec.op import Problem
 from opspec.ops.matmul import INT8_RUN, Gemm
-from refimpl.arithmetic.intrinsics import pointer
+from refimpl.arithmetic.intrinsics import intrinsic, pointer
 from refimpl.arithmetic.scalars import f32, from_bf16, from_f16
 from refimpl.arithmetic.vectors import F32, I32, LANES, Vector, fold
 from refimpl.ops.gemm import definition

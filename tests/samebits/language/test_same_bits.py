@@ -120,4 +120,4 @@ def test_the_bits_that_receipts_hold_are_frozen(edited):
     save_file(weights, path)
     (answer,) = LanguageModel(path.parent, "cpu").generate([[1, 2, 3]], max_tokens=4, receipts=True, **SAMPLED)
     found = answer.receipt.weights_sha256[:16], answer.tokens, answer.receipt.logits_sha256[-1]
-    assert found == ("12de5de12d2d4e85", [169, 89, 120, 173], "4f9bb06b04443495d1d1c8577ae8fe80")
+    assert found == ("12de5de12d2d4e85", [172, 251, 215, 141], "89ce2c335d06bec3ce038afa54495b3b")

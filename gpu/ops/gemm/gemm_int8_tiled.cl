@@ -8,13 +8,12 @@
 // gemm_int8_operands.h has the other macros.
 #include "gemm_int8_operands.h"
 #include "gemm_store.h"
+#include "vendor.h"
 
 #if USES_MMA
 #define MMA_A I8
 #define MMA_B BYTE_TYPE
 #include "mma_sm80.h"
-#else
-typedef local uint *Exchange;
 #endif
 
 #define HEIGHT 64

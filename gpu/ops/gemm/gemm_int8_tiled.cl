@@ -130,7 +130,8 @@ kernel GROUP_OF(GROUP) void gemm_int8_tiled(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs
             }
         }
 
-        const int count = first < 0 ? 0 : min(end - first, (uint)STAGE_RUNS);
+        const bool is_idle = !USES_MMA && (first_row > last_row || first_column > last_column);
+        const int count = first < 0 || is_idle ? 0 : min(end - first, (uint)STAGE_RUNS);
         ROLLED for (int run = 0; run < count; run++)
             multiply_run(totals, stage + run, first_row, first_column, exchange);
 

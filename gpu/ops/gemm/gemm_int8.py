@@ -70,7 +70,7 @@ def _lacks_room(traits: Traits) -> str | None:
     return "needs 48 KB of local memory" if traits.is_emulated and traits.local_memory < 48 * 1024 else None
 
 
-VARIANTS = (
+INT8_VARIANTS = (
     Variant("int8_streamed", _streamed, _fills_tiles),
     Variant("int8_tensor", partial(_tiled, True), None, Feature.MMA, _lacks_room),
     Variant("int8_tiled", partial(_tiled, False)),

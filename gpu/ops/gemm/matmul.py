@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from gpu.include.addressing import placement_struct, shape_struct
-from gpu.ops.gemm import gemm_dot, gemm_int8, gemm_tensor
+from gpu.ops.gemm import gemm_dot, gemm_tensor
 from gpu.ops.gemm.gemm import GemmCall, Operand
+from gpu.ops.gemm.gemm_int8 import INT8_VARIANTS
 from gpu.runtime.launch import GROUP, Constant, Launch, Traits, Variant, looping_groups, require
 from gpu.runtime.structs import Struct
 from opspec.op import Problem
@@ -69,6 +70,6 @@ VARIANTS = (
     Variant("streamed", _streamed, slow_when=_fills_tiles),
     gemm_dot.DOT_PRODUCT,
     Variant("tiled", _tiled),
-    *gemm_int8.VARIANTS,
+    *INT8_VARIANTS,
     Variant("general", _general),
 )

@@ -14,6 +14,7 @@ _LARGEST_STATIC_TILE = 32 * 1024  # which leaves room for a kernel's small array
 _ENVIRONMENT_REGISTER = re.compile(rb"%envreg(\d+)")
 # OpenCL passes the grid's offsets and its size in these registers, which CUDA leaves unset.
 _IN_CUDA = (*[b"0"] * 6, b"%nctaid.x", b"%nctaid.y", b"%nctaid.z")
+_CLUSTER_MARK = re.compile(rb"^//cluster (\d+)$", re.MULTILINE)  # a kernel's wish, which only CUDA can grant
 
 
 def for_sm_90a(ptx: bytes, resident: int | None) -> bytes:
@@ -49,4 +50,6 @@ def for_cuda(ptx: bytes) -> bytes:
             raise DeviceError(f"its PTX reads {register[0].decode()}, which has no meaning under CUDA")
         return _IN_CUDA[int(register[1])]
 
+    if cluster := _CLUSTER_MARK.search(ptx):
+        ptx = _GROUP_SIZE.sub(rb"\g<0>.explicitcluster\n.reqnctapercluster %s, 1, 1\n" % cluster[1], ptx)
     return _ENVIRONMENT_REGISTER.sub(replacement, _TARGET.sub(b".target sm_90a", ptx))

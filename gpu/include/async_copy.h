@@ -21,6 +21,12 @@ INLINE Pack load_evict_last(global const uchar *from) {
 #endif
 }
 
+INLINE void prefetch_to_l2(global const uchar *address) {
+#if PTX
+    __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 // Starts to copy the first `bytes` of 16, and to zero the rest. Both sides are aligned to 16 bytes.
 INLINE void copy_async(local uchar *to, global const uchar *from, uint bytes) {
 #if PTX >= 80

@@ -43,6 +43,16 @@ INLINE ulong finish_sum(Sum sum, Finish finish, ulong residual_bits) {
     return post_finish(DST, value, finish.post);
 }
 
+#if !INTEGER_SUM
+// The same for a float output, before it is rounded to DST.
+INLINE float finish_unrounded(Sum sum, Finish finish, ulong residual_bits) {
+    const float x = sum + finish.float_bias;
+    Post p = finish.post;
+    p.residual = to_float(RESIDUAL, residual_bits);
+    return POST_CHAIN(x, p);
+}
+#endif
+
 // A convolution's bias is a vector, with a dtype that is known only at run time. A product's may vary along any axis,
 // so its kernels load it by themselves.
 typedef struct {

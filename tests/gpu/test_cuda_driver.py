@@ -48,6 +48,8 @@ def twice(x):
 
 def test_opencls_grid_registers_become_cudas():
     assert for_cuda(b"mov %r1, %envreg3; mov %r2, %envreg7;") == b"mov %r1, 0; mov %r2, %nctaid.y;"
+    clustered = for_cuda(b".reqntid 384, 1, 1\n{\n//cluster 2\n}")
+    assert clustered.startswith(b".reqntid 384, 1, 1\n.explicitcluster\n.reqnctapercluster 2, 1, 1\n{")
     assert for_cuda(b".target sm_90, texmode_independent") == b".target sm_90a, texmode_independent"
     with pytest.raises(gpu.DeviceError, match="%envreg12"):
         for_cuda(b"mov %r1, %envreg12;")

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,11 @@ import pytest
 import gpu
 import refimpl
 from gpu.arch import HOPPER, nvidia
-from gpu.runtime.choice import choose
+from gpu.ops.gemm.gemm_pipelined import PIPELINED, launches_with
+from gpu.ops.gemm.gemm_pipelined_tiling import Tile
+from gpu.runtime.choice import Choice, choose, launches_of
 from gpu.runtime.launch import Packed, Traits
+from gpu.runtime.plan import GpuPlan
 from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.dtypes import NUMPY
 from opspec import Affine, CompressedWeights, Relu, RoundTo, compress_weights
@@ -146,7 +151,7 @@ def test_prepared_codes_with_other_scales_are_packed_again():
     ("rows", "accumulate", "sm", "variant"),
     [
         (8, "hopper", 90, "tensor_decode"),
-        (32768, "hopper", 90, "tensor_prefill"),
+        (32768, "hopper", 90, "pipelined"),
         (256, "fma", 90, "streamed"),
         (32768, "hopper", 80, "tiled"),
     ],
@@ -155,6 +160,26 @@ def test_the_choice_of_variant(rows, accumulate, sm, variant):
     shapes = {(rows, 2048): "bf16", (128, 1536, 1024): "u8", (128,): "i32", (128, 1536, 16): "bf16"}
     problem = describe(GroupedGemm(accumulate=accumulate, code_type="i4"), [Layout(*each) for each in shapes.items()])
     assert choose(problem, H100._replace(arch=nvidia(sm))).variant == variant
+
+
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("rows", [1, 32, 200, 4096])
+def test_an_h100_reads_16_bit_weights_where_they_lie_with_most_of_its_multiprocessors(rows, transpose_b):
+    inputs = [Layout((rows, 8192), "bf16"), Layout((8192, 8192), "bf16")]
+    (launch,) = choose(describe(Matmul(accumulate="hopper", transpose_b=transpose_b), inputs), H100).launches
+    assert not any(isinstance(each, Packed) for each in launch.arguments)
+    assert 0.75 * H100.compute_units < launch.groups <= H100.compute_units
+
+
+def test_pairs_of_tall_tiles_cover_a_product():
+    """Its tiles make more than one band, and the last pair's lower tile has no rows."""
+    inputs = [Layout((2100, 24), "f16"), Layout((24, 136), "f16")]
+    problem, device = describe(Matmul(accumulate="hopper"), inputs, dtype="f32"), gpu.on().device
+    launches = partial(launches_with, Tile(128, 128, maps=True, cluster=2, pingpong=True))
+    launches = launches_of(replace(PIPELINED, launches=launches), problem, device.traits)
+    a, b = normal((2100, 24), "f16"), normal((24, 136), "f16", 1)
+    result = GpuPlan(device, problem, Choice("pipelined", launches, {})).results([gpu.to_device(a), gpu.to_device(b)])
+    assert np.asarray(result).tobytes() == refimpl.matmul(a, b, accumulate="hopper", dtype="f32").tobytes()
 
 
 A, W = normal((4, 8)), normal((2, 3, 8))
@@ -198,11 +223,13 @@ def test_matmul_passes_validation():
 
 
 def test_grouped_gemm_passes_validation():
-    assert {"tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("grouped_gemm", 0, 6)
+    assert {"pipelined", "tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz(
+        "grouped_gemm", 0, 6
+    )
 
 
 def test_a_residual_passes_validation():
-    assert {"tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("matmul", 4, 6)
+    assert {"pipelined", "tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("matmul", 4, 6)
 
 
 def test_f32_activations_survive_the_barriers_of_the_streamed_kernel():

@@ -87,18 +87,6 @@ INLINE void multiply_values(
 #endif
 }
 
-// Two floats, rounded to F16 or BF16, in one word.
-INLINE uint rounded_pair(int dtype, float lower, float upper) {
-#if PTX >= 80
-    uint pair;
-    if (dtype == F16) __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
-    else __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
-    return pair;
-#else
-    return from_float(dtype, lower) | from_float(dtype, upper) << 16;
-#endif
-}
-
 // NaN wins.
 INLINE float greater_or_nan(float a, float b) {
 #if PTX >= 80

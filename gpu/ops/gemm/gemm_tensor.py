@@ -129,7 +129,7 @@ def _prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     return fragments.launches(Tile(heights, 8, 6) if _is_roomy(traits) else Tile((32,), 2, 4), traits)
 
 
-def _has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
+def has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
     call = GemmCall(problem)
     is_large = call.rows_each > 48 and 2 * call.tiles(128, 256) >= traits.compute_units
     return "has enough rows for large tiles" if is_large else None
@@ -148,9 +148,9 @@ def _is_roomy(traits: Traits) -> bool:
     return _room(traits) >= _DEEP_RING
 
 
-def _lacks_room(traits: Traits) -> str | None:
+def lacks_room(traits: Traits) -> str | None:
     return "needs 48 KB of local memory" if traits.local_memory < 48 * 1024 else None
 
 
-DECODE = Variant("tensor_decode", _decode, _has_many_rows, Feature.MMA, _lacks_room)
-PREFILL = Variant("tensor_prefill", _prefill, None, Feature.MMA, _lacks_room)
+DECODE = Variant("tensor_decode", _decode, has_many_rows, Feature.MMA, lacks_room)
+PREFILL = Variant("tensor_prefill", _prefill, None, Feature.MMA, lacks_room)

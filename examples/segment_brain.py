@@ -73,7 +73,7 @@ def main() -> None:
     try:
         from PIL import Image
     except ImportError:
-        parser.error("the picture needs Pillow; run `pip install Pillow`")
+        parser.error('the picture needs Pillow: pip install "samebits[images]"')
     if (kind := Image.registered_extensions().get(options.output.suffix.lower())) not in Image.SAVE:
         parser.error(f"{options.output} is of an unknown kind; name a .png file")
     try:

@@ -29,7 +29,7 @@ def nibabel() -> Any:
     try:
         return importlib.import_module("nibabel")
     except ImportError:
-        raise ArgumentError("NIfTI files need nibabel; run `pip install nibabel`") from None
+        raise ArgumentError('NIfTI files need nibabel: pip install "samebits[images]"') from None
 
 
 def read_nifti(path: Path) -> Array:

@@ -56,7 +56,7 @@ def test_without_pyopencl():
 def test_without_a_device():
     output = python("import pyopencl; pyopencl.get_platforms = list" + WITHOUT_A_DEVICE)
     assert "cpu [1 2]" in output
-    assert "pyopencl[pocl]" in output
+    assert "samebits[pocl]" in output
 
 
 def test_pyopencl_ctx_is_honoured():

@@ -28,7 +28,7 @@ def require_picture_support(path: Path) -> Any:
     try:
         image = importlib.import_module("PIL.Image")
     except ImportError:
-        raise ArgumentError("--picture needs Pillow; run `pip install Pillow`, or use --draw") from None
+        raise ArgumentError('--picture needs Pillow: pip install "samebits[images]", or use --draw') from None
     if image.registered_extensions().get(path.suffix.lower()) not in image.SAVE:
         raise ArgumentError(f"--picture: {path} is of an unknown kind; name a .png file")
     return image

@@ -12,7 +12,7 @@ def cuda() -> Any:
     try:
         api = importlib.import_module("cuda.bindings.driver")
     except ImportError:
-        raise DeviceError('cuda-bindings is missing; install the extra, as in `pip install ".[cuda]"`') from None
+        raise DeviceError('cuda-bindings is missing: pip install "samebits[cuda]"') from None
     try:
         (status,) = api.cuInit(0)
     except RuntimeError as error:

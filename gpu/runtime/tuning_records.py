@@ -27,7 +27,7 @@ class Winner(NamedTuple):
 class TuningRecords:
     def __init__(self, driver: Driver) -> None:
         it = driver.description
-        self._device = driver.name, it.name, it.platform, it.version, it.compute_units, it.arch.name
+        self._device = driver.name, it.name, it.platform, it.version, it.compute_units, it.pose
         self._found: dict[str, Winner] = {}  # by this process, which may not be able to write
 
     def get(self, problem: Problem[Any], is_portable: bool) -> Winner | None:

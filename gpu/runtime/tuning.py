@@ -23,6 +23,7 @@ from gpu.runtime.plan import GpuPlan
 from gpu.runtime.specialize import builder
 from gpu.runtime.tensor import DeviceTensor
 from gpu.runtime.tuning_records import Winner
+from gpu.runtime.unproven import is_held_back
 from layouts import ArgumentError, Layout
 from layouts.dtypes import NUMPY, Array
 from opspec.op import Problem
@@ -180,8 +181,9 @@ def _is_tunable(problem: Problem[Any]) -> bool:
 
 
 def _runnable(problem: Problem[Any], traits: Traits) -> list[Variant]:
-    """Neither emulations, nor the general variant, which is last."""
-    return [each for each in variants_of(problem.op.name)[:-1] if each.needs in (None, *traits.arch.features)]
+    """No emulation, nothing unproven, and not the general variant, which is last."""
+    native = [each for each in variants_of(problem.op.name)[:-1] if each.needs in (None, *traits.arch.features)]
+    return [each for each in native if not is_held_back(problem.op.name, each, traits)]
 
 
 def _accepts(variant: Variant, problem: Problem[Any], traits: Traits) -> bool:

@@ -21,6 +21,8 @@ from validation.cases.case import Case
 from validation.cases.values import Data
 from validation.checks.trial import Trial
 
+pytestmark = pytest.mark.usefixtures("with_unproven")
+
 
 def plain(op, shape, dtype="f16", **options):
     return describe(op, [Layout(shape, dtype)], **options)

@@ -16,6 +16,8 @@ from opspec.ops.matmul import Matmul
 from tests.gpu.test_probes import H100
 from validation.proof.main_problems import MAIN_PROBLEMS
 
+pytestmark = pytest.mark.usefixtures("with_unproven")
+
 
 def macros(name, capability):
     choice = choose(MAIN_PROBLEMS[name], H100._replace(arch=nvidia(capability)))

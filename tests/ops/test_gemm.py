@@ -156,6 +156,7 @@ def test_prepared_codes_with_other_scales_are_packed_again():
         (32768, "hopper", 80, "tiled"),
     ],
 )
+@pytest.mark.usefixtures("with_unproven")
 def test_the_choice_of_variant(rows, accumulate, sm, variant):
     shapes = {(rows, 2048): "bf16", (128, 1536, 1024): "u8", (128,): "i32", (128, 1536, 16): "bf16"}
     problem = describe(GroupedGemm(accumulate=accumulate, code_type="i4"), [Layout(*each) for each in shapes.items()])
@@ -164,6 +165,7 @@ def test_the_choice_of_variant(rows, accumulate, sm, variant):
 
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("rows", [1, 32, 200, 4096])
+@pytest.mark.usefixtures("with_unproven")
 def test_an_h100_reads_16_bit_weights_where_they_lie_with_most_of_its_multiprocessors(rows, transpose_b):
     inputs = [Layout((rows, 8192), "bf16"), Layout((8192, 8192), "bf16")]
     (launch,) = choose(describe(Matmul(accumulate="hopper", transpose_b=transpose_b), inputs), H100).launches

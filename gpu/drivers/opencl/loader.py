@@ -9,7 +9,7 @@ from typing import Any
 from gpu.errors import DeviceError
 
 INSTALL_HINT = (
-    "install your GPU vendor's OpenCL driver, or a CPU one with `pip install \"samebits[pocl]\"` "
+    'install your GPU vendor\'s OpenCL driver, or a CPU one with `pip install "samebits[pocl]"` '
     "or `apt install pocl-opencl-icd`; `refimpl` gives the same bits without any"
 )
 

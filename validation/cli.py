@@ -77,7 +77,7 @@ def _validate(console: Console, options: argparse.Namespace) -> int:
         return Report(outcomes, place is not None, place.left_out if place else [], resumption)
 
     try:
-        with _progress(console, settings, runner.progress, lambda: files.checkpoint(report)) as on_progress:
+        with _progress(console, settings, runner.campaigns, lambda: files.checkpoint(report)) as on_progress:
             runner.run(on_progress)
     except (KeyboardInterrupt, ClusterError):
         if (unfinished := report()).outcomes:
@@ -107,8 +107,8 @@ class _Here:
     def standings(self) -> list[Standing]:
         return [Standing(Outcome.of(self._campaign, self._environment), self._campaign.ledger)]
 
-    def progress(self) -> tuple[int, int]:
-        return self._campaign.total, self._campaign.planned
+    def campaigns(self) -> list[Campaign]:
+        return [self._campaign]
 
     def run(self, on_progress: Callable[[], None]) -> None:
         run_here(self._campaign, on_progress)
@@ -156,7 +156,7 @@ def _say(console: Console, text: str) -> None:
 
 @contextmanager
 def _progress(
-    console: Console, settings: Settings, counts: Callable[[], tuple[int, int]], save: Callable[[], None]
+    console: Console, settings: Settings, campaigns: Callable[[], list[Campaign]], save: Callable[[], None]
 ) -> Iterator[Callable[[], None]]:
     """Gives what to call as the campaign goes on."""
     logged = saved = time.monotonic()
@@ -169,11 +169,13 @@ def _progress(
             nonlocal logged, saved, shown
             if (now := time.monotonic()) - shown < _SHOW_SECONDS:
                 return
-            shown, (done, planned) = now, counts()
-            progress.update(task, completed=done, total=planned or None)
+            shown, running = now, campaigns()
+            done, planned = sum(each.total for each in running), sum(each.planned for each in running)
+            failures = f"failed checks: {sum(each.failed_checks for each in running)}"
+            progress.update(task, description=failures, completed=done, total=planned or None)
             if not is_live and now - logged > _LOG_SECONDS:
                 logged = now
-                console.print(f"{done} of {planned} cases")
+                console.print(f"{done} of {planned} cases; {failures}")
             if now - saved > _SAVE_SECONDS:
                 save()
                 saved = time.monotonic()

@@ -1,6 +1,7 @@
 """The harness must notice each kind of fault, and say where it is."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -75,6 +76,16 @@ def test_a_failure_is_shrunk_and_replays(with_fault, monkeypatch, capsys):
     assert from_replay_string(failure.replay).problem.output.count <= 2
     assert cli.main(["--jobs", "0", "--replay", failure.replay]) == 1
     assert "tail lane" in capsys.readouterr().out
+
+
+def test_the_log_of_a_run_that_is_killed_has_told_of_its_failures(with_fault, monkeypatch, capsys):
+    faulty = with_fault(f"if (is_inside(&index, &shape)) {STORE}")
+    monkeypatch.setattr(gpu.ops.movement.reorder, "VARIANTS", gpu.ops.movement.reorder.VARIANTS[-1:])
+    monkeypatch.setattr(gpu, "on", lambda device: faulty)
+    monkeypatch.setattr(cli, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(cli, "_SHOW_SECONDS", 0)
+    assert cli.main(["--jobs", "0", "--replay", to_replay_string(CASE)]) == 1
+    assert re.search(r"1 of 1 cases; failed checks: [1-9]", capsys.readouterr().out)
 
 
 def test_the_oracle_catches_a_wrong_reference(monkeypatch):

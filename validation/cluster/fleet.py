@@ -21,7 +21,7 @@ from validation.cluster.share import Share
 from validation.own.files import KernelFiles
 from validation.reporting.outcome import Kind, Standing
 from validation.runner.batch import Job, subject_named
-from validation.runner.campaign import Settings
+from validation.runner.campaign import Campaign, Settings
 from validation.runner.identity import code_identity
 
 _POLL_SECONDS = 0.5
@@ -66,9 +66,8 @@ class Fleet:
         present = {kind: share.standing() for kind, share in self._shares.items()}
         return [standing for _, standing in sorted((self._earlier | present).items())]
 
-    def progress(self) -> tuple[int, int]:
-        campaigns = [share.campaign for share in self._shares.values()]
-        return sum(each.total for each in campaigns), sum(each.planned for each in campaigns)
+    def campaigns(self) -> list[Campaign]:
+        return [share.campaign for share in self._shares.values()]
 
     def run(self, on_progress: Callable[[], None]) -> None:
         with closing(Connection(self._address, self._patience)) as self._connection:

@@ -98,6 +98,10 @@ class Campaign:
         return self.total + sum(map(len, self.ledger.pending.values()))
 
     @property
+    def failed_checks(self) -> int:
+        return sum(tally.failed.total() for tally in self.tallies.values())
+
+    @property
     def passed(self) -> bool:
         has_faults = any(tally.failed or self.short_of_cases(name) for name, tally in self.tallies.items())
         return self.is_finished and not has_faults

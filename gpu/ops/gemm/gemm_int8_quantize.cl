@@ -5,8 +5,9 @@
 #define PARTS (RUN / PART)
 
 kernel GROUP_OF(GROUP) void gemm_int8_quantize(
-    Source a, Target quantized, GemmArgs args, Divisor runs, Divisor rows, uint count
+    Source a, Target quantized, SPECIALIZABLE(GemmArgs, args), Divisor runs, Divisor rows, uint count
 ) {
+    SPECIALIZE(GemmArgs, args);
     local uint4 maxima[GROUP / PARTS], sums[GROUP / PARTS];
     const uint item = get_local_id(0), wanted = get_group_id(0) * (GROUP / PARTS) + item / PARTS;
     uint number = min(wanted, count - 1);

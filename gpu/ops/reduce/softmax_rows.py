@@ -35,6 +35,7 @@ _ARGS = Struct("softmax_rows.cl", "SoftmaxArgs")
 
 def _launches(problem: Problem[Softmax], traits: Traits, fill: int = _FILL) -> list[Launch]:
     (x,), y = problem.inputs, problem.output
+    require(x.count, "the input is empty")
     require(y.written == y.shape, "the output has tail lanes")
     axis, feature = problem.op.axis % x.rank, problem.feature_axis or 0
     length, count = x.shape[axis], x.count // x.shape[axis]

@@ -1,7 +1,11 @@
+import signal
+
 import pytest
 
 import gpu
 import refimpl
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 
 @pytest.fixture(params=["cpu", "gpu"])

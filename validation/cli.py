@@ -103,6 +103,8 @@ class _Here:
         self._campaign = Campaign(settings, device.traits if device else None, earlier[0].ledger if earlier else None)
         shard = f", shard {settings.shard[0]} of {settings.shard[1]}" if settings.shard[1] > 1 else ""
         say(f"{device or 'On the host'}, seed {settings.seed}{shard}")
+        if self._campaign.is_short:
+            say("a short campaign, with a few programs of each variant; --cases 200 builds them all")
 
     def standings(self) -> list[Standing]:
         return [Standing(Outcome.of(self._campaign, self._environment), self._campaign.ledger)]

@@ -19,7 +19,8 @@ from validation.runner.campaign import Settings
 _MOST_JOBS = 8
 # These choose the cases, so a campaign that is resumed keeps them. One that is not given is None or False.
 _CHOOSING = ("ops", "device", "seed", "cases", "quick", "duration", "shard", "huge", "replay")
-_DEFAULT_WORDS = {"seed": "--seed=0", "cases": f"--cases={Settings.cases}", "shard": "--shard=1/1"}
+_SETTING_THE_AMOUNT = ("ops", "kernel", "cases", "quick", "duration", "shard", "huge", "replay")
+_DEFAULT_WORDS = {"seed": "--seed=0", "shard": "--shard=1/1"}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -36,7 +37,9 @@ def parser() -> argparse.ArgumentParser:
     add("--device", help="gpu, cpu, a part of a name, or with its driver: opencl:gpu, cuda:0 (default: the best one)")
     add("--seed", type=int, help="changes the cases, and some of the dtypes (default: 0)")
     amount = command.add_mutually_exclusive_group().add_argument
-    amount("--cases", type=_positive, help="the least for each variant (default: 200)")
+    amount(
+        "--cases", type=_positive, help="the least for each variant (default: 200, or a short campaign on a CPU)"
+    )
     amount("--quick", action="store_true", help="two cases for each variant, with as few builds as possible")
     add("--duration", type=_positive, metavar="SECONDS", help="keep going this long")
     add("--shard", type=_shard, metavar="I/N", help="run the I-th of N parts of the seed's cases")
@@ -115,6 +118,7 @@ def settings_of(options: argparse.Namespace, say: Callable[[str], None]) -> Sett
         timeout=options.timeout or (3600 if options.huge else 60 if kernels else 300),
         replay=options.replay,
         quick=options.quick,
+        may_be_short=not any(getattr(options, name) for name in _SETTING_THE_AMOUNT),
     )
 
 

@@ -18,9 +18,9 @@ from opspec.ops.reorder import Reorder
 from samebits.runtime.targets import target_of
 from tests.gpu.test_runtime import python
 from validation.cases.dice import Dice
-from validation.checks.variants import families_of
+from validation.checks.variants import all_launches, families_of
 from validation.ops import op_names
-from validation.proof.cases import accepted, all_launches
+from validation.proof.cases import accepted
 
 X = np.random.default_rng(0).standard_normal((1, 32, 8, 8), np.float32)
 

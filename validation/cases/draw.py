@@ -10,7 +10,7 @@ import numpy as np
 import opspec
 from layouts import Layout
 from layouts.dtypes import Array, integer_range
-from layouts.formats import PLAIN
+from layouts.formats import MAX_BLOCK, PLAIN, parse_format
 from opspec.op import Op, Problem, describe
 from opspec.scalar_functions import SCALAR_FUNCTIONS
 from validation.cases.case import Case
@@ -60,7 +60,9 @@ def format_name(dice: Dice, rank: int, blocks: Sequence[int] = WIDE[0]) -> str:
     space, block = "zyx"[5 - rank :], dice.choice(blocks)
     blocked = f"b_fs_{space}_fsv{block}"
     rare = (f"bs_fs_{space}_bsv{dice.choice((16, 2, 32))}_fsv{block}", f"fs_b_{space}_fsv{block}", f"{space}fb")
-    return dice.choice((PLAIN, blocked, f"b{space}f", *(PLAIN, blocked) * 2, *rare, _any_format(dice, space, block)))
+    large = f"b_fs_{space}_fsv{min(8 * block, MAX_BLOCK)}" if block >= 16 else blocked  # it keeps the family's programs
+    usual = PLAIN, blocked, f"b{space}f", PLAIN, blocked, PLAIN
+    return dice.choice((*usual, large, *rare, _any_format(dice, space, block)))
 
 
 def _any_format(dice: Dice, space: str, block: int) -> str:
@@ -81,7 +83,10 @@ def padding(dice: Dice, rank: int, feature_lowers: Sequence[int] = WIDE[1]) -> l
 
 
 def layout(dice: Dice, dims: Sequence[int], dtype: str, blocking: Blocking = WIDE) -> Layout:
-    return Layout(dims, dtype, format_name(dice, len(dims), blocking[0]), padding(dice, len(dims), blocking[1]))
+    format, sides = format_name(dice, len(dims), blocking[0]), padding(dice, len(dims), blocking[1])
+    if format != PLAIN and sides[1][0] and (block := parse_format(format, len(dims)).blocks[1]) > 64:
+        sides[1] = block - sides[1][0], sides[1][1]  # so that even a few features reach a second block
+    return Layout(dims, dtype, format, sides)
 
 
 def in_packs(dice: Dice, dims: Sequence[int], dtype: str, pack: int) -> Layout:

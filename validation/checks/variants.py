@@ -2,14 +2,14 @@
 
 import traceback
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Any
 
 import gpu
 from gpu.runtime.choice import Choice, launches_of, tiles_of, traits_for, variants_of, why_unsupported
-from gpu.runtime.launch import Declined, Traits, Variant
+from gpu.runtime.launch import Declined, Launch, Packed, Traits, Variant
 from gpu.runtime.plan import GpuPlan
 from opspec.op import Problem
 from validation.cases.case import Case, Family
@@ -19,8 +19,8 @@ from validation.ops import cases_module
 from validation.runner.subject import REFERENCE, Check, Subject, Verdict, Watch, fault_of
 
 FRESH = "(automatic)"
+FIRST_CASES = 40  # of each family: what a default campaign starts with
 
-_SAMPLED_OF_A_FAMILY = 40
 _CASES_FOR_A_TILE = 16  # each other tile may cost a build
 
 
@@ -36,7 +36,7 @@ class Variants(Subject):
         assert traits is not None
         wanted = {variant: count for variant in variants_of(self.op) if not why_unsupported(variant, traits)}
         chosen = set()
-        for (family, draw), number in product(enumerate(self.families(seed)), range(_SAMPLED_OF_A_FAMILY)):
+        for (family, draw), number in product(enumerate(self.families(seed)), range(FIRST_CASES)):
             if not wanted:
                 break
             problem = draw(Dice(seed, self.op, family, number)).problem
@@ -65,8 +65,26 @@ def families_of(op: str, seed: int) -> Sequence[Family]:
     return [partial(Dice.draw, make=family) for family in cases_module(op).families(Dice(seed, op))]
 
 
+def first_cases_by_place(op: str, seed: int) -> dict[tuple[int, int], Case]:
+    """By family and number. Those that launch nothing are left out."""
+    places = product(enumerate(families_of(op, seed)), range(FIRST_CASES))
+    cases = {(family, number): draw(Dice(seed, op, family, number)) for (family, draw), number in places}
+    return {place: case for place, case in cases.items() if any(y.count for y in case.problem.outputs)}
+
+
+def all_launches(choice: Choice) -> list[Launch]:
+    """With those that repack an input."""
+    packed = (argument for launch in choice.launches for argument in launch.arguments if isinstance(argument, Packed))
+    return [*(launch for each in packed for launch in each.launches), *choice.launches]
+
+
 def judge(
-    case: Case, backend: gpu.GpuBackend, only: str | None = None, is_huge: bool = False, watch: Watch = lambda _: None
+    case: Case,
+    backend: gpu.GpuBackend,
+    only: str | None = None,
+    is_huge: bool = False,
+    watch: Watch = lambda _: None,
+    may_build: Callable[[Choice], bool] | None = None,
 ) -> Iterator[Verdict]:
     """Checks the reference, every variant that accepts the case, its tiles, and the automatic choice."""
     watch(REFERENCE)
@@ -100,6 +118,8 @@ def judge(
         except Exception:
             yield Verdict(variant.name, traceback.format_exc())
             continue
+        if may_build and not (choices := list(filter(may_build, choices))):
+            continue
         watch(variant.name)
         fault = None
         for choice in choices:
@@ -108,7 +128,7 @@ def judge(
                 break
         if variant.name not in past_limits:
             yield Verdict(variant.name, fault, [each.program for choice in choices for each in choice.launches])
-    if only in (None, FRESH) and not is_huge:
+    if only in (None, FRESH) and not is_huge and not _chooses_other_programs(backend, problem, may_build):
         watch(FRESH)
         yield Verdict(FRESH, fault_of(lambda: trial.check_fresh(backend, backend.plan(problem)), backend))
 
@@ -123,6 +143,15 @@ def other_tile(variant: Variant, problem: Problem[Any], traits: Traits) -> list[
         return [Choice(variant.name, launches_of(tiled, problem, traits), {}, name)]
     except Declined:
         return []
+
+
+def _chooses_other_programs(
+    backend: gpu.GpuBackend, problem: Problem[Any], may_build: Callable[[Choice], bool] | None
+) -> bool:
+    try:
+        return may_build is not None and not may_build(backend.choose(problem))
+    except Exception:
+        return False  # the check will report it
 
 
 def _accepts(variant: Variant, problem: Problem[Any], traits: Traits) -> bool:

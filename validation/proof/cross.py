@@ -25,9 +25,9 @@ from gpu.runtime.probes import probes_for
 from gpu.runtime.source import source_of
 from validation.cases.case import Case
 from validation.cases.dice import Dice
-from validation.checks.variants import families_of
+from validation.checks.variants import all_launches, families_of
 from validation.ops import op_names
-from validation.proof.cases import accepted, all_launches, first_cases
+from validation.proof.cases import accepted, first_cases
 from validation.proof.compilers import Compiled, CompileError, Job, MissingTool, for_amd, for_intel, for_nvidia
 from validation.proof.main_problems import MAIN_PROBLEMS
 

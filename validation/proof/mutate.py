@@ -2,8 +2,8 @@
 
 python -m validation.proof.mutate [FILE ...]
 
-Only the variant concerned runs, on cases that `make validate` starts with, until the first fault. That proves
-something only for kernels that pass without the bug.
+Only the variant concerned runs, on the cases of `make validate`, the short campaign's first, until the first fault.
+That proves something only for kernels that pass without the bug.
 """
 
 import argparse
@@ -23,14 +23,21 @@ from gpu.runtime import source
 from gpu.runtime.launch import Traits
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.probes import fault_of, probes_for
+from validation.checks.short import KEPT_FILE, programs_of, short_programs
 from validation.checks.trial import Trial
+from validation.checks.variants import first_cases_by_place
 from validation.proof import oclgrind
-from validation.proof.cases import accepted, all_launches, first_cases
+from validation.proof.cases import SEED, accepted
 from validation.proof.mutations import MUTATIONS, Mutation
 
 _HANG_SECONDS = 600
 _OCLGRIND_CASES = 3
+_FOUND_LATE = oclgrind.FOUND + 1
 _H100 = Traits(True, 132, 48 * 1024, 1024, HOPPER, dot_product=DotProduct.NVIDIA)
+
+
+class _BeyondShortCampaign(Exception):
+    """Holds the line that would bring the case that showed the bug into the short campaign."""
 
 
 def _faults(mutation: Mutation) -> Iterator[str | None]:
@@ -54,10 +61,15 @@ def _faults(mutation: Mutation) -> Iterator[str | None]:
         return
     device = gpu.on("cpu").device  # opened first, so that its self-test has no part in this
     device.programs.own_division = mutation.file == "division.h"
-    for case, choice in accepted(first_cases(op), variant, device.traits):
-        if any(launch.program.file == mutation.file for launch in all_launches(choice)) or mutation.file.endswith(".h"):
+    short, cases = short_programs(op, SEED, device.traits), first_cases_by_place(op, SEED).items()
+    runs = [(place, *each) for place, case in cases for each in accepted([case], variant, device.traits)]
+    for (family, number), case, choice in sorted(runs, key=lambda run: not programs_of(run[2]) <= short):
+        if any(program.file == mutation.file for program in programs_of(choice)) or mutation.file.endswith(".h"):
             with planted:
-                yield Trial(case).check_plan(GpuPlan(device, case.problem, choice))
+                fault = Trial(case).check_plan(GpuPlan(device, case.problem, choice))
+            if fault and not programs_of(choice) <= short:
+                raise _BeyondShortCampaign(f"{mutation.subject} {family} {number}  # {mutation.bug}")
+            yield fault
 
 
 def _refusal() -> str | None:
@@ -68,6 +80,14 @@ def _refusal() -> str | None:
             raise
         return str(error)
     return None
+
+
+def _status(mutation: Mutation) -> int:
+    try:
+        return oclgrind.FOUND if any(_faults(mutation)) else 0
+    except _BeyondShortCampaign as line:
+        print(f"add to {KEPT_FILE.name}: {line}", flush=True)
+        return _FOUND_LATE
 
 
 def _verdict(number: int) -> tuple[bool, str]:
@@ -83,6 +103,8 @@ def _verdict(number: int) -> tuple[bool, str]:
             return False, f"NO VERDICT in {_HANG_SECONDS} s"
     if status == oclgrind.FOUND:
         return True, f"caught by {finder}"
+    if status == _FOUND_LATE:
+        return True, "caught by --cases 200, but NOT BY THE SHORT CAMPAIGN"
     return False, "SURVIVED" if status == 0 else f"NO VERDICT: exit status {status}"
 
 
@@ -103,8 +125,7 @@ def main() -> int:
     parser.add_argument("--only", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only is not None:
-        is_caught = any(_faults(MUTATIONS[options.only]))
-        os._exit(oclgrind.FOUND if is_caught else 0)  # the mutant may have damaged what a clean exit would free
+        os._exit(_status(MUTATIONS[options.only]))  # the mutant may have damaged what a clean exit would free
     if unknown := set(options.files) - {mutation.file for mutation in MUTATIONS}:
         parser.error(f"no mutation is in {', '.join(sorted(unknown))}")
     numbers = [number for number, each in enumerate(MUTATIONS) if not options.files or each.file in options.files]

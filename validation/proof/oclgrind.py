@@ -28,8 +28,9 @@ from gpu.runtime.launch import Traits
 from gpu.runtime.plan import GpuPlan
 from validation.cases.case import Case, to_replay_string
 from validation.checks.trial import Trial
+from validation.checks.variants import all_launches
 from validation.ops import op_names
-from validation.proof.cases import accepted, all_launches, first_cases
+from validation.proof.cases import accepted, first_cases
 
 FOUND = 3  # the exit status for a finding; a crash has another
 _LEAST_ELEMENTS = 100  # fewer would leave most work-items idle

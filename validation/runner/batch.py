@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from validation.cases.dice import Dice, shrink
+from validation.checks.short import ShortVariants
 from validation.checks.variants import Variants
 from validation.graphs.subject import GRAPHS, Graphs
 from validation.ops import op_names
@@ -94,14 +95,16 @@ class Batch(NamedTuple):
     numbers: range
     seed: int
     device: str | None
+    is_short: bool = False
 
     def tallies(self, announce: Announce) -> Iterator[Tally]:
         """One for each case."""
         bench, shown = _Bench(subject_named(self.subject), self.device, announce), set[str]()
+        first = bench._replace(subject=shortened(bench.subject, self.seed)) if self.is_short else bench
         family = None if self.family == HUGE else bench.subject.families(self.seed)[self.family]
         for number in self.numbers:
             case, dice = self.drawn(number)
-            verdicts, failures = bench.verdicts(case, is_huge=family is None)
+            verdicts, failures = first.verdicts(case, is_huge=family is None)
             # A check's later failures most likely have the same cause, and so do those of other checks.
             failures = [each for each in failures if each.variant not in shown]
             if failures and family and not shown:
@@ -142,6 +145,10 @@ def subject_named(name: str) -> Subject:
     if name == GRAPHS:
         return Graphs()
     return Variants(name) if name in op_names() else load_kernel(name)
+
+
+def shortened(subject: Subject, seed: int) -> Subject:
+    return ShortVariants(subject.op, seed) if isinstance(subject, Variants) else subject
 
 
 def built_in_names() -> list[str]:

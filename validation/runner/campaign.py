@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpu.runtime.launch import Traits
-from validation.runner.batch import HUGE, REPLAYED, Batch, Crash, Job, Replay, Tally, subject_named
+from validation.runner.batch import HUGE, REPLAYED, Batch, Crash, Job, Replay, Tally, shortened, subject_named
 from validation.runner.ledger import Family, Ledger, uninterrupted
 from validation.runner.subject import Check
 
 _Cases = tuple[str, int, range]  # a subject, one of its families, and the cases' numbers in that
 _Size = tuple[str, int, int]  # the same with only how many
 
+_SHORT_SHARE = 20
 _MOST_ROUNDS = 6
 _LARGEST_ROUND = 400  # cases of a family, unless more are asked for
 _LARGEST_BATCH = 100  # so that workers finish a round together
@@ -32,6 +33,7 @@ class Settings:
     timeout: float = 300  # seconds for one check, with its builds
     replay: str | None = None
     quick: bool = False  # only as many cases as reach every variant, with no round over all families
+    may_be_short: bool = False  # on a device that is no GPU: see `validation.checks.short`
 
     @property
     def processes(self) -> int:
@@ -52,7 +54,9 @@ class Campaign:
         self.tallies, self.stopped = self.ledger.tallies, self.ledger.stopped
         self.is_finished = False
         is_fuzzing = not settings.huge and settings.replay is None
-        self._share = math.ceil(settings.cases / settings.shard[1]) if is_fuzzing else 0
+        self.is_short = settings.may_be_short and traits is not None and not traits.is_gpu
+        cases = _SHORT_SHARE if self.is_short else settings.cases
+        self._share = math.ceil(cases / settings.shard[1]) if is_fuzzing else 0
         self._started = time.monotonic() - self.ledger.seconds
 
     def next_jobs(self) -> list[Job]:
@@ -110,7 +114,7 @@ class Campaign:
         settings = self.settings
         if settings.replay is not None:
             return Replay(name, settings.replay, settings.device)
-        return Batch(name, family, numbers, settings.seed, settings.device)
+        return Batch(name, family, numbers, settings.seed, settings.device, self.is_short)
 
     def _round(self, number: int, drawn: Counter[Family]) -> list[_Cases] | None:
         """None after the last."""
@@ -141,9 +145,11 @@ class Campaign:
 
     def _even_round(self) -> list[_Size]:
         count = min(_LARGEST_ROUND, max(4, self._share // 5))
-        running = [name for name in self.tallies if name not in self.stopped]
+        running = {name: subject_named(name) for name in self.tallies if name not in self.stopped}
+        if self.is_short:
+            running = {name: shortened(subject, self.settings.seed) for name, subject in running.items()}
         families = [(name, family) for name in running for family in self._families(name)]
-        sizes = [(name, f, subject_named(name).batch_size(f, count, self.traits)) for name, f in families]
+        sizes = [(name, f, running[name].batch_size(f, count, self.traits)) for name, f in families]
         return [each for each in sizes if each[2]]
 
     def _top_up(self, name: str) -> list[_Size]:

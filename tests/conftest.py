@@ -8,6 +8,20 @@ import refimpl
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that build many programs on the device")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return item.get_closest_marker("slow") and parameters.get("ops") != "cpu"
+
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+
+
 @pytest.fixture(params=["cpu", "gpu"])
 def ops(request):
     """Each backend in turn."""

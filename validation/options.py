@@ -37,9 +37,7 @@ def parser() -> argparse.ArgumentParser:
     add("--device", help="gpu, cpu, a part of a name, or with its driver: opencl:gpu, cuda:0 (default: the best one)")
     add("--seed", type=int, help="changes the cases, and some of the dtypes (default: 0)")
     amount = command.add_mutually_exclusive_group().add_argument
-    amount(
-        "--cases", type=_positive, help="the least for each variant (default: 200, or a short campaign on a CPU)"
-    )
+    amount("--cases", type=_positive, help="the least for each variant (default: 200, or a short campaign on a CPU)")
     amount("--quick", action="store_true", help="two cases for each variant, with as few builds as possible")
     add("--duration", type=_positive, metavar="SECONDS", help="keep going this long")
     add("--shard", type=_shard, metavar="I/N", help="run the I-th of N parts of the seed's cases")

@@ -32,6 +32,7 @@ def byte_problem(op, shape, weight_shape):
     return describe(op, [Layout(shape, "u8", format), Layout(weight_shape, "i8")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", conv_mma_tiling.KERNELS, ids=lambda kernel: "-".join(map(str, kernel)))
 def test_each_tile_size_with_many_tiles_and_stages_for_a_work_group(kernel, forced, monkeypatch):
     monkeypatch.setattr(conv_mma_tiling, "KERNELS", (kernel,))

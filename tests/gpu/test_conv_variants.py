@@ -54,6 +54,7 @@ def test_the_general_kernel_comes_with_reasons():
     assert choice.declined["narrow_tiled"] == "the output is 64-bit"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variant", "family"),
     [

@@ -6,6 +6,7 @@ from layouts import ArgumentError
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert "general" in fuzz("argmax", 1, 4)
 

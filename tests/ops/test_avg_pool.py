@@ -7,6 +7,7 @@ from tests.graph_helpers import normal
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"packs", "general"} <= set().union(*(fuzz("avg_pool", family, 10) for family in range(4)))
 

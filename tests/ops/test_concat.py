@@ -66,5 +66,6 @@ def test_bad_arguments_are_refused(ops, tensors, axis, message):
         ops.concat(tensors, axis)
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert fuzz("concat", 0, 20) >= {"parts", "general"}

@@ -8,6 +8,7 @@ from layouts import ArgumentError, ArgumentTypeError
 from tests.helpers import fuzz, raw_bytes
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"strided", "general"} <= fuzz("rms_norm", 0, 4)
     assert "general" in fuzz("rotate_and_cache", 0, 12)

@@ -10,6 +10,7 @@ from tests.helpers import dirty, fuzz, raw_bytes
 LEAST = np.iinfo(np.int64).min
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", range(7))
 def test_fuzz(family):
     assert {"runs", "general"} <= fuzz("elementwise", family, 10)

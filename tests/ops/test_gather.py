@@ -5,6 +5,7 @@ from layouts import ArgumentError, ArgumentTypeError
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"rows", "runs", "general"} <= set().union(*(fuzz("gather", family, 12) for family in range(3)))
 

@@ -220,16 +220,19 @@ def test_bad_arguments_are_named(ops, call, message):
         call(ops)
 
 
+@pytest.mark.slow
 def test_matmul_passes_validation():
     assert {"streamed", "tiled", "general"} <= fuzz("matmul", 0, 12)
 
 
+@pytest.mark.slow
 def test_grouped_gemm_passes_validation():
     assert {"pipelined", "tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz(
         "grouped_gemm", 0, 6
     )
 
 
+@pytest.mark.slow
 def test_a_residual_passes_validation():
     assert {"pipelined", "tensor_decode", "tensor_prefill", "streamed", "tiled", "general"} <= fuzz("matmul", 4, 6)
 

@@ -14,6 +14,7 @@ def product(a, weights):
     return refimpl.matmul(a, weights, transpose_b=True, accumulate="int8")
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"int8_streamed", "int8_tiled", "general"} <= fuzz(
         "grouped_gemm", len(families_of("grouped_gemm", 0)) - 1, 6

@@ -5,6 +5,7 @@ from layouts import ArgumentError
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"packs", "general"} <= set().union(*(fuzz("max_pool", family, 15) for family in range(3)))
 

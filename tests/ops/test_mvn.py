@@ -131,5 +131,6 @@ def test_bad_parameters(ops, arguments, message):
         ops.mvn(np.ones((2, 4), f32), **arguments)
 
 
+@pytest.mark.slow
 def test_fuzz_reaches_every_variant():
     assert fuzz("mvn", 1, 50) >= {"rows", "runs", "short_packs", "packs", "columns", "general"}

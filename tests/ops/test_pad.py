@@ -8,6 +8,7 @@ from tests.graph_helpers import normal
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"runs", "general"} <= set().union(*(fuzz("pad", family, 8) for family in range(2)))
 

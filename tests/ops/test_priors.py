@@ -81,6 +81,7 @@ def test_bad_arguments_are_refused(ops, name, options, message):
         getattr(ops, name)(**{"grid": (2, 2), "image": (10, 10)} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["prior_box", "prior_box_clustered"])
 def test_fuzz(op):
     assert "general" in fuzz(op, 0, 40)

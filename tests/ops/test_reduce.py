@@ -5,6 +5,7 @@ from layouts import ArgumentError
 from tests.helpers import fuzz, raw_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [0, 1, 3])
 def test_fuzz(family):
     assert {"strided", "general"} <= fuzz("reduce", family, 15)

@@ -71,6 +71,7 @@ def test_one_fast_program_serves_every_shape(source, target, variant):
     assert len({plan.launches[0].program for plan in plans}) == 1
 
 
+@pytest.mark.slow
 def test_fuzz_reaches_every_variant():
     reached = fuzz("reorder", 9, 60) | fuzz("reorder", 16, 40)
     assert reached >= {"table", "runs", "packs", "to_packs", "from_packs", "general"}

@@ -172,6 +172,7 @@ def test_long_lines_and_wide_windows(length):
     assert "passes" in assert_valid(Case(problem, (Data("normal"),)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "variants"), [(0, {"packs", "repeats", "lanes"}), (3, {"march", "passes"})])
 def test_fuzz(family, variants):
     assert fuzz("resample", family, 25) >= variants | {"general"}

@@ -55,6 +55,7 @@ def test_the_stated_error_holds_on_both_backends(name):
     assert ((abs(result - exact) - oracle.floor) / ulp)[~is_special].max() <= SCALAR_FUNCTIONS[name].ulps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCALAR_FUNCTIONS)
 def test_the_post_op_has_the_bits_of_the_expression(ops, name):
     x = arguments_of(name)[0][: 1 << 17]

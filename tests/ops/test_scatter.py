@@ -8,6 +8,7 @@ from tests.graph_helpers import normal
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert "general" in fuzz("scatter", 0, 8)
 

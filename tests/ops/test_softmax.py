@@ -5,6 +5,7 @@ from layouts import ArgumentError, ArgumentTypeError
 from tests.helpers import fuzz, raw_bytes
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert {"short", "long", "general"} <= fuzz("softmax", 0, 20)
 

@@ -59,5 +59,6 @@ def test_bad_arguments_are_refused(ops, bounds, masks, message):
         ops.strided_slice(X, *bounds, **masks)
 
 
+@pytest.mark.slow
 def test_fuzz():
     assert fuzz("strided_slice", 0, 25) >= {"packs", "view", "lanes", "general"}

@@ -139,5 +139,6 @@ def test_several_levels_and_several_merges(kind, length, k, variant):
     assert variant in assert_valid(Case(describe(Topk(k), [Layout((length,), "f16")]), (Data(kind, 1),)))
 
 
+@pytest.mark.slow
 def test_fuzzing_reaches_every_variant():
     assert fuzz("topk", 0, 25) >= set(VARIANTS)

@@ -5,6 +5,7 @@ from layouts import ArgumentError
 from tests.helpers import fuzz
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["transpose", "expand", "tile"])
 def test_fuzz(op):
     assert "general" in fuzz(op, 0, 20)

@@ -62,6 +62,7 @@ def test_passes_change_no_bit_of_the_detector(options):
     assert len(launched(fused.plan(x))) <= 135
 
 
+@pytest.mark.slow
 def test_the_int8_detector_runs_on_the_integer_kernels(ops):
     x = uniform(1, 3, 128, 128)
     quantized = with_int8_convs(detector(), [{"x": x}])

@@ -32,6 +32,7 @@ def codes(shape, dtype, seed=0):
     return np.random.default_rng(seed).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
+@pytest.mark.slow
 def test_a_network_equals_onnxruntime(ops, network):
     assert kinds(network) >= {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"}
     np.testing.assert_array_equal(result_of(network, X, ops), by_onnxruntime(network, X))

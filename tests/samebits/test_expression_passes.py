@@ -58,6 +58,7 @@ def check_random_graph(ops, seed):
     return plain.plan().launches - fused.plan().launches
 
 
+@pytest.mark.slow
 def test_random_chains_keep_their_bits(ops):
     count = 300 if ops.name == "cpu" else 6
     assert sum(check_random_graph(ops, seed) for seed in range(count)) > count

@@ -8,7 +8,6 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-import gpu
 from layouts import ArgumentError
 from samebits import onnx_backend
 from samebits.frontends.onnx.registry import CONVERTERS
@@ -25,11 +24,6 @@ CORE_OPS = (
     *("Slice", "Concat", "MatMul", "Gemm", "MatMulInteger", "Softmax", "Cast"),
     *(f"{kind}Normalization" for kind in ("Instance", "Layer", "Group", "MeanVariance")),
 )
-# Nearly each case of these rows has programs of its own, which a CPU's OpenCL driver takes seconds to build.
-SLOW_TO_BUILD = (
-    *("ArgMax", "GatherND", "GridSample", "Pad"),
-    *("Attention", "DepthToSpace", "Pow", "ReduceL1", "RMSNormalization", "RotaryEmbedding"),
-)
 CORE_DTYPES = {getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT8", "UINT8", "INT32", "INT64")}
 
 
@@ -37,17 +31,20 @@ def test_the_table_lists_every_op_once():
     assert sorted(name for names, _, _ in ROWS for name in names) == sorted({*OPS, *(op for _, op in CONVERTERS)})
 
 
-@pytest.mark.parametrize("device", ["CPU", "GPU"])
+@pytest.mark.parametrize("device", ["CPU", pytest.param("GPU", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("names", "passed", "refused"), ROWS, ids=[names[0] for names, _, _ in ROWS])
 def test_node_cases(names, passed, refused, device):
     cases = [case for op in names if op in OPS for case in cases_of(op)]
-    if device == "GPU" and names[0] in SLOW_TO_BUILD and not gpu.backend.device.traits.is_gpu:
-        assert refusal_of(cases[0], device) is None
-        return
     refusals = [refusal_of(case, device) for case in cases]
     assert all(re.search("not supported|only tensors", reason) for reason in refusals if reason)
     if IS_DOCUMENTED_VERSION:
         assert (refusals.count(None), len(refusals)) == (passed, passed + refused)
+
+
+@pytest.mark.parametrize("op", [names[0] for names, passed, _ in ROWS if passed and names[0] in OPS])
+def test_a_case_of_each_row_passes_on_the_device(op):
+    case = next(case for case in cases_of(op) if refusal_of(case, "CPU") is None)
+    assert refusal_of(case, "GPU") is None
 
 
 def test_no_case_of_the_core_ops_is_refused_in_the_usual_dtypes():

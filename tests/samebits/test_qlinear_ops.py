@@ -49,6 +49,7 @@ def network(tmp_path_factory):
     return onnx.load(path)
 
 
+@pytest.mark.slow
 def test_a_network_is_close_to_onnxruntime(ops, network):
     assert kinds(network) >= {"QGemm", *(f"QLinear{name}" for name in OPS)}
     np.testing.assert_allclose(result_of(network, X, ops), by_onnxruntime(network, X), atol=1.01 / 256)

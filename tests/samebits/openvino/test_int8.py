@@ -174,6 +174,7 @@ def test_the_same_bits_as_the_onnx_file(tmp_path, precision):
     assert ours == theirs
 
 
+@pytest.mark.slow
 def test_nncfs_model_runs_on_integers_with_every_fake_quantize_fused(ops):
     model = samebits.load(TINY_INT8, ops)
     plan = model.plan(IMAGES)

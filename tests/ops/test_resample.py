@@ -44,6 +44,7 @@ def test_sizes_place_ties_exactly(ops):
     assert result.tolist() == [1, 5, 8, 11, 15, 18]
 
 
+@pytest.mark.slow
 def test_offsets_past_31_bits(ops):
     side, corners = 46342, np.array([[1, 2], [3, 4]], np.uint8)
     try:

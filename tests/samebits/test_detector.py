@@ -42,6 +42,7 @@ def single_runs():
     return [samebits.load(detector(), "cpu").run(image[None])["det"].tobytes() for image in uniform(8, 3, 128, 128)]
 
 
+@pytest.mark.slow
 def test_each_image_of_any_batch_has_the_bits_of_a_fresh_single_run(ops):
     images, model = uniform(8, 3, 128, 128), samebits.load(detector(), ops, disable="specialize")
     for batch in (slice(0, 8), slice(3, 4), slice(2, 7), slice(0, 8)):

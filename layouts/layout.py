@@ -167,9 +167,23 @@ class Layout:
         if self.count == 0 or other.count == 0:
             return False
         if (self.format, self.itemsize, self.extents) != (other.format, other.itemsize, other.extents):
-            return True
+            return not _are_apart_in_rows(self, other)
         boxes = zip(self.padding, self.written, other.padding, other.written, strict=True)
         return all(a < b + b_size and b < a + a_size for (a, _), a_size, (b, _), b_size in boxes)
+
+
+def _are_apart_in_rows(a: Layout, b: Layout) -> bool:
+    """For plain layouts that share their leading axes, and may group the rest of the buffer differently."""
+    if not (a.order.is_plain and b.order.is_plain and (a.itemsize, a.size) == (b.itemsize, b.size)):
+        return False
+    shared = next((axis for axis, (m, n) in enumerate(zip(a.extents, b.extents, strict=False)) if m != n), 0)
+
+    def bounds(layout: Layout) -> list[tuple[int, int]]:
+        """Its first and last offset along each shared axis, and along all the others together."""
+        ends = [(axis.offset(0), axis.offset(size - 1)) for axis, size in zip(layout.axes, layout.shape, strict=True)]
+        return [*ends[:shared], (sum(first for first, _ in ends[shared:]), sum(last for _, last in ends[shared:]))]
+
+    return any(one[1] < two[0] or two[1] < one[0] for one, two in zip(bounds(a), bounds(b), strict=True))
 
 
 def too_large(layout: Layout, place: str = "this machine") -> ArgumentError:

@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from layouts.dtypes import NUMPY, Array, as_bits
 from layouts.layout import Layout
+
+_Cut = tuple[int, list[int], list[int], Any]  # a view's first element, shape and strides in bytes; its logical index
 
 
 def read_logical(layout: Layout, buffer: Array) -> Array:
@@ -33,25 +36,36 @@ def copy_written(layout: Layout, source: Array, target: Array) -> None:
 
 def zero_tails(layout: Layout, buffer: Array) -> None:
     """Zeroes the tail lanes that an op which writes this layout owns."""
+    bits = as_bits(buffer)
+    for first, shape, strides, _ in _tail_cuts(layout):
+        np.ndarray(shape, bits.dtype, bits, first * bits.itemsize, strides).fill(0)
+
+
+@lru_cache(maxsize=1024)  # finding them takes longer than a small layer
+def _tail_cuts(layout: Layout) -> list[_Cut]:
+    cuts = list[_Cut]()
     for axis in layout.order.inner:
         box = [range(size) for size in layout.written]
         box[axis] = range(layout.shape[axis], layout.written[axis])
-        for physical, _ in _pieces(layout, buffer, box):
-            physical[...] = 0
+        cuts += _cuts(layout, box)
+    return cuts
 
 
 def _pieces(layout: Layout, buffer: Array, box: Sequence[range]) -> Iterator[tuple[Array, Any]]:
+    for first, shape, strides, logical in _cuts(layout, box):
+        yield np.lib.stride_tricks.as_strided(as_bits(buffer)[first:], shape, strides), logical
+
+
+def _cuts(layout: Layout, box: Sequence[range]) -> Iterator[_Cut]:
     """Cuts a box of logical indices into strided views, each with a (block, lane) pair of axes per logical axis."""
     if not all(box):
         return
-    bits = as_bits(buffer)
-    strides = [step * bits.itemsize for axis in layout.axes for step in (axis.stride, axis.inner_stride)]
+    strides = [step * layout.itemsize for axis in layout.axes for step in (axis.stride, axis.inner_stride)]
     cuts = [_block_runs(indices, axis.lower, axis.block) for indices, axis in zip(box, layout.axes, strict=True)]
     for runs in itertools.product(*cuts):
         first = layout.offset([start for start, _, _ in runs])
         shape = [size for _, blocks, lanes in runs for size in (blocks, lanes)]
-        view = np.lib.stride_tricks.as_strided(bits[first:], shape, strides)
-        yield view, (*(slice(start, start + blocks * lanes) for start, blocks, lanes in runs), ...)
+        yield first, shape, strides, (*(slice(start, start + blocks * lanes) for start, blocks, lanes in runs), ...)
 
 
 def _block_runs(indices: range, lower: int, block: int) -> list[tuple[int, int, int]]:

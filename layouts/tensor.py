@@ -104,6 +104,13 @@ class Tensor(BaseTensor):
         return tensor
 
     @classmethod
+    def over(cls, layout: Layout, memory: Array) -> "Tensor":
+        """The start of a contiguous, aligned array of any dtype, read through the layout."""
+        tensor = cls.__new__(cls)
+        tensor.layout, tensor.buffer, tensor.packed = layout, np.ndarray(layout.size, NUMPY[layout.dtype], memory), None
+        return tensor
+
+    @classmethod
     def zeros(
         cls, shape: Sequence[int], dtype: Any = "f32", format: str = PLAIN, padding: PairsLike | None = None
     ) -> "Tensor":

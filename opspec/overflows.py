@@ -86,6 +86,8 @@ def _of_bias(problem: Problem[Conv | Gemm], magnitude: Magnitude) -> Overflow | 
     if (largest := magnitude(number)) is None or largest + length * _LARGEST_PRODUCT <= integer_range("i32")[1]:
         return None
     plain: Op = op if form.residual is None else replace(op, residual_at=None)  # type: ignore[arg-type]
+    if isinstance(plain, Conv):
+        plain = replace(plain, residual_scale=1, residual_zero_point=0)
 
     def flags(run: Run, operands: Sequence[Any]) -> Any:
         sums = [run(plain, operands[:count], "i32") for count in (number + 1, number)]

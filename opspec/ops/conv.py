@@ -9,10 +9,11 @@ from layouts import ArgumentError, ArgumentTypeError, Layout
 from layouts.arguments import PairsLike, integer, integers, is_sequence, pairs
 from layouts.dtypes import BYTES, FLOATS, integer_range
 from opspec.backend import Backend, Padding, Post
-from opspec.checks import one_of, require_dtype
+from opspec.checks import finite_f32, one_of, require_dtype
 from opspec.compressed import CODE_RANGES
 from opspec.op import Op, Result
 from opspec.ops.epilogue import EpilogueForm, epilogue_operands
+from opspec.post import Dequantize
 
 ACCUMULATE_MODES = ("fma", "hopper")
 FEATURE_BLOCK = 16
@@ -78,6 +79,7 @@ class Conv(Op):
     A zero sum is +0. A float bias is added to the sum in f32.
 
     Unless `residual_at` is None, the last input has the output's shape, and is added in f32 after that many post-ops.
+    An 8-bit one holds codes: the addend is (code - residual_zero_point) * residual_scale, rounded to f32.
     """
 
     name = "conv"
@@ -93,6 +95,8 @@ class Conv(Op):
     weight_zero_point: Ints = 0
     accumulate: str = "fma"
     residual_at: int | None = None
+    residual_scale: float = 1.0
+    residual_zero_point: int = 0
 
     def __post_init__(self) -> None:
         pads: Any = 0 if self.pads is None else self.pads
@@ -105,7 +109,11 @@ class Conv(Op):
             weight_zero_point=integers(self.weight_zero_point, "weight_zero_point"),
             accumulate=one_of(self.accumulate, ACCUMULATE_MODES, "accumulate"),
             residual_at=None if self.residual_at is None else integer(self.residual_at, "residual_at", 0),
+            residual_scale=finite_f32(self.residual_scale, "residual_scale"),
+            residual_zero_point=integer(self.residual_zero_point, "residual_zero_point"),
         )
+        if self.residual_scale <= 0:
+            raise ArgumentError(f"residual_scale must be above 0 in f32, not {self.residual_scale}")
 
     @classmethod
     def operand_arguments(cls) -> tuple[str, ...]:
@@ -126,6 +134,7 @@ class Conv(Op):
         features, windows = self.output_features(x, weights), self.windows(x, weights)
         shape = (x.shape[0], features, *self.output_sizes(windows))
         self._check_zero_points(x, weights, features)
+        self._check_residual_codes(self.residual_of(inputs))
         epilogue = self.epilogue(inputs)
         dtype = epilogue.checked_dtype(x.dtype, shape)
         if (bias := epilogue.bias) is not None and bias.shape != (features,):
@@ -133,7 +142,10 @@ class Conv(Op):
         return (Result(shape, dtype),)
 
     def epilogue(self, inputs: Sequence[Layout]) -> EpilogueForm:
-        return EpilogueForm(inputs[0].dtype in BYTES, self.bias_of(inputs), self.residual_of(inputs), self.residual_at)
+        residual = self.residual_of(inputs)
+        has_codes = residual is not None and residual.dtype in BYTES
+        decoding = Dequantize(self.residual_scale, self.residual_zero_point) if has_codes else None
+        return EpilogueForm(inputs[0].dtype in BYTES, self.bias_of(inputs), residual, self.residual_at, decoding)
 
     def bias_of(self, inputs: Sequence[Layout]) -> Layout | None:
         return inputs[2] if len(inputs) - (self.residual_at is not None) == 3 else None
@@ -178,6 +190,12 @@ class Conv(Op):
         require_dtype(x, FLOATS + BYTES, "x")
         require_dtype(weights, FLOATS if x.dtype in FLOATS else BYTES, f"with {x.dtype} input, weights")
         check_accumulate(self.accumulate, x.dtype, weights.dtype, "x and weights")
+
+    def _check_residual_codes(self, residual: Layout | None) -> None:
+        if residual is not None and residual.dtype in BYTES:
+            largest_difference((self.residual_zero_point,), residual.dtype, "residual_zero_point")
+        elif (self.residual_scale, self.residual_zero_point) != (1, 0):
+            raise ArgumentError("residual_scale and residual_zero_point are for an 8-bit residual; leave them out")
 
     def _check_zero_points(self, x: Layout, weights: Layout, features: int) -> None:
         weight_zeros = integers(self.weight_zero_point, "weight_zero_point")
@@ -249,6 +267,8 @@ def conv(
     accumulate: str = "fma",
     residual: Any = None,
     residual_at: int | None = None,
+    residual_scale: float = 1.0,
+    residual_zero_point: int = 0,
     format: str | None = None,
     dtype: Any = None,
     padding: Padding = None,
@@ -257,8 +277,10 @@ def conv(
 ) -> Any:
     """Convolves x [B, Cin, ...] with weights [Cout, Cin / groups, ...]. 8-bit input gives i32 by default.
 
-    `residual` is added after the first `residual_at` post-ops; by default after all of them.
+    `residual` is added after the first `residual_at` post-ops; by default after all of them. 8-bit codes there
+    stand for (code - residual_zero_point) * residual_scale.
     """
     last, position = epilogue_operands("conv", bias, residual, residual_at, post)
-    parameters = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate, position)
+    of_sums = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate)
+    parameters = (*of_sums, position, residual_scale, residual_zero_point)
     return backend.call(Conv, parameters, (x, weights, *last), format, dtype, padding, post, out)

@@ -88,6 +88,8 @@ def deconv(
     accumulate: str = "fma",
     residual: Any = None,
     residual_at: int | None = None,
+    residual_scale: float = 1.0,
+    residual_zero_point: int = 0,
     format: str | None = None,
     dtype: Any = None,
     padding: Padding = None,
@@ -96,5 +98,6 @@ def deconv(
 ) -> Any:
     """The transpose of `conv`, with weights [Cin, Cout / groups, ...]. `output_padding` lengthens each axis's end."""
     last, position = epilogue_operands("deconv", bias, residual, residual_at, post)
-    shared = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate, position)
-    return backend.call(Deconv, (*shared, output_padding), (x, weights, *last), format, dtype, padding, post, out)
+    of_sums = (strides, pads, dilations, groups, zero_point, weight_zero_point, accumulate)
+    parameters = (*of_sums, position, residual_scale, residual_zero_point, output_padding)
+    return backend.call(Deconv, parameters, (x, weights, *last), format, dtype, padding, post, out)

@@ -9,6 +9,7 @@ from layouts.dtypes import BYTES, FLOATS
 from opspec.backend import Post
 from opspec.checks import require_dtype
 from opspec.op import Problem
+from opspec.post import Dequantize
 
 
 class EpilogueForm(NamedTuple):
@@ -16,6 +17,7 @@ class EpilogueForm(NamedTuple):
     bias: Layout | None
     residual: Layout | None
     residual_at: int | None  # the post-ops that run before the residual is added
+    residual_decoding: Dequantize | None = None  # from the residual's codes to the addends
 
     @property
     def has_float_bias(self) -> bool:

@@ -26,25 +26,19 @@ class Copy:
                 positions = np.concatenate([reads, writes, runs.starts, runs.slots])
                 words = int(np.gcd.reduce(positions, initial=np.gcd(runs.length, 8 // itemsize)))
             runs = runs._replace(starts=runs.starts // words, slots=runs.slots // words, length=runs.length // words)
-            self._jobs.append((itemsize * words, reads // words, writes // words, runs))
+            self._jobs.append((np.dtype(f"u{itemsize * words}").type(), reads // words, writes // words, runs))
 
     def run(self, x: Tensor, y: Tensor) -> None:
-        for width, reads, writes, runs in self._jobs:
-            task = partial(_copy, x.buffer.ctypes.data, y.buffer.ctypes.data, width, reads, writes, runs)
+        for word, reads, writes, runs in self._jobs:
+            task = partial(_copy, word, x.buffer.ctypes.data, y.buffer.ctypes.data, reads, writes, runs)
             in_parallel(task, len(reads), len(runs.starts) * runs.length)
 
 
 @jit
-def _copy(x: int, y: int, width: int, reads: Array, writes: Array, runs: Runs, start: int, stop: int) -> None:
+def _copy(word: Any, x: int, y: int, reads: Array, writes: Array, runs: Runs, start: int, stop: int) -> None:
+    """`word` is any value of the type to move."""
     for tile in range(start, stop):
-        if width == 1:
-            _copy_tile(pointer(x, np.uint8), reads[tile], pointer(y, np.uint8), writes[tile], runs)
-        elif width == 2:
-            _copy_tile(pointer(x, np.uint16), reads[tile], pointer(y, np.uint16), writes[tile], runs)
-        elif width == 4:
-            _copy_tile(pointer(x, np.uint32), reads[tile], pointer(y, np.uint32), writes[tile], runs)
-        else:
-            _copy_tile(pointer(x, np.uint64), reads[tile], pointer(y, np.uint64), writes[tile], runs)
+        _copy_tile(pointer(x, word), reads[tile], pointer(y, word), writes[tile], runs)
 
 
 @jit
@@ -55,5 +49,12 @@ def _copy_tile(x: Any, x_origin: int, y: Any, y_origin: int, runs: Runs) -> None
             for j in range(runs.length):
                 y[write + j] = x[read + j]
         else:
-            for j in range(runs.length):
-                y[write + j * runs.slot_step] = x[read + j * runs.step]
+            step, slot_step, j = runs.step, runs.slot_step, 0
+            while j + 4 <= runs.length:  # the compiler unrolls nothing
+                source, target = read + j * step, write + j * slot_step
+                y[target], y[target + slot_step] = x[source], x[source + step]
+                y[target + 2 * slot_step], y[target + 3 * slot_step] = x[source + 2 * step], x[source + 3 * step]
+                j += 4
+            while j < runs.length:
+                y[write + j * slot_step] = x[read + j * step]
+                j += 1

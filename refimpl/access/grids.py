@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from layouts.dtypes import INTEGERS, Array, dtype_name, integer_range
+from layouts.dtypes import INTEGERS, Array, integer_range
 from refimpl.access.memory import ELEMENTS, decode, encode
 from refimpl.arithmetic.intrinsics import call_at, intrinsic, pointer
 from refimpl.arithmetic.scalars import f32
@@ -40,20 +40,19 @@ class Target(NamedTuple):
     high: int
 
 
-def source(buffer: Array, zero_point: int = 0) -> Source:
-    return Source(buffer.ctypes.data, _compiled(_gather, dtype_name(buffer.dtype), types.int64), zero_point)
+def source(address: int, dtype: str, zero_point: int = 0) -> Source:
+    return Source(address, _compiled(_gather, dtype, 2), zero_point)
 
 
-def target(buffer: Array, from_integers: bool) -> Target:
+def target(address: int, dtype: str, from_integers: bool) -> Target:
     """The tile holds f32, or with `from_integers` i32, which saturate."""
-    dtype = dtype_name(buffer.dtype)
-    function = _compiled(_scatter_integers if from_integers else _scatter, dtype, types.int64, types.int64)
-    return Target(buffer.ctypes.data, function, *(integer_range(dtype) if dtype in INTEGERS else (0, 0)))
+    function = _compiled(_scatter_integers if from_integers else _scatter, dtype, 3)
+    return Target(address, function, *(integer_range(dtype) if dtype in INTEGERS else (0, 0)))
 
 
 @cache
-def _compiled(function: Any, dtype: str, *more: Any) -> int:
-    return entry_point(function, types.CPointer(ELEMENTS[dtype]), _OFFSETS, _OFFSETS, types.int64, *more)
+def _compiled(function: Any, dtype: str, integers: int) -> int:
+    return entry_point(function, types.CPointer(ELEMENTS[dtype]), _OFFSETS, _OFFSETS, *[types.int64] * integers)
 
 
 @jit
@@ -70,11 +69,11 @@ def scatter(target: Target, positions: Array, lanes: Array, tile: int) -> None:
 
 @jit
 def _gather(data: Any, positions: Array, lanes: Array, tile: int, zero_point: int) -> None:
-    """Elements move as they are, and are converted in one flat loop, which vectorises."""
-    values, width, raw = pointer(tile, np.float32), len(lanes), _stack_like(data)
-    is_whole = _is_one_vector(lanes)
+    """Elements move as they are. All but f32 are then converted in one flat loop, which vectorises."""
+    values, width, is_whole = pointer(tile, np.float32), len(lanes), _is_one_vector(lanes)
     for first in range(0, len(positions), _STACK // width):
         some = positions[first : first + _STACK // width]
+        raw = _pointer_like(data, tile + 4 * first * width) if _holds_f32(data) else _stack_like(data)
         if is_whole:
             for p in range(len(some)):
                 if some[p] >= 0:
@@ -86,10 +85,8 @@ def _gather(data: Any, positions: Array, lanes: Array, tile: int, zero_point: in
             for lane in range(width):
                 offset = lanes[lane]
                 for p in range(len(some)):
-                    raw[p * width + lane] = zero_point
-                    if (some[p] | offset) >= 0:
-                        raw[p * width + lane] = data[some[p] + offset]
-        for i in range(len(some) * width):
+                    raw[p * width + lane] = data[some[p] + offset] if (some[p] | offset) >= 0 else zero_point
+        for i in range(0 if _holds_f32(data) else len(some) * width):
             values[first * width + i] = decode(raw, i) - f32(zero_point)
 
 
@@ -137,6 +134,19 @@ def _stack_like(_: Any, data: Any) -> Any:
         return cgutils.alloca_once(builder, context.get_value_type(data.dtype), size=_STACK)
 
     return data(data), generate
+
+
+@intrinsic
+def _pointer_like(_: Any, data: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[1], context.get_value_type(data))
+
+    return data(data, types.int64), generate
+
+
+@intrinsic
+def _holds_f32(_: Any, data: Any) -> Any:
+    return types.boolean(data), lambda context, *_: context.get_constant(types.boolean, data.dtype == types.float32)
 
 
 @intrinsic

@@ -10,7 +10,7 @@ import numpy as np
 from numba import extending, typeof, types
 
 from layouts.dtypes import Array, dtype_name
-from refimpl.arithmetic.intrinsics import call_at, pointer
+from refimpl.arithmetic.intrinsics import address_of, call_at
 from refimpl.arithmetic.scalars import canonical, f32, from_bf16, from_f16, to_bf16, to_byte, to_f16, to_integer
 from refimpl.runtime.jit import entry_point, jit
 
@@ -50,17 +50,25 @@ class Runs(NamedTuple):
 
 
 def reader(buffer: Array) -> Reader:
-    return Reader(buffer.ctypes.data, _for_dtype(_load, buffer.dtype))
+    return reader_at(buffer.ctypes.data, dtype_name(buffer.dtype))
 
 
 def writer(buffer: Array) -> Writer:
-    return Writer(buffer.ctypes.data, _for_dtype(_store, buffer.dtype))
+    return writer_at(buffer.ctypes.data, dtype_name(buffer.dtype))
+
+
+def reader_at(address: int, dtype: str) -> Reader:
+    return Reader(address, _for_dtype(_load, dtype))
+
+
+def writer_at(address: int, dtype: str) -> Writer:
+    return Writer(address, _for_dtype(_store, dtype))
 
 
 @cache
-def _for_dtype(function: Any, dtype: np.dtype[Any]) -> int:
+def _for_dtype(function: Any, dtype: str) -> int:
     runs = typeof(Runs(np.zeros(1, np.int64), np.zeros(1, np.int64), 0, 0, 0))
-    return entry_point(function, types.CPointer(ELEMENTS[dtype_name(dtype)]), types.int64, runs, types.float32[::1])
+    return entry_point(function, types.CPointer(ELEMENTS[dtype]), types.int64, runs, types.CPointer(types.float32))
 
 
 def runs_between(offsets: Array, slots: Array) -> Runs:
@@ -119,18 +127,17 @@ extending.overload(encode, jit_options={"_nrt": False})(_encode)
 @jit
 def load(source: Reader, origin: int, runs: Runs, tile: Array) -> None:
     """Fills slots of a contiguous f32 tile from the elements at `origin` plus the runs' offsets."""
-    call_at(source.function, (source.address, np.int64(origin), runs, tile))
+    call_at(source.function, (source.address, np.int64(origin), runs, address_of(tile)))
 
 
 @jit
 def store(target: Writer, origin: int, runs: Runs, tile: Array) -> None:
     """The reverse of `load`, with the rounding of the buffer's dtype."""
-    call_at(target.function, (target.address, np.int64(origin), runs, tile))
+    call_at(target.function, (target.address, np.int64(origin), runs, address_of(tile)))
 
 
 @jit
-def _load(data: Any, origin: int, runs: Runs, tile: Array) -> None:
-    values = pointer(tile.ctypes.data, np.float32)
+def _load(data: Any, origin: int, runs: Runs, values: Any) -> None:
     for run in range(len(runs.starts)):
         start, slot = origin + runs.starts[run], runs.slots[run]
         if runs.step == 1 and runs.slot_step == 1:  # these two vectorise
@@ -146,8 +153,7 @@ def _load(data: Any, origin: int, runs: Runs, tile: Array) -> None:
 
 
 @jit
-def _store(data: Any, origin: int, runs: Runs, tile: Array) -> None:
-    values = pointer(tile.ctypes.data, np.float32)
+def _store(data: Any, origin: int, runs: Runs, values: Any) -> None:
     for run in range(len(runs.starts)):
         start, slot = origin + runs.starts[run], runs.slots[run]
         if runs.step == 1 and runs.slot_step == 1:

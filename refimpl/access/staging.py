@@ -8,7 +8,7 @@ from layouts import Layout, Tensor
 from opspec.op import Problem
 from opspec.ops.reorder import Reorder
 from refimpl.ops.movement import reorder
-from refimpl.runtime.cpu import Compute
+from refimpl.runtime.cpu import Compute, allocate
 
 
 def staged(problem: Problem[Any], dtype: str, build: Callable[[Problem[Any]], Compute]) -> Compute:
@@ -20,7 +20,7 @@ def staged(problem: Problem[Any], dtype: str, build: Callable[[Problem[Any]], Co
     finish = reorder.build(Problem(Reorder(), (dense,), problem.outputs, problem.post))
 
     def both(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        between = [Tensor.zeros(dense.shape, dtype)]
+        between = [allocate(dense)]
         compute(inputs, between)
         finish(between, outputs)
 

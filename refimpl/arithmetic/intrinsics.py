@@ -45,13 +45,23 @@ def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, address: Any, element: Any) -> Any:
-    """An address as a pointer to a NumPy scalar type. Unlike an array, it has no negative indices to test for."""
-    result = types.CPointer(element.instance_type)
+    """An address as a pointer to a NumPy scalar type, or to a value's. It has no negative indices to test for."""
+    result = types.CPointer(getattr(element, "instance_type", element))
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(types.int64, element), generate
+
+
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    """As an i64. `array.ctypes.data` is unsigned, so its sum with an i64 would be a float."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(64))
+
+    return types.int64(array), generate
 
 
 @intrinsic

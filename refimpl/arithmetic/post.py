@@ -1,99 +1,95 @@
 """Post-ops on an f32 tile. A chain is data, so that no kernel compiles again for a new one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
-from layouts.dtypes import DTYPES, FLOATS, INTEGERS, Array, integer_range
+from layouts.dtypes import INTEGERS, Array, integer_range
 from opspec import PostOp
 from opspec.scalar_functions import SCALAR_FUNCTIONS
-from refimpl.arithmetic.intrinsics import call_at, fma
+from refimpl.arithmetic import scalar_functions
+from refimpl.arithmetic.intrinsics import address_of, call_at, fma
 from refimpl.arithmetic.scalar_loops import loop_address
 from refimpl.arithmetic.scalars import f32, from_bf16, from_f16, maximum, minimum, sigmoid, to_bf16, to_f16, to_integer
-from refimpl.runtime.jit import entry_point, jit
-
-_NAMES = ("affine", "relu", "leaky_relu", "clamp", "scalar", "silu", "quantize", "dequantize", "fake_quantize")
-AFFINE, RELU, LEAKY_RELU, CLAMP, SCALAR, SILU, QUANTIZE, DEQUANTIZE, FAKE_QUANTIZE, ROUND_TO = range(10)
-F32, F16, BF16 = (DTYPES.index(name) for name in FLOATS)
+from refimpl.runtime.jit import jit
 
 
 class Chain(NamedTuple):
-    steps: Array  # one row per step: kind, first parameter, dtype, its least and greatest integer, loop address
+    steps: Array  # one row per step: the address of its loop, and its first parameter
     table: Array  # f32 [parameter, feature]
-    function: int
 
 
 def chain_of(post: Sequence[PostOp], features: int) -> Chain:
     steps, rows = [], list[Array]()
     for step in post:
-        dtype = getattr(step, "dtype", "f32")
-        limits = integer_range(dtype) if dtype in INTEGERS else (0, 0)
-        name, loop = ("scalar", loop_address(step.name)) if step.name in SCALAR_FUNCTIONS else (step.name, 0)
-        steps.append(((*_NAMES, "round_to").index(name), len(rows), DTYPES.index(dtype), *limits, loop))
+        function, *constants = _function_of(step)
+        steps.append((loop_address(function, "ff" + "f" * len(step.parameters), *constants, in_place=True), len(rows)))
         rows += step.parameters
     table = np.empty((len(rows), features), np.float32)
     for row, values in zip(table, rows, strict=True):
         row[:] = values
-    argument_types = types.int64[:, ::1], types.float32[:, ::1], types.float32[::1], types.int64
-    function = entry_point(_apply, *argument_types) if post else 0
-    return Chain(np.array(steps, np.int64).reshape(-1, 6), table, function)
+    return Chain(np.array(steps, np.int64).reshape(-1, 2), table)
 
 
 @jit
 def apply_chain(chain: Chain, parameters: Array, values: Array, count: int) -> None:
     """Runs the chain on values[:count]. Column i of the C-ordered `parameters` is the table's for value i's feature."""
-    if len(chain.steps):
-        call_at(chain.function, (chain.steps, parameters, values, np.int64(count)))
+    pitch = parameters.strides[0]
+    for step in range(len(chain.steps)):
+        own = address_of(parameters) + chain.steps[step, 1] * pitch
+        addresses = address_of(values), own, own + pitch, own + 2 * pitch, own + 3 * pitch, own + 4 * pitch
+        call_at(chain.steps[step, 0], (count, addresses))
+
+
+def _function_of(step: PostOp) -> tuple[Any, ...]:
+    """It takes a value, the step's parameters, and any constants that follow it here."""
+    if step.name in SCALAR_FUNCTIONS:
+        return (getattr(scalar_functions, step.name),)
+    if (dtype := getattr(step, "dtype", "f32")) in INTEGERS:
+        return {"quantize": quantize, "round_to": _round_to_integer}[step.name], *integer_range(dtype)
+    return (_ON_FLOATS[step.name, dtype],)
 
 
 @jit
-def _apply(steps: Array, parameters: Array, values: Array, count: int) -> None:
-    for step in range(len(steps)):
-        kind, first, dtype, low, high = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3], steps[step, 4]
-        own = parameters[first:]
-        if kind == AFFINE:
-            for i in range(count):
-                values[i] = fma(values[i], own[0, i], own[1, i])
-        elif kind == RELU:
-            for i in range(count):
-                values[i] = maximum(values[i], f32(0))
-        elif kind == LEAKY_RELU:
-            for i in range(count):
-                scaled = values[i] * own[0, i]
-                values[i] = scaled if values[i] < 0 else values[i]
-        elif kind == CLAMP:
-            for i in range(count):
-                values[i] = minimum(maximum(values[i], own[0, i]), own[1, i])
-        elif kind == SCALAR:
-            call_at(steps[step, 5], (values, own[0] if len(own) else values, count))
-        elif kind == SILU and dtype == F16:
-            for i in range(count):
-                values[i] = values[i] * from_f16(to_f16(sigmoid(values[i])))
-        elif kind == SILU and dtype == BF16:
-            for i in range(count):
-                values[i] = values[i] * from_bf16(to_bf16(sigmoid(values[i])))
-        elif kind == SILU:
-            for i in range(count):
-                values[i] = values[i] * sigmoid(values[i])
-        elif kind == QUANTIZE:
-            for i in range(count):
-                values[i] = quantize(values[i], own[0, i], own[1, i], f32(low), f32(high))
-        elif kind == DEQUANTIZE:
-            for i in range(count):
-                values[i] = (values[i] - own[1, i]) * own[0, i]
-        elif kind == FAKE_QUANTIZE:
-            for i in range(count):
-                values[i] = fake_quantize(values[i], own[0, i], own[1, i], own[2, i], own[3, i], own[4, i])
-        else:
-            _round_to(values, count, dtype, low, high)
+def relu(x: f32) -> f32:
+    return maximum(x, f32(0))
 
 
 @jit
-def quantize(x: f32, scale: f32, zero_point: f32, low: f32, high: f32) -> f32:
+def leaky_relu(x: f32, slope: f32) -> f32:
+    return x * slope if x < 0 else x
+
+
+@jit
+def clamp(x: f32, low: f32, high: f32) -> f32:
+    return minimum(maximum(x, low), high)
+
+
+@jit
+def silu(x: f32) -> f32:
+    return x * sigmoid(x)
+
+
+@jit
+def _silu_f16(x: f32) -> f32:
+    return x * _round_to_f16(sigmoid(x))
+
+
+@jit
+def _silu_bf16(x: f32) -> f32:
+    return x * _round_to_bf16(sigmoid(x))
+
+
+@jit
+def quantize(x: f32, scale: f32, zero_point: f32, low: int, high: int) -> f32:
     code = np.rint((x if x == x else f32(0)) / scale) + zero_point
-    return min(max(code, low), high)
+    return min(max(code, f32(low)), f32(high))
+
+
+@jit
+def dequantize(x: f32, scale: f32, zero_point: f32) -> f32:
+    return (x - zero_point) * scale
 
 
 @jit
@@ -103,13 +99,31 @@ def fake_quantize(x: f32, in_low: f32, in_high: f32, out_low: f32, out_high: f32
 
 
 @jit
-def _round_to(values: Array, count: int, dtype: int, low: int, high: int) -> None:
-    if dtype == F16:
-        for i in range(count):
-            values[i] = from_f16(to_f16(values[i]))
-    elif dtype == BF16:
-        for i in range(count):
-            values[i] = from_bf16(to_bf16(values[i]))
-    elif dtype != F32:
-        for i in range(count):
-            values[i] = f32(to_integer(values[i], low, high))
+def _round_to_f16(x: f32) -> f32:
+    return from_f16(to_f16(x))
+
+
+@jit
+def _round_to_bf16(x: f32) -> f32:
+    return from_bf16(to_bf16(x))
+
+
+@jit
+def _round_to_integer(x: f32, low: int, high: int) -> f32:
+    return f32(to_integer(x, low, high))
+
+
+_ON_FLOATS = {
+    ("affine", "f32"): fma,
+    ("relu", "f32"): relu,
+    ("leaky_relu", "f32"): leaky_relu,
+    ("clamp", "f32"): clamp,
+    ("silu", "f32"): silu,
+    ("silu", "f16"): _silu_f16,
+    ("silu", "bf16"): _silu_bf16,
+    ("dequantize", "f32"): dequantize,
+    ("fake_quantize", "f32"): fake_quantize,
+    ("round_to", "f32"): f32,
+    ("round_to", "f16"): _round_to_f16,
+    ("round_to", "bf16"): _round_to_bf16,
+}

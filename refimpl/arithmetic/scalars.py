@@ -88,6 +88,18 @@ def minimum(a: f32, b: f32) -> f32:
 
 
 @jit
+def rank_of(x: f32) -> np.int32:
+    """An integer that orders floats as `maximum` does. Its maxima need no branch, and vectorise."""
+    bits = np.int32(bits_of(canonical(x)))
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
+
+
+@jit
+def of_rank(rank: np.int32) -> f32:
+    return float_of(rank ^ (rank >> 31 & 0x7FFFFFFF))
+
+
+@jit
 def exp(x: f32) -> f32:
     """2^k times the degree-7 Taylor polynomial of x - k ln 2, where k = rint(x log2 e)."""
     bounded = min(max(x if x == x else f32(0), f32(-104)), f32(89))

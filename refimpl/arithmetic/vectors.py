@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
+from refimpl.arithmetic.intrinsics import intrinsic
+
 LANES = 16
 
-I16, I32, I64, F32, F64 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
 
-_HAS_AVX2 = "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 class Vector:
@@ -33,6 +37,18 @@ class Vector:
         empty = ir.VectorType(I32, LANES)(None)
         first = builder.insert_element(empty, builder.load(words), I32(0))
         return cls(builder, builder.shuffle_vector(first, empty, empty))
+
+    @classmethod
+    def of_quarters(cls, builder: Any, pointers: Sequence[Any]) -> "Vector":
+        """Four i32 from each of four pointers."""
+        a, b, c, d = (builder.load(builder.bitcast(p, ir.VectorType(I32, 4).as_pointer()), align=1) for p in pointers)
+        halves = _pick(builder, a, b, range(8)), _pick(builder, c, d, range(8))
+        return cls(builder, _pick(builder, *halves, range(LANES)))
+
+    def mix_quarters(self, other: "Vector", order: Sequence[int]) -> "Vector":
+        """The same shuffle in each quarter. In `order`, 0 to 3 are this vector's lanes, and 4 to 7 the other's."""
+        lanes = [quarter + i % 4 + i // 4 * LANES for quarter in range(0, LANES, 4) for i in order]
+        return self._new(_pick(self.builder, self.value, other.value, lanes))
 
     def store(self, words: Any) -> None:
         self.builder.store(self.value, self.builder.bitcast(words, self.value.type.as_pointer()), align=4)
@@ -65,15 +81,31 @@ class Vector:
 
     def dot_pairs(self, other: "Vector") -> "Vector":
         """Each i32 lane is two i16: the exact sum of their two products."""
-        if not _HAS_AVX2:
-            return ((self << 16) >> 16) * ((other << 16) >> 16) + (self >> 16) * (other >> 16)
-        builder, halves = self.builder, []
-        for lanes in (range(8), range(8, 16)):
-            parts = [
-                builder.bitcast(_pick(builder, v.value, v.value, lanes), ir.VectorType(I16, 16)) for v in (self, other)
-            ]
-            halves.append(_call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(I32, 8), parts))
-        return self._new(_pick(builder, halves[0], halves[1], range(LANES)))
+        if "+avx512bw" in _FEATURES:
+            return self._in_registers("llvm.x86.avx512.pmaddw.d.512", 512, (self, I16), (other, I16))
+        if "+avx2" in _FEATURES:
+            return self._in_registers("llvm.x86.avx2.pmadd.wd", 256, (self, I16), (other, I16))
+        return ((self << 16) >> 16) * ((other << 16) >> 16) + (self >> 16) * (other >> 16)
+
+    def plus_dot_quads(self, unsigned: "Vector", signed: "Vector") -> "Vector":
+        """Each i32 lane of the two is four bytes. Adds the exact sum of their four products."""
+        if bits := 512 if "+avx512vnni" in _FEATURES else 256 if "+avxvnni" in _FEATURES else 0:
+            name = f"llvm.x86.avx512.vpdpbusd.{bits}"
+            return self._in_registers(name, bits, (self, I32), (unsigned, I8), (signed, I8))
+        halves = ir.VectorType(I16, 2 * LANES)
+        builder, eight = self.builder, halves([8] * 2 * LANES)
+        pairs = builder.bitcast(signed.value, halves)
+        even, odd = (self._new(builder.ashr(each, eight)).view(I32) for each in (builder.shl(pairs, eight), pairs))
+        return self + (unsigned & 0x00FF00FF).dot_pairs(even) + ((unsigned >> 8) & 0x00FF00FF).dot_pairs(odd)
+
+    def _in_registers(self, name: str, bits: int, *operands: tuple["Vector", Any]) -> "Vector":
+        """An instruction on registers of 256 or 512 bits that gives i32. Each operand comes with its element type."""
+        builder, width, results = self.builder, bits // 32, []
+        for first in range(0, LANES, width):
+            parts = [(_pick(builder, v.value, v.value, range(first, first + width)), kind) for v, kind in operands]
+            values = [builder.bitcast(part, ir.VectorType(kind, bits // kind.width)) for part, kind in parts]
+            results.append(_call(builder, name, ir.VectorType(I32, width), values))
+        return self._new(_pick(builder, results[0], results[-1], range(LANES)))
 
     def __add__(self, other: Any) -> "Vector":
         return self._apply("fadd" if self.is_float else "add", other)
@@ -89,6 +121,9 @@ class Vector:
 
     def __or__(self, other: Any) -> "Vector":
         return self._apply("or_", other)
+
+    def __xor__(self, other: Any) -> "Vector":
+        return self._apply("xor", other)
 
     def __lshift__(self, other: Any) -> "Vector":
         return self._apply("shl", other)
@@ -124,10 +159,46 @@ def fold(count: Any, state: Sequence[Vector], step: Callable[[Any, list[Vector]]
     return [Vector(builder, builder.load(slot)) for slot in slots]
 
 
+@intrinsic
+def add_vector(_: Any, target: Any, source: Any) -> Any:
+    """Adds LANES f32 at one address to those at another."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        target, source = (builder.inttoptr(address, I32.as_pointer()) for address in values)
+        (Vector.load(builder, target).view(F32) + Vector.load(builder, source).view(F32)).store(target)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
+def repeat_vector(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Writes `count` copies of the LANES words at one address from another on."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        target, source = (builder.inttoptr(address, I32.as_pointer()) for address in values[:2])
+        vector = Vector.load(builder, source)
+        with cgutils.for_range(builder, values[2]) as loop:
+            vector.store(builder.gep(target, [builder.mul(loop.index, I64(LANES))]))
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+def word_at(builder: Any, words: Any, index: Any, scale: int, offset: int = 0) -> Any:
+    """The pointer to words[index * scale + offset]."""
+    return builder.gep(words, [builder.add(builder.mul(index, I64(scale)), I64(offset))])
+
+
+def prefetch(builder: Any, words: Any) -> None:
+    """Asks for the cache line in L2, to read it. Any address is safe."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [words, I32(0), I32(2), I32(1)])
+
+
 def _call(builder: Any, name: str, result: Any, values: Sequence[Any]) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+def _pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))

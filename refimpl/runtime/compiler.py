@@ -38,6 +38,9 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
 
     def _optimize_final_module(self) -> None:
         """A loop over 16 lanes would be unrolled before the vectorizer saw it, and one of unknown length copied."""
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:  # a callee
+                function.linkage = llvm.Linkage.internal
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization, tuning.slp_vectorization = True, False
         tuning.loop_unrolling = tuning.loop_interleaving = False
@@ -74,8 +77,9 @@ class _Pipeline(compiler.Compiler):  # type: ignore[misc]
 
 
 class Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, targetoptions=OPTIONS, pipeline_class=_Pipeline)
+    def __init__(self, function: Callable[..., Any], for_python: bool = True) -> None:
+        options = OPTIONS | {"no_cpython_wrapper": not for_python}
+        super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         """Types a call from compiled code. A constant argument makes no signature of its own: LLVM folds it."""
@@ -92,6 +96,7 @@ class Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
 def _callee(function: Dispatcher, arguments: tuple[Any, ...]) -> Any:
     flags = function.targetdescr.options.parse_as_flags(compiler.Flags(), OPTIONS)
     flags.no_compile = flags.no_cpython_wrapper = True
+    flags.forceinline = all(isinstance(each, types.Number) for each in arguments)  # or no loop around it vectorises
     contexts = function.typingctx, function.targetctx
     with global_compiler_lock:
         result = compiler.compile_extra(*contexts, function.py_func, arguments, None, flags, {}, None, _Pipeline)

@@ -34,6 +34,7 @@ class CpuPlan(Plan):
     def __init__(self, problem: Problem[Any]) -> None:
         self.problem, self.variant, self.declined = problem, "reference", {}
         self._compute: Compute | None = None
+        self._with_tails = [number for number, y in enumerate(problem.outputs) if y.written != y.shape]
         if any(layout.count for layout in problem.outputs):
             with _IMPORTING:
                 module = importlib.import_module(f"refimpl.ops.{problem.op.implementation}")
@@ -43,9 +44,8 @@ class CpuPlan(Plan):
         if self._compute is not None:
             with ieee_arithmetic():
                 self._compute(inputs, outputs)
-            for output in outputs:
-                if output.layout.order.inner:
-                    zero_tails(output.layout, output.buffer)
+            for number in self._with_tails:
+                zero_tails(outputs[number].layout, outputs[number].buffer)
 
 
 class CpuBackend(Ops, CheckedBackend):
@@ -60,13 +60,17 @@ class CpuBackend(Ops, CheckedBackend):
             return CpuPlan(problem)
 
     def allocate(self, layout: Layout) -> Tensor:
-        try:
-            return Tensor.allocate(layout)
-        except MemoryError:
-            raise too_large(layout) from None
+        return allocate(layout)
 
     def resident(self, tensor: BaseTensor) -> Tensor:
         return tensor if isinstance(tensor, Tensor) else Tensor(tensor.layout, tensor.raw())
+
+
+def allocate(layout: Layout) -> Tensor:
+    try:
+        return Tensor.allocate(layout)
+    except MemoryError:
+        raise too_large(layout) from None
 
 
 def _require_memory(problem: Problem[Any]) -> None:

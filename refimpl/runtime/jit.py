@@ -29,18 +29,27 @@ _IMPORT = re.compile(r"^\s*(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILI
 _PLUMBING = ("refimpl", "refimpl.runtime.cpu", "opspec.backend", "opspec.functions")
 
 
-def jit(function: Function) -> Function:
-    """Compiled functions cannot allocate: callers pass scratch arrays. That keeps reference counts out of loops."""
-    dispatcher: Any = Dispatcher(function)
+def jit(function: Function, *homes: str) -> Function:
+    """Compiled functions cannot allocate: callers pass scratch arrays. That keeps reference counts out of loops.
+
+    `homes` names the modules of any callees that the function's own module does not import.
+    """
+    return _dispatcher(function, True, *homes)
+
+
+@cache  # an address is valid only while its function lives
+def _dispatcher(function: Callable[..., Any], for_python: bool, *homes: str) -> Any:
+    dispatcher = Dispatcher(function, for_python)
     if function.__module__.startswith("refimpl."):
-        dispatcher._cache = _SourceCache(function)
+        dispatcher._cache = _SourceCache(function, for_python, homes)
     return dispatcher
 
 
-def entry_point(function: Any, *argument_types: Any) -> int:
+def entry_point(function: Any, *argument_types: Any, homes: tuple[str, ...] = ()) -> int:
     """The address of a compiled function, for `call_at`. A direct call would compile a copy of it into the caller."""
-    function.compile(argument_types)
-    result = function.overloads[argument_types]
+    dispatcher = _dispatcher(function.py_func, False, *homes)
+    dispatcher.compile(argument_types)
+    result = dispatcher.overloads[argument_types]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
@@ -83,9 +92,9 @@ def _source_hash(module: str) -> str:
 class _SourceCache(caching.NullCache):  # type: ignore[misc]
     """One file per function and signature. A file that is missing, damaged or unwritable only costs a compile."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__name__}"
-        self._sources = _source_hash(function.__module__)
+    def __init__(self, function: Callable[..., Any], for_python: bool, homes: tuple[str, ...]) -> None:
+        self._name = f"{function.__module__}.{function.__name__}" + ("" if for_python else "-entry")
+        self._sources = [_source_hash(module) for module in (function.__module__, *homes)]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()

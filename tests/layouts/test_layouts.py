@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -68,6 +69,14 @@ def test_a_view_is_a_slice_of_the_same_buffer(layout, data):
     assert np.array_equal(np.concatenate([np.asarray(head), np.asarray(tail)], axis), values)
     assert not head.layout.overlaps(tail.layout)
     assert head.layout.overlaps(layout) == (head.layout.count > 0)
+
+
+def test_parts_of_an_image_are_apart_from_other_parts_of_its_flattened_form():
+    flat, image = Layout((2, 3, 12), "f32"), Layout((2, 3, 3, 4), "f32")
+    for features, start, stop, row in itertools.product([(0, 1), (1, 3)], (0, 3, 4), (5, 8, 9), range(3)):
+        a, b = flat.view(1, *features).view(2, start, stop), image.view(1, 1, 2).view(2, row, row + 1)
+        first, second = ({each.offset(index) for index in np.ndindex(each.shape)} for each in (a, b))
+        assert a.overlaps(b) == b.overlaps(a) == bool(first & second)
 
 
 @seeded

@@ -23,9 +23,7 @@ def test_every_callee_is_among_the_sources():
 
 
 def test_imported_modules_and_the_homes_of_constants_count():
-    loops = sources_of("refimpl.arithmetic.scalar_loops")
-    assert {"refimpl.arithmetic.scalar_functions", "refimpl.arithmetic.scalars", "opspec.scalar_functions"} <= set(
-        loops
-    )
+    post = set(sources_of("refimpl.arithmetic.post"))
+    assert {"refimpl.arithmetic.scalar_functions", "refimpl.arithmetic.scalars", "opspec.scalar_functions"} <= post
     assert "layouts.formats" in sources_of("refimpl.ops.elementwise.elementwise")
     assert "opspec.ops.topk" not in sources_of("refimpl.ops.pool.max_pool")

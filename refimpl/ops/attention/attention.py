@@ -36,6 +36,7 @@ from refimpl.ops.attention.definition import (
     weight,
     weight_type,
 )
+from refimpl.runtime.bound import BoundKernel
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
 from refimpl.runtime.threads import in_parallel
@@ -106,15 +107,21 @@ def _build_dense(problem: Problem[Attention]) -> Compute:
     places.append(_place(problem.inputs[mask], batch, heads))
     numbers = weight_type(op, q.dtype), op.base_2_scale(depth), depth, width
     flags = mask > 0, problem.inputs[mask].dtype == "u8"
+    counted = [(name, number) for number, name in enumerate(op.roles) if name.endswith("lengths")]
+    tile_rows, tiles = min(rows + -rows % LANES, _TILE_ROWS), batch * key_heads * -(-rows // _TILE_ROWS)
+    kernel, own = BoundKernel(_tiles), _OwnScratch(arithmetic.kind == HOPPER, depth, width, tile_rows // LANES)
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        counts = {name: np.asarray(x) for name, x in zip(op.roles, inputs, strict=True) if name.endswith("lengths")}
-        ranges = seen_keys(op, q.shape, keys, counts)
-        operands = [Operand(reader(inputs[n].buffer), *place) for n, place in zip((0, 1, 2, mask), places, strict=True)]
-        job = KernelArguments._make((*operands, writer(outputs[0].buffer), ranges, arithmetic, *numbers, *flags))
-        tile_rows = min(rows + -rows % LANES, _TILE_ROWS)
+        ranges = seen_keys(op, q.shape, keys, {name: np.asarray(inputs[number]) for name, number in counted})
+        buffers = inputs[0].buffer, inputs[1].buffer, inputs[2].buffer, inputs[mask].buffer, outputs[0].buffer, ranges
+
+        def arguments() -> tuple[KernelArguments, Scratch]:
+            operands = [Operand(reader(buffer), *place) for buffer, place in zip(buffers, places, strict=False)]
+            job = KernelArguments._make((*operands, writer(outputs[0].buffer), ranges, arithmetic, *numbers, *flags))
+            return job, own.scratch
+
         cost = tile_rows * (int(ranges.max()) + BLOCK) * (depth + width) // 4
-        in_parallel(partial(_run_tiles, job, tile_rows // LANES), batch * key_heads * -(-rows // _TILE_ROWS), cost)
+        in_parallel(partial(kernel.run, tuple(each.ctypes.data for each in buffers), arguments), tiles, cost)
 
     return compute
 
@@ -127,14 +134,14 @@ def _place(x: Layout, batch: int, heads: int) -> tuple[Array, int, int]:
     return np.array(np.broadcast_to(origins, (batch, heads)), order="C"), row_step, column_step
 
 
-def _run_tiles(job: KernelArguments, panels: int, start: int, stop: int) -> None:
-    is_hopper = job.arithmetic.kind == HOPPER
-    _tiles(job, _scratch(threading.get_ident(), is_hopper, job.depth, job.width, panels), start, stop)
+class _OwnScratch(threading.local):
+    def __init__(self, is_hopper: bool, depth: int, width: int, panels: int) -> None:
+        self.scratch = _scratch(threading.get_ident(), is_hopper, depth, width, panels)
 
 
 @lru_cache(maxsize=64)
 def _scratch(thread: int, is_hopper: bool, depth: int, width: int, panels: int) -> Scratch:
-    """A thread keeps it, since making it takes as long as decoding a token with a short cache."""
+    """The plans of a model's layers share it, so that it stays in cache."""
 
     def side(rows: Array, runs: Array, length: int, key_step: int, column_step: int) -> Operands:
         values = np.zeros(rows[-1] + runs[-1] + length, f32)

@@ -6,7 +6,7 @@ This half makes the tables that `conv_boxes` walks, and puts the weights in the 
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,14 @@ from refimpl.arithmetic.dots import ROWS, arithmetic_of, to_words
 from refimpl.arithmetic.post import chain_of
 from refimpl.arithmetic.vectors import LANES
 from refimpl.ops.conv.conv_boxes import BoxAxis, ConvArgs, Operands, Scratch, Side, convolve_boxes
+from refimpl.runtime.bound import BoundKernel
 from refimpl.runtime.cpu import Compute
+from refimpl.runtime.scratch import ThreadScratch, aligned
 from refimpl.runtime.threads import in_parallel, thread_count
 
 _BOX_OUTPUTS = 1536  # their sums, and one block of their patch, fit in L2
 _PATCH_WORDS = 1 << 19
+_WIDE = 8  # how much longer a box may be along x, where memory is contiguous
 _LEAST_SHARED_BOX = 64  # outputs; a smaller box would wait for its weights
 _LANEWISE_UP_TO = 4  # outputs per group; with so few, a panel spans several groups
 
@@ -37,6 +40,9 @@ class _Boxes(NamedTuple):
     runs: Array
     run_length: int
     items: int
+    cost: int  # of an item
+    scratch: ThreadScratch[Scratch]
+    kernel: BoundKernel
 
 
 def build(problem: Problem[Conv]) -> Compute:
@@ -53,16 +59,21 @@ class _Convolution:
         self._blocks = -(-geometry.group_inputs // FEATURE_BLOCK)
         outputs, features = self._output_features(), problem.features
         position = len(problem.post) if problem.op.residual_at is None else problem.op.residual_at
+        self._sets, self._panels, self._lanes = len(outputs), outputs.shape[1], np.maximum(outputs, 0).reshape(-1)
+        chains = chain_of(problem.post[:position], features), chain_of(problem.post[position:], features)
+        before_residual, after_residual = (chain._replace(table=chain.table.take(self._lanes, 1)) for chain in chains)
+        self._bias_key = "bias by lane", self._lanes.tobytes()
+        self._no_bias = np.zeros((2, len(self._lanes)), np.int32)
         self._args = ConvArgs(
             arithmetic_of(geometry.arithmetic, geometry.x.dtype, self._lanewise),
             np.array(geometry.input_size),
             _side(geometry.x, self._input_features(outputs)),
             _side(geometry.y, outputs),
             _side(geometry.residual or geometry.y, outputs),
-            np.maximum(outputs, 0),
-            chain_of(problem.post[:position], features),
-            chain_of(problem.post[position:], features),
+            before_residual,
+            after_residual,
             geometry.residual is not None,
+            np.float32(problem.op.residual_scale),
             geometry.stays_integer,
         )
         self._phases = [self._boxes(phase) for phase in geometry.phases()]
@@ -71,37 +82,37 @@ class _Convolution:
         self._weights_key = (problem.op.name, geometry.arithmetic, geometry.groups, taps, zero_points)
 
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        geometry, (x, weights) = self._geometry, inputs[:2]
+        geometry, weights = self._geometry, inputs[1]
         kept = {} if weights.packed is None else weights.packed
-        if self._weights_key not in kept:
-            kept[self._weights_key] = self._pack(weights)
-        integer_bias, float_bias = (np.zeros(geometry.y.shape[1], dtype) for dtype in (np.int32, np.float32))
-        if geometry.bias is not None:
-            (integer_bias if geometry.bias.dtype == "i32" else float_bias)[:] = np.asarray(inputs[2])
-        source = grids.source(x.buffer, geometry.op.zero_point)
-        residual = source if geometry.residual is None else grids.source(inputs[-1].buffer)
-        target = grids.target(outputs[0].buffer, geometry.stays_integer)
-        for boxes, words in zip(self._phases, kept[self._weights_key], strict=True):
-            panels = words.reshape(*words.shape[:2], len(boxes.runs), boxes.run_length, LANES)
-            operands = Operands(source, residual, target, panels, integer_bias, float_bias)
-            cost = math.prod(axis.box for axis in boxes.axes) * (words[0].size // LANES + LANES)
-            in_parallel(partial(self._part, boxes, operands), boxes.items, cost)
+        if (packed := kept.get(self._weights_key)) is None:
+            packed = kept[self._weights_key] = self._pack(weights)
+        bias = self._no_bias if geometry.bias is None else self._bias(inputs[2])
+        buffers = inputs[0].buffer.ctypes.data, inputs[-1].buffer.ctypes.data, outputs[0].buffer.ctypes.data
+        for boxes, words in zip(self._phases, packed, strict=True):
+            key, arguments = (buffers, words.ctypes.data, bias.ctypes.data), (boxes, words, bias, *buffers)
+            in_parallel(partial(boxes.kernel.run, key, partial(self._arguments, *arguments)), boxes.items, boxes.cost)
 
-    def _part(self, boxes: _Boxes, operands: Operands, start: int, stop: int) -> None:
-        args, slots = self._args, math.prod(len(axis.coordinates) for axis in boxes.axes)
-        rows = math.prod(axis.box for axis in boxes.axes) + ROWS
-        strip = min(STRIP, rows) * LANES
-        scratch = Scratch(
-            np.empty(slots, np.int64),
-            _aligned((self._blocks, slots, self._words)),
-            np.zeros((3, rows), np.int64),
-            _aligned((rows * LANES,)),
-            np.empty(STRIP * max(2 * LANES, self._words * self._per_word), np.float32),
-            np.empty(strip, np.int32),
-            np.empty(strip, np.float32),
-            *(np.empty((len(chain.table), strip), np.float32) for chain in (args.before_residual, args.after_residual)),
+    def _arguments(self, boxes: _Boxes, words: Array, bias: Array, x: int, last: int, y: int) -> tuple[Any, ...]:
+        geometry = self._geometry
+        source = grids.source(x, geometry.x.dtype, geometry.op.zero_point)
+        residual = grids.source(last, (geometry.residual or geometry.x).dtype, geometry.op.residual_zero_point)
+        target = grids.target(y, geometry.y.dtype, geometry.stays_integer)
+        panels = words.reshape(self._sets, self._panels, len(boxes.runs), boxes.run_length, LANES)
+        return (
+            self._args,
+            boxes.axes,
+            boxes.runs,
+            Operands(source, residual, target, panels, bias),
+            boxes.scratch.arrays,
         )
-        convolve_boxes(args, boxes.axes, boxes.runs, operands, scratch, start, stop)
+
+    def _bias(self, bias: Tensor) -> Array:
+        kept = {} if bias.packed is None else bias.packed
+        if self._bias_key not in kept:
+            words = self._no_bias.copy()
+            (words[0] if bias.dtype == "i32" else words[1].view(np.float32))[:] = np.asarray(bias)[self._lanes]
+            kept[self._bias_key] = words
+        return kept[self._bias_key]
 
     def _output_features(self) -> Array:
         """[set, panel, lane], with -1 in spare lanes."""
@@ -124,7 +135,7 @@ class _Convolution:
 
     def _pack(self, weights: Tensor) -> list[Array]:
         """Each phase's words, as [set, panel, block and tap, k, lane]."""
-        geometry, features = self._geometry, self._args.features
+        geometry, features = self._geometry, self._lanes
         with np.errstate(invalid="ignore"):  # a signalling NaN
             values = np.asarray(weights).astype(np.float32)
         if geometry.is_transposed:
@@ -138,10 +149,10 @@ class _Convolution:
             own = values[:, :, *(slice(s.first_tap, s.first_tap + s.taps * s.tap_step, s.tap_step) for s in phase)]
             taps = math.prod(sweep.taps for sweep in phase)
             filled = np.zeros((features.size, self._blocks * width, *own.shape[2:]), np.float32)
-            filled[:, : geometry.group_inputs] = own[features.reshape(-1)]
+            filled[:, : geometry.group_inputs] = own[features]
             split = filled.reshape(features.size // LANES, LANES, self._blocks, self._run_length, self._per_word, taps)
             ordered = np.ascontiguousarray(split.transpose(0, 2, 5, 3, 1, 4))
-            words = _aligned((*features.shape[:2], self._blocks * taps, self._run_length, LANES))
+            words = aligned((self._sets, self._panels, self._blocks * taps, self._run_length, LANES), np.int32)
             to_words(self._args.arithmetic, ordered.ctypes.data, ordered.size, words.ctypes.data)
             packed.append(words)
         return packed
@@ -152,14 +163,14 @@ class _Convolution:
 
         def items() -> int:
             counts = (-(-sweep.outputs // side) for sweep, side in zip(phase, box, strict=True))
-            return self._geometry.batch * len(self._args.features) * math.prod(counts)
+            return self._geometry.batch * self._sets * math.prod(counts)
 
         while (outputs := math.prod(box)) > 1:
             words = math.prod(map(_slot_count, phase, box)) * self._blocks * self._words
             starves = items() < 2 * thread_count() - 1 and outputs >= 2 * _LEAST_SHARED_BOX
             if outputs <= _BOX_OUTPUTS and words <= _PATCH_WORDS and not starves:
                 break
-            longest = max(range(3), key=lambda axis: (box[axis] > 1, box[axis] / (2 if axis == 2 else 1)))
+            longest = max(range(3), key=lambda axis: (box[axis] > 1, box[axis] / (_WIDE if axis == 2 else 1)))
             box[longest] = -(-box[longest] // 2)
         axes, tap_slots = zip(*map(_box_axis, phase, box), strict=True)
         depth, height, width = (len(axis.coordinates) for axis in axes)
@@ -168,7 +179,24 @@ class _Convolution:
         # Taps that lie side by side make one run, unless each is a step of its own.
         is_joined = self._geometry.arithmetic != "hopper" and np.all(np.diff(tap_slots[2]) == 1)
         joined = max(phase[2].taps, 1) if is_joined else 1
-        return _Boxes(phase, axes, runs[::joined].copy(), joined * self._run_length, items())
+        cost = math.prod(box) * (self._panels * len(runs) * self._run_length + LANES)
+        scratch = self._scratch(depth * height * width, math.prod(box) + ROWS)
+        runs, run_length = runs[::joined].copy(), joined * self._run_length
+        return _Boxes(phase, axes, runs, run_length, items(), cost, scratch, BoundKernel(convolve_boxes))
+
+    def _scratch(self, slots: int, rows: int) -> ThreadScratch[Scratch]:
+        args, strip = self._args, min(STRIP, rows) * LANES
+        return ThreadScratch(
+            Scratch,
+            positions=((slots,), np.int64),
+            patch=((self._blocks, slots, self._words), np.int32),
+            rows=((3, rows), np.int64),
+            sums=((rows * LANES,), np.float32),
+            strip=((STRIP * max(2 * LANES, self._words * self._per_word),), np.float32),
+            bias=((2, strip), np.float32),
+            before_residual=((len(args.before_residual.table), strip), np.float32),
+            after_residual=((len(args.after_residual.table), strip), np.float32),
+        )
 
 
 def _slot_count(sweep: Sweep, box: int) -> int:
@@ -193,11 +221,3 @@ def _side(layout: Layout, features: Array) -> Side:
     _, feature, *space = five_axes(layout)
     batches = layout.offsets(0) + sum(axis.offset(0) for axis in space)
     return Side(batches, np.where(features < 0, -1, feature.offset(features)), np.array([a.stride for a in space]))
-
-
-def _aligned(shape: tuple[int, ...]) -> Array:
-    """Words that start on a cache line, so that no vector straddles two."""
-    count = math.prod(shape)
-    spare = np.empty(count + LANES, np.int32)
-    skipped = -spare.ctypes.data % 64 // 4
-    return spare[skipped : skipped + count].reshape(shape)

@@ -6,13 +6,15 @@ import numpy as np
 
 from layouts.dtypes import Array
 from refimpl.access.grids import STRIP, Source, Target, gather, scatter
-from refimpl.arithmetic.dots import INTEGER, ROWS, Arithmetic, add_dots, to_words
+from refimpl.arithmetic.dots import FMA, INTEGER, ROWS, Arithmetic, add_dots, to_words
+from refimpl.arithmetic.intrinsics import address_of, pointer
 from refimpl.arithmetic.post import Chain, apply_chain
 from refimpl.arithmetic.scalars import f32
-from refimpl.arithmetic.vectors import LANES
+from refimpl.arithmetic.vectors import LANES, repeat_vector
 from refimpl.runtime.jit import jit
 
 _WORDS_IN_CACHE = 432  # of k: so many rows of a panel stay in L1 while every position passes them
+_STRIP_ROWS = STRIP // ROWS * ROWS
 
 
 class Side(NamedTuple):
@@ -31,10 +33,10 @@ class ConvArgs(NamedTuple):
     x: Side
     y: Side
     residual: Side
-    features: Array  # [set, panel, lane], with 0 in the lanes that hold none
-    before_residual: Chain
+    before_residual: Chain  # their tables are [parameter, lane of all panels]
     after_residual: Chain
     adds_residual: bool
+    residual_scale: f32
     stays_integer: bool
 
 
@@ -56,18 +58,16 @@ class Operands(NamedTuple):
     residual: Source
     y: Target
     weights: Array  # words [set, panel, run, k, lane]
-    integer_bias: Array
-    float_bias: Array
+    bias: Array  # words [2, lane of all panels]: the i32 bias, and the f32 one
 
 
 class Scratch(NamedTuple):
     positions: Array  # of the patch's slots in x
     patch: Array  # words [block, position, word]
     rows: Array  # three rows: where each output of the box starts in the patch, in y and in the residual
-    sums: Array
+    sums: Array  # words, as f32
     strip: Array  # f32
-    integer_bias: Array  # this and the next three repeat a panel's values for each position of a strip
-    float_bias: Array
+    bias: Array  # this and the next two repeat a panel's values for each position of a strip
     before_residual: Array
     after_residual: Array
 
@@ -84,7 +84,7 @@ def convolve_boxes(
 ) -> None:
     """`runs` holds the offset in the patch of each run of k. Items count boxes, then sets, then the batch."""
     sets, panels, _, run_length, _ = operands.weights.shape
-    patch, sums, runs_at_once = scratch.patch.ctypes.data, scratch.sums, max(1, _WORDS_IN_CACHE // run_length)
+    patch, sums, runs_at_once = address_of(scratch.patch), scratch.sums, max(1, _WORDS_IN_CACHE // run_length)
     spread_for = -1
     for item in range(start, stop):
         rest, x = _take_box(item, axes[2])
@@ -93,19 +93,25 @@ def convolve_boxes(
         batch, own_set = divmod(rest, sets)
         _stage(args, axes, (z, y, x), batch, own_set, operands.x, scratch)
         count = _list_rows(args, axes, (z, y, x), batch, scratch.patch.shape[2], scratch.rows)
-        rows = scratch.rows[0, : (count + ROWS - 1) // ROWS * ROWS]
+        # With few runs, a strip is summed and finished while it is in L1. With many, each must serve the whole box.
+        at_once, all_rows = _STRIP_ROWS if len(runs) <= runs_at_once else count, count + -count % ROWS
         for panel in range(panels):
-            for i in range(len(rows) * LANES):
-                sums[i] = 0
-            for run in range(0, len(runs), runs_at_once):
-                weights = operands.weights[own_set, panel, run].ctypes.data
-                some = runs[run : run + runs_at_once]
-                add_dots(args.arithmetic, patch, rows, some, run_length, weights, sums.ctypes.data)
             if spread_for != own_set * panels + panel:
                 spread_for = own_set * panels + panel
-                _spread_panel(args, args.features[own_set, panel], operands, scratch)
-            for first in range(0, count, STRIP):
-                _finish(args, own_set, panel, first, min(first + STRIP, count), operands, scratch)
+                _spread(operands.bias, spread_for, scratch.bias)
+                _spread(args.before_residual.table, spread_for, scratch.before_residual)
+                _spread(args.after_residual.table, spread_for, scratch.after_residual)
+            for row in range(0, count, at_once):
+                end = min(row + at_once, count)
+                rows = scratch.rows[0, row : all_rows if end == count else end]
+                for i in range(len(rows) * LANES):
+                    sums[i] = 0
+                for run in range(0, len(runs), runs_at_once):
+                    weights, some = address_of(operands.weights[own_set, panel, run]), runs[run : run + runs_at_once]
+                    add_dots(args.arithmetic, patch, rows, some, run_length, weights, address_of(sums))
+                for first in range(row, end, STRIP):
+                    values = sums[(first - row) * LANES :]
+                    _finish(args, own_set, panel, first, min(first + STRIP, end), values, operands, scratch)
 
 
 @jit
@@ -135,20 +141,23 @@ def _stage(
                 at_x = axes[2].origin + firsts[2] * axes[2].stride + dx
                 positions[slot] = line + at_x * strides[2] if has_line and 0 <= at_x < sizes[2] else -1
                 slot += 1
-    strip = scratch.strip.ctypes.data
+    strip = address_of(scratch.strip)
     for block in range(len(scratch.patch)):
         lanes = args.x.features[own_set, block]
+        if args.arithmetic.kind == FMA:  # its words are the values themselves
+            gather(x, positions, lanes, address_of(scratch.patch[block]))
+            continue
         for first in range(0, slot, STRIP):
             some = positions[first : first + STRIP]
             gather(x, some, lanes, strip)
-            to_words(args.arithmetic, strip, len(some) * len(lanes), scratch.patch[block, first].ctypes.data)
+            to_words(args.arithmetic, strip, len(some) * len(lanes), address_of(scratch.patch[block, first]))
 
 
 @jit
 def _list_rows(
     args: ConvArgs, axes: tuple[BoxAxis, ...], firsts: tuple[int, ...], batch: int, words: int, rows: Array
 ) -> int:
-    """Rows past the count that it returns keep offsets from an earlier box, or 0, which are safe to read."""
+    """The rest of the last register tile reads the start of the patch."""
     depth, height, width = axes
     count = 0
     for z in range(min(depth.box, depth.outputs - firsts[0])):
@@ -162,6 +171,8 @@ def _list_rows(
                 rows[1, count] = _offset(args.y, batch, at_z, at_y, at_x)
                 rows[2, count] = _offset(args.residual, batch, at_z, at_y, at_x)
                 count += 1
+    for spare in range(count, count + ROWS):
+        rows[0, spare] = 0
     return count
 
 
@@ -171,47 +182,33 @@ def _offset(side: Side, batch: int, z: int, y: int, x: int) -> int:
 
 
 @jit
-def _spread_panel(args: ConvArgs, features: Array, operands: Operands, scratch: Scratch) -> None:
-    _spread(operands.integer_bias, features, scratch.integer_bias)
-    _spread(operands.float_bias.view(np.int32), features, scratch.float_bias.view(np.int32))
-    for chain, parameters in (
-        (args.before_residual, scratch.before_residual),
-        (args.after_residual, scratch.after_residual),
-    ):
-        for row in range(len(parameters)):
-            _spread(chain.table[row].view(np.int32), features, parameters[row].view(np.int32))
-
-
-@jit
-def _spread(per_feature: Array, features: Array, strip: Array) -> None:
-    for lane in range(LANES):
-        value = per_feature[features[lane]]
-        for position in range(len(strip) // LANES):
-            strip[position * LANES + lane] = value
+def _spread(table: Array, panel: int, strips: Array) -> None:
+    for row in range(len(strips)):
+        repeat_vector(address_of(strips[row]), address_of(table[row, panel * LANES :]), strips.shape[1] // LANES)
 
 
 @jit
 def _finish(
-    args: ConvArgs, own_set: int, panel: int, first: int, stop: int, operands: Operands, scratch: Scratch
+    args: ConvArgs, own_set: int, panel: int, first: int, stop: int, values: Array, operands: Operands, scratch: Scratch
 ) -> None:
-    sums = scratch.sums[first * LANES : stop * LANES]
-    values, count = sums.view(np.float32), len(sums)
+    count = (stop - first) * LANES
+    sums, integer_bias = pointer(address_of(values), np.int32), pointer(address_of(scratch.bias), np.int32)
     if args.stays_integer:
         for i in range(count):
-            sums[i] += scratch.integer_bias[i]
+            sums[i] += integer_bias[i]
     else:
         if args.arithmetic.kind == INTEGER:
             values = scratch.strip
             for i in range(count):
-                values[i] = f32(np.int32(sums[i] + scratch.integer_bias[i]))
+                values[i] = f32(np.int32(sums[i] + integer_bias[i]))
         for i in range(count):
-            values[i] = (values[i] + f32(0)) + scratch.float_bias[i]
+            values[i] = (values[i] + f32(0)) + scratch.bias[1, i]
         apply_chain(args.before_residual, scratch.before_residual, values, count)
     if args.adds_residual:
         addends = scratch.strip[STRIP * LANES :]
         lanes = args.residual.features[own_set, panel]
-        gather(operands.residual, scratch.rows[2, first:stop], lanes, addends.ctypes.data)
+        gather(operands.residual, scratch.rows[2, first:stop], lanes, address_of(addends))
         for i in range(count):
-            values[i] += addends[i]
+            values[i] += addends[i] * args.residual_scale
         apply_chain(args.after_residual, scratch.after_residual, values, count)
-    scatter(operands.y, scratch.rows[1, first:stop], args.y.features[own_set, panel], values.ctypes.data)
+    scatter(operands.y, scratch.rows[1, first:stop], args.y.features[own_set, panel], address_of(values))

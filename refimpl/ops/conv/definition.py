@@ -36,7 +36,10 @@ def evaluate(problem: Problem[Conv], inputs: Sequence[Array]) -> list[Array]:
 
     sums = sums.astype(np.int32 if geometry.is_integer else f32).reshape(problem.output.shape)
     bias = inputs[2].reshape(-1, *[1] * (sums.ndim - 2)) if geometry.bias else None
-    return [finish(problem, sums, bias, inputs[-1] if geometry.residual else None)]
+    residual = inputs[-1] if geometry.residual else None
+    if geometry.epilogue.residual_decoding:
+        residual = (inputs[-1].astype(f32) - f32(op.residual_zero_point)) * f32(op.residual_scale)
+    return [finish(problem, sums, bias, residual)]
 
 
 def work(problem: Problem[Conv]) -> int:

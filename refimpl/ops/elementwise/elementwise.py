@@ -1,6 +1,6 @@
 """Elementwise expressions. The rule is in `opspec.ops.elementwise`.
 
-The steps are data, and each runs over a whole tile, so that no expression costs a compile.
+The steps are data, and each runs over a whole tile, so that no expression costs a compile of its own.
 """
 
 from collections.abc import Sequence
@@ -9,45 +9,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layouts import Tensor
-from layouts.dtypes import DTYPES, INTEGERS, Array, integer_range
+from layouts import Layout, Tensor
+from layouts.dtypes import Array
 from layouts.formats import MAX_RANK
 from opspec.expression import Step
 from opspec.op import Problem
 from opspec.ops.elementwise import Elementwise, expression_of, placement_of
 from opspec.scalar_functions import SCALAR_FUNCTIONS
-from refimpl.access.elements import BF16, float_element, read, value_of, write
+from refimpl.access.elements import mover
+from refimpl.access.memory import Runs, reader_at, runs_between, writer_at
 from refimpl.access.staging import staged
 from refimpl.access.tiling import tilings
-from refimpl.arithmetic.intrinsics import call_at, fma
+from refimpl.arithmetic import scalar_functions
+from refimpl.arithmetic.intrinsics import address_of, call_at, pointer
 from refimpl.arithmetic.scalar_loops import loop_address
-from refimpl.arithmetic.scalars import f32, maximum, minimum, to_integer
+from refimpl.ops.elementwise.functions import SMALL, loop_of, small_loop_of
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
 from refimpl.runtime.threads import in_parallel
 
-_FUNCTIONS = (
-    *("operand", "position", "element", "literal", "decode", "encode", "saturate", "wrap", "where"),
-    *("less", "less_equal", "equal", "not_equal", "add", "subtract", "multiply", "negate", "abs", "min", "max", "rem"),
-    *("div", "floor_divide", "modulo", "and", "or", "xor"),
-    *("scalar", "floor", "ceil", "rint", "fma"),
-)
-OPERAND, POSITION, ELEMENT, LITERAL, DECODE, ENCODE, SATURATE, WRAP, WHERE = range(9)
-LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, ADD, SUBTRACT, MULTIPLY, NEGATE, ABS, MIN, MAX, REM = range(9, 21)
-DIV, FLOOR_DIVIDE, MODULO, AND, OR, XOR, SCALAR, FLOOR, CEIL, RINT, FMA = range(21, 32)
+_TILE = 1024
+_GAP = 8  # between the steps' rows, which would otherwise share cache sets
+
+# FLOATS and BITS move a tile between a row and an operand or the output, with and without conversion.
+SKIPPED, LITERAL, POSITION, FLOATS, BITS, ELEMENT, LOOP, IN_PLACE = range(8)
 
 
-class _Code(NamedTuple):
-    """Each has one entry per step."""
+class _Instruction(NamedTuple):
+    kind: int
+    function: int = 0  # an address
+    number: int = 0  # of a tensor; or a literal's bits; or the address of a loop for small numbers
+    walk: int = -1  # which origins and offsets it follows
+    arguments: tuple[int, ...] = ()
 
-    function: Array
-    arguments: Array
-    on_floats: Array
-    dtype: Array
-    limits: Array  # of an integer dtype
-    number: Array  # an operand's number, an integer literal, or the address of a scalar function's loop
-    real: Array  # a float literal
-    walk: Array  # which origins and offsets an operand or a position follows
+
+class _Walks(NamedTuple):
+    """Tiles of one shape. The first axis counts the walks."""
+
+    origins: Array
+    offsets: Array
+    runs: Array  # [walk, 2, run]: the starts and slots of `Runs`
+    run_shapes: Array  # [walk, 4]: how many runs, and their length, step and slot step
 
 
 def build(problem: Problem[Elementwise]) -> Compute:
@@ -59,215 +61,148 @@ def build(problem: Problem[Elementwise]) -> Compute:
 
 
 def _evaluator(problem: Problem[Elementwise], steps: Sequence[Step]) -> Compute:
-    y, code = problem.output, _encoded(problem, steps)
-    walks = [(0, y.axes)] + [placement_of(step, problem) for step in steps if step.function in ("operand", "position")]
-    bases = np.array([[base] for base, _ in walks])
-    tiles = [(bases + origins, np.array(offsets)) for origins, offsets in tilings(y.shape, [a for _, a in walks])]
+    y, walked = problem.output, [step for step in steps if step.function in ("operand", "position")]
+    places = [(0, y.axes), *(placement_of(step, problem) for step in walked)]
+    bases, code = np.array([[base] for base, _ in places]), _encoded(problem, steps, walked)
+    tiles = [_walks(bases + origins, offsets) for origins, offsets in tilings(y.shape, [a for _, a in places], _TILE)]
     axes = np.zeros((len(problem.inputs), MAX_RANK, 5), np.int64)  # size, lower, block, stride, inner stride
     for rows, x in zip(axes, problem.inputs, strict=True):
         for row, size, axis in zip(rows, x.shape, x.axes, strict=False):
             row[:] = size, *axis
 
-    def part(addresses: Array, origins: Array, offsets: Array, start: int, stop: int) -> None:
-        integers, floats = (np.empty((len(steps), offsets.shape[1]), dtype) for dtype in (np.int64, np.float32))
-        _evaluate(start, stop, code, addresses, axes, DTYPES.index(y.dtype), origins, offsets, integers, floats)
+    def part(addresses: Array, walks: _Walks, start: int, stop: int) -> None:
+        rows = np.empty((len(code), walks.offsets.shape[1] + _GAP), np.int64)
+        _evaluate(start, stop, code, addresses, axes, walks, rows)
 
     def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         addresses = np.array([tensor.buffer.ctypes.data for tensor in (*inputs, *outputs)], np.int64)
-        for origins, offsets in tiles:
-            in_parallel(partial(part, addresses, origins, offsets), origins.shape[1], offsets.shape[1] * len(steps))
+        for walks in tiles:
+            in_parallel(partial(part, addresses, walks), walks.origins.shape[1], walks.offsets.shape[1] * len(steps))
 
     return compute
 
 
-def _encoded(problem: Problem[Elementwise], steps: Sequence[Step]) -> _Code:
-    rows, walks = [], 0
-    for step in steps:
-        reads = step.function in ("operand", "element")
-        dtype = problem.inputs[step.detail].dtype if reads else step.detail if step.detail in DTYPES else "f32"
-        function = SCALAR if step.function in SCALAR_FUNCTIONS else _FUNCTIONS.index(step.function)
-        number = loop_address(step.function) if function == SCALAR else step.detail
-        is_comparison = LESS <= function <= NOT_EQUAL
-        walks += step.function in ("operand", "position")
-        rows.append(
-            (
-                function,
-                (*step.arguments, *[-1] * (MAX_RANK - len(step.arguments))),
-                steps[step.arguments[0]].is_float if is_comparison else step.is_float,
-                DTYPES.index(dtype),
-                integer_range(dtype) if dtype in INTEGERS else (0, 0),
-                int(number) if isinstance(number, int) else 0,
-                step.detail if isinstance(step.detail, float) else 0.0,
-                walks,
-            )
-        )
-    code = _Code(*map(np.array, zip(*rows, strict=True)))
-    with np.errstate(over="ignore"):
-        return code._replace(real=code.real.astype(np.float32))
+def _walks(origins: Array, offsets: Sequence[Array]) -> _Walks:
+    found = [runs_between(each, np.arange(len(each))) for each in offsets]
+    shapes = np.array([(len(runs.starts), *runs[2:]) for runs in found], np.int64)
+    table = np.zeros((len(found), 2, shapes[:, 0].max()), np.int64)
+    for row, runs in zip(table, found, strict=True):
+        row[:, : len(runs.starts)] = runs[:2]
+    return _Walks(origins, np.array(offsets), table, shapes)
 
 
-@jit
-def _evaluate(
-    start: int,
-    stop: int,
-    code: _Code,
-    addresses: Array,
-    axes: Array,
-    output_dtype: int,
-    origins: Array,
-    offsets: Array,
-    integers: Array,
-    floats: Array,
-) -> None:
-    """Row s of `integers` or of `floats` holds step s for one tile. The output is walk 0, and the last address."""
-    slots = offsets.shape[1]
-    for tile in range(start, stop):
-        for step in range(len(code.function)):
-            function, dtype, number = code.function[step], code.dtype[step], code.number[step]
-            a, b, c = code.arguments[step, 0], code.arguments[step, 1], code.arguments[step, 2]
-            low, high, result, real = code.limits[step, 0], code.limits[step, 1], integers[step], floats[step]
-            origin, places = origins[code.walk[step], tile], offsets[code.walk[step]]
-            if function == OPERAND:
-                address = addresses[number]
-                for i in range(slots):
-                    result[i] = read(address, dtype, origin + places[i])
-            elif function == POSITION:
-                for i in range(slots):
-                    result[i] = origin + places[i]
-            elif function == ELEMENT:
-                _elements(addresses[number], dtype, axes[number], code.arguments[step], integers, result)
-            elif function == LITERAL:
-                for i in range(slots):
-                    result[i], real[i] = number, code.real[step]
-            elif function == DECODE:
-                for i in range(slots):
-                    real[i] = value_of(integers[a, i], dtype)
-            elif function == ENCODE and dtype <= BF16:
-                for i in range(slots):
-                    result[i] = float_element(floats[a, i], dtype)
-            elif function == ENCODE:
-                for i in range(slots):
-                    result[i] = to_integer(floats[a, i], low, high)
-            elif function == SATURATE:
-                for i in range(slots):
-                    result[i] = min(max(integers[a, i], low), high)
-            elif function == WRAP:
-                for i in range(slots):
-                    result[i] = ((integers[a, i] - low) & (high - low)) + low
-            elif function == WHERE:
-                for i in range(slots):
-                    chosen = b if integers[a, i] else c
-                    result[i], real[i] = integers[chosen, i], floats[chosen, i]
-            elif function <= NOT_EQUAL and code.on_floats[step]:
-                _compare(function, floats[a], floats[b], result)
-            elif function <= NOT_EQUAL:
-                _compare(function, integers[a], integers[b], result)
-            elif function == SCALAR:
-                for i in range(slots):
-                    real[i] = floats[a, i]
-                call_at(number, (real, floats[b], slots))
-            elif code.on_floats[step]:
-                _on_floats(function, floats[a], floats[b], floats[c], real)
-            else:
-                _on_integers(function, integers[a], integers[b], result)
-        address, origin, result = addresses[-1], origins[0, tile], integers[-1]
-        for i in range(slots):
-            write(address, output_dtype, origin + offsets[0, i], result[i])
-
-
-@jit
-def _elements(address: int, dtype: int, axes: Array, index_steps: Array, integers: Array, result: Array) -> None:
-    for i in range(len(result)):
-        offset = 0
-        for a in range(len(axes)):
-            if index_steps[a] >= 0:
-                size, lower, block, index = axes[a, 0], axes[a, 1], axes[a, 2], integers[index_steps[a], i]
-                padded = lower + min(max(index + size if index < 0 else index, 0), size - 1)
-                blocks = padded if block == 1 else padded // block
-                offset += blocks * axes[a, 3] + (padded - blocks * block) * axes[a, 4]
-        result[i] = read(address, dtype, offset)
-
-
-@jit
-def _compare(function: int, a: Array, b: Array, result: Array) -> None:
-    for i in range(len(result)):
-        if function == LESS:
-            result[i] = a[i] < b[i]
-        elif function == LESS_EQUAL:
-            result[i] = a[i] <= b[i]
-        else:
-            result[i] = (a[i] == b[i]) == (function == EQUAL)
-
-
-@jit
-def _on_floats(function: int, a: Array, b: Array, c: Array, result: Array) -> None:
-    """The functions that models spend their time in have loops of their own, which vectorise."""
-    if function == ADD:
-        for i in range(len(result)):
-            result[i] = a[i] + b[i]
-    elif function == MULTIPLY:
-        for i in range(len(result)):
-            result[i] = a[i] * b[i]
+def _encoded(problem: Problem[Elementwise], steps: Sequence[Step], walked: Sequence[Step]) -> Array:
+    """A row for each step, and one that writes the output. Unused arguments are -1."""
+    last, y = len(steps) - 1, len(problem.inputs)
+    if steps[last].function == "encode":
+        code = [_Instruction(FLOATS, writer_at(0, problem.output.dtype).function, y, 0, steps[last].arguments)]
     else:
-        for i in range(len(result)):
-            result[i] = _float_function(function, a[i], b[i], c[i])
+        code = [_Instruction(BITS, mover(problem.output.dtype, writes=True), y, 0, (last,))]
+    needed = set(code[0].arguments)
+    for number in range(last, -1, -1):
+        is_needed = number in needed
+        code.append(_instruction(steps[number], steps, problem.inputs, walked) if is_needed else _Instruction(SKIPPED))
+        needed.update(code[-1].arguments)
+    rows = [(*each[:4], *each.arguments, *[-1] * (MAX_RANK - len(each.arguments))) for each in reversed(code)]
+    return np.array(rows, np.int64)
+
+
+def _instruction(step: Step, steps: Sequence[Step], inputs: Sequence[Layout], walked: Sequence[Step]) -> _Instruction:
+    match step.function:
+        case "literal" if step.is_float:
+            with np.errstate(over="ignore"):
+                return _Instruction(LITERAL, number=int(np.full(2, step.detail, np.float32).view(np.int64)[0]))
+        case "literal":
+            return _Instruction(LITERAL, number=step.detail)
+        case "position":
+            return _Instruction(POSITION, walk=1 + walked.index(step))
+        case "operand":
+            return _Instruction(BITS, mover(inputs[step.detail].dtype), step.detail, 1 + walked.index(step))
+        case "decode" if (source := steps[step.arguments[0]]).function == "operand":
+            function = reader_at(0, inputs[source.detail].dtype).function
+            return _Instruction(FLOATS, function, source.detail, 1 + walked.index(source))
+        case "element":
+            return _Instruction(ELEMENT, mover(inputs[step.detail].dtype), step.detail, arguments=step.arguments)
+        case name if name in SCALAR_FUNCTIONS:  # the loop that post-ops use
+            function = loop_address(getattr(scalar_functions, name), "f" * (1 + len(step.arguments)), in_place=True)
+            return _Instruction(IN_PLACE, function, arguments=step.arguments)
+    return _Instruction(LOOP, loop_of(step, steps), small_loop_of(step), arguments=step.arguments)
 
 
 @jit
-def _float_function(function: int, a: f32, b: f32, c: f32) -> f32:
-    if function == SUBTRACT:
-        return a - b
-    if function == FMA:
-        return fma(a, b, c)
-    if function == NEGATE:
-        return -a
-    if function == ABS:
-        return abs(a)
-    if function == MIN:
-        return minimum(a, b)
-    if function == MAX:
-        return maximum(a, b)
-    if function == REM:
-        return np.fmod(a, b)
-    return np.floor(a) if function == FLOOR else np.ceil(a) if function == CEIL else np.rint(a)
+def _evaluate(start: int, stop: int, code: Array, addresses: Array, axes: Array, walks: _Walks, rows: Array) -> None:
+    """Row s holds step s for one tile, as i64 or as f32. Its last word names the tile that it was computed for."""
+    slots, first_row, pitch = walks.offsets.shape[1], address_of(rows), rows.strides[0]
+    for tile in range(start, stop):
+        for step in range(len(code)):
+            kind, function, number, walk = code[step, 0], code[step, 1], code[step, 2], code[step, 3]
+            is_output = step == len(code) - 1
+            if not (is_output or tile == start or _is_stale(code[step], walks.origins, rows, tile)):
+                continue
+            rows[step, -1] = tile
+            row = code[step, 4] if is_output else step
+            own, a, b = first_row + row * pitch, first_row + code[step, 4] * pitch, first_row + code[step, 5] * pitch
+            results, origin = pointer(own, np.int64), walks.origins[walk, tile]
+            offsets = address_of(walks.offsets[walk])
+            if kind == LITERAL:
+                for i in range(slots):
+                    results[i] = number
+            elif kind == POSITION:
+                for i in range(slots):
+                    results[i] = origin + pointer(offsets, np.int64)[i]
+            elif kind == FLOATS:
+                shape = walks.run_shapes[walk]
+                runs = Runs(walks.runs[walk, 0, : shape[0]], walks.runs[walk, 1], shape[1], shape[2], shape[3])
+                call_at(function, (addresses[number], origin, runs, own))
+            elif kind == BITS:
+                call_at(function, (addresses[number], origin, offsets, own, slots))
+            elif kind == ELEMENT:
+                _find_elements(axes[number], code[step, 4:], rows, own, slots)
+                call_at(function, (addresses[number], 0, own, own, slots))
+            elif kind == IN_PLACE:
+                for i in range((slots + 1) // 2):
+                    results[i] = pointer(a, np.int64)[i]
+                call_at(function, (slots, (own, b, b, b, b, b)))
+            elif kind == LOOP:
+                function = number if number and _are_small(a, b, slots) else function
+                call_at(function, (slots, (own, a, b, first_row + code[step, 6] * pitch, b, b)))
 
 
 @jit
-def _on_integers(function: int, a: Array, b: Array, result: Array) -> None:
-    for i in range(len(result)):
-        x, y = a[i], b[i]
-        if REM <= function <= MODULO:
-            result[i] = _divided(function, x, y)
-        elif function == MIN:
-            result[i] = min(x, y)
-        elif function == MAX:
-            result[i] = max(x, y)
-        else:
-            result[i] = _wrapping(function, np.uint64(x), np.uint64(y), x < 0)
+def _is_stale(instruction: Array, origins: Array, rows: Array, tile: int) -> bool:
+    """Whether a step's values differ from those in the tile before. Literals and broadcast operands often do not."""
+    walk = instruction[3]
+    is_stale = walk >= 0 and origins[walk, tile] != origins[walk, tile - 1]
+    for i in range(4, len(instruction)):
+        is_stale |= instruction[i] >= 0 and rows[instruction[i], -1] == tile
+    return bool(is_stale)
 
 
 @jit
-def _wrapping(function: int, x: np.uint64, y: np.uint64, is_negative: bool) -> np.uint64:
-    """Unsigned, because the compiler may assume that signed arithmetic never overflows."""
-    if function == ADD:
-        return x + y
-    if function == SUBTRACT:
-        return x - y
-    if function == MULTIPLY:
-        return x * y
-    if function in (NEGATE, ABS):
-        return np.uint64(0) - x if function == NEGATE or is_negative else x
-    return x & y if function == AND else x | y if function == OR else x ^ y
+def _are_small(a: int, b: int, count: int) -> bool:
+    bits = 0
+    for i in range(count):
+        bits |= pointer(a, np.int64)[i] | pointer(b, np.int64)[i]
+    return 0 <= bits < SMALL
 
 
 @jit
-def _divided(function: int, x: int, y: int) -> int:
-    wants_quotient = function in (DIV, FLOOR_DIVIDE)
-    if y == 0:
-        return 0
-    if y == -1:  # the least i64 has no opposite, and would trap
-        return int(np.int64(np.uint64(0) - np.uint64(x))) if wants_quotient else 0
-    quotient, rest = x // y, x % y
-    if function in (DIV, REM) and rest != 0 and (x < 0) != (y < 0):
-        quotient, rest = quotient + 1, rest - y
-    return quotient if wants_quotient else rest
+def _find_elements(axes: Array, index_steps: Array, rows: Array, target: int, count: int) -> None:
+    offsets = pointer(target, np.int64)
+    for i in range(count):
+        offsets[i] = 0
+    for a in range(len(axes)):
+        size, lower, block, stride, inner_stride = axes[a, 0], axes[a, 1], axes[a, 2], axes[a, 3], axes[a, 4]
+        indices = pointer(address_of(rows[index_steps[a]]), np.int64)
+        if block == 1:  # this one vectorises
+            for i in range(count):
+                offsets[i] += (lower + _clamped(indices[i], size)) * stride
+        elif block > 1:  # it is 0 past the operand's rank
+            for i in range(count):
+                padded = lower + _clamped(indices[i], size)
+                offsets[i] += padded // block * stride + padded % block * inner_stride
+
+
+@jit
+def _clamped(index: int, size: int) -> int:
+    return min(max(index + size if index < 0 else index, 0), size - 1)

@@ -1,195 +1,244 @@
-"""The CPU kernel of `accumulate="int8"`. It finds the sums of `definition.py` faster, and leaves the rest to that."""
+"""The blocked CPU kernel of `accumulate="int8"`, whose bits `definition.py` defines.
 
+Processors multiply unsigned bytes by signed ones. So a signed weight and its zero point both have their sign bits
+flipped, which keeps their difference, and the zero point enters a run's sum once, times the sum of the run's codes.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
-from layouts import Tensor
-from layouts.dtypes import FLOATS, Array
-from layouts.placement import write_logical
-from opspec.op import Problem
-from opspec.ops.matmul import INT8_RUN, Gemm
-from refimpl.arithmetic.intrinsics import intrinsic, pointer
-from refimpl.arithmetic.scalars import f32, from_bf16, from_f16
-from refimpl.arithmetic.vectors import F32, I32, LANES, Vector, fold
-from refimpl.ops.gemm import definition
-from refimpl.runtime.cpu import Compute
+from layouts import Layout, Tensor
+from layouts.dtypes import Array
+from opspec.compressed import codes_per_byte
+from opspec.ops.matmul import INT8_RUN
+from opspec.ops.product import BATCH_RANK, Product
+from refimpl.access.memory import Runs, load
+from refimpl.arithmetic.intrinsics import address_of, float_of, intrinsic, pointer
+from refimpl.arithmetic.scalars import f32
+from refimpl.arithmetic.vectors import F32, I32, I64, LANES, Vector, fold, prefetch, word_at
+from refimpl.ops.gemm.blocks import BLOCK_COLUMNS, GemmArgs, Kernel, Scratch, finish_block
+from refimpl.ops.gemm.transposing import STEP_WORDS, transpose_words
+from refimpl.ops.gemm.weights import load_block, offset_of
 from refimpl.runtime.jit import jit
-from refimpl.runtime.threads import in_parallel
+from refimpl.runtime.scratch import Specifications, ThreadScratch, aligned
 
-_BLOCK_ROWS = 128
-_F32, _F16, _BF16 = range(3)
+_TILE_ROWS = 4
+_QUADS = INT8_RUN // 4
+# A quantized run, in words: its codes, its scale, and minus the sum of its codes.
+_SCALE, _OPPOSITE_SUM, _RUN_WORDS = _QUADS, _QUADS + 1, _QUADS + 2
 
 
-class _Coding(NamedTuple):
-    scale_type: int
-    are_nibbles: bool
-    mask: int
+class _Panels(NamedTuple):
+    """A panel is LANES columns over the whole depth. Its lines of LANES words hold codes, f32 scales and i32 zeros."""
+
+    code_lines: int
+    scale_lines: int
+    zero_lines: int  # one for each group, or one for all of them
+    mask: int  # of a code
     sign_bit: int  # 0 for unsigned codes
-    group_size: int
+    batch_steps: tuple[int, ...]  # in packed weights, from one matrix's panels to the next one's
+
+    @classmethod
+    def of(cls, product: Product, batch: Sequence[int]) -> "_Panels":
+        bits, sizes = 8 // codes_per_byte(product.code_type), (*[1] * (BATCH_RANK - len(batch)), *batch)
+        lines = -(-product.depth // INT8_RUN) * bits, product.groups, product.groups if product.zero_points else 1
+        steps = [math.prod(sizes[axis + 1 :]) * -(-product.columns // LANES) * (n > 1) for axis, n in enumerate(sizes)]
+        return cls(*lines, (1 << bits) - 1, product.code_type.startswith("i") << bits - 1, tuple(steps))
 
 
-class _Weights(NamedTuple):
-    """All as bytes, with a row for each column of the product."""
-
-    codes: Array
-    scales: Array
-    zeros: Array  # one for each group, or one for all of them
-
-
-def build(problem: Problem[Gemm]) -> Compute:
-    op = problem.op
-    roles, bits = op.roles(problem.inputs), int(str(op.code_type)[1])
-    _, columns, depth = op.sizes(roles)
-    sign_bit = 1 << bits - 1 if str(op.code_type).startswith("i") else 0
-    scales = roles["scales"]
-    coding = _Coding(FLOATS.index(scales.dtype), bits == 4, (1 << bits) - 1, sign_bit, depth // scales.shape[-1])
-    own_zeros = np.resize(np.array(op.weight_zero_point).astype(np.uint8), (columns, 1))
-
-    def sums_of(_: Problem[Gemm], a: Array, codes: Array, scales: Any, zeros: Array | None) -> Array:
-        parts = [a, codes, scales, own_zeros if zeros is None else zeros]
-        batch = np.broadcast_shapes(a.shape[:-2], codes.shape[:-2]) if max(a.ndim, codes.ndim) > 2 else ()
-        parts = [np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in parts] if batch else parts
-        sums = np.empty((*batch, a.shape[-2], columns), f32)
-        for index in np.ndindex(batch):
-            weights = _Weights(*(_as_bytes(each[index]) for each in parts[1:]))
-            _multiply(np.array(parts[0][index], f32, order="C"), weights, coding, sums[index])
-        return sums
-
-    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        with np.errstate(all="ignore"):
-            (y,) = definition.evaluate(problem, [np.asarray(each) for each in inputs], sums_of)
-        write_logical(problem.output, outputs[0].buffer, y)
-
-    return compute
+class _Workspace(NamedTuple):
+    panels: _Panels
+    runs: Array  # i32 [row, run, _RUN_WORDS]
+    staged: Array  # u8 [LANES, byte]: codes that cannot be read in place
+    lines: Array  # of one panel
+    shared: Scratch
 
 
-def _as_bytes(matrix: Array) -> Array:
-    view = np.ascontiguousarray(matrix).view(np.uint8)
-    view.flags.writeable = False  # or Numba would compile once for each mix of prepared and other arrays
-    return view
+def kernel(product: Product, codes: Layout, shared: Specifications) -> Kernel:
+    panels, runs = _Panels.of(product, codes.shape[:-2]), -(-product.depth // INT8_RUN)
+
+    def workspace(runs: Array, staged: Array, lines: Array, **others: Array) -> _Workspace:
+        return _Workspace(panels, runs, staged, lines, Scratch(**others))
+
+    scratch = ThreadScratch(
+        workspace,
+        runs=((shared["sums"][0][1], runs, _RUN_WORDS), np.int32),
+        staged=((LANES, 4 * panels.code_lines), np.uint8),
+        lines=((sum(panels[:3]), LANES), np.int32),
+        **shared | {"whole_row": ((runs * INT8_RUN,), f32)},
+    )
+    numbers = [each.number for each in (product.weights, product.scales, product.zero_points) if each]
+    own_zeros = np.zeros(1, np.uint8) if product.weight_zero_points is None else product.weight_zero_points
+    form = "int8 panels", product.code_type, own_zeros.tobytes()
+
+    def pack(inputs: Sequence[Tensor]) -> int:
+        """Only prepared weights. A model may pair the same codes with other scales, so the key tells those apart."""
+        kept = [forms for number in numbers if (forms := inputs[number].packed) is not None]
+        if len(kept) < len(numbers):
+            return 0
+        key = form, *[forms.setdefault("identity", object()) for forms in kept[1:]]
+        if (words := kept[0].get(key)) is None:
+            parts = [*(np.asarray(inputs[number]) for number in numbers), own_zeros[:, None]]
+            words = kept[0].setdefault(key, _packed(panels, *parts[:3]))
+        return int(words.ctypes.data)
+
+    return Kernel(_blocks, scratch, pack)
 
 
-def _multiply(a: Array, weights: _Weights, coding: _Coding, sums: Array) -> None:
-    (rows, depth), runs = a.shape, -(-a.shape[1] // INT8_RUN)
-    codes, scales = np.zeros((rows, runs * INT8_RUN), np.int16), np.empty((rows, runs), f32)
-    in_parallel(lambda start, stop: _quantize(a[start:stop], codes[start:stop], scales[start:stop]), rows, depth)
-
-    def part(start: int, stop: int) -> None:
-        steps = np.zeros((LANES, (runs | 1) * INT8_RUN), np.int16)  # an even pitch would crowd a few cache sets
-        _blocks(start, stop, codes, scales, weights, coding, steps, np.zeros((runs + 1, LANES), f32), sums)
-
-    blocks = -(-rows // _BLOCK_ROWS) * -(-sums.shape[1] // LANES)
-    in_parallel(part, blocks, (min(rows, _BLOCK_ROWS) + 1) * LANES * depth // 4)
-
-
-@jit
-def _quantize(a: Array, codes: Array, scales: Array) -> None:
-    for row in range(len(a)):
-        for run in range(scales.shape[1]):
-            values, own = a[row, run * INT8_RUN : (run + 1) * INT8_RUN], codes[row, run * INT8_RUN :]
-            bits, largest = pointer(values.ctypes.data, np.int32), np.int32(0)
-            for k in range(len(values)):
-                largest = max(largest, np.int32(bits[k] & 0x7FFFFFFF))
-            scale = np.int32(largest).view(np.float32) / f32(127) if largest < 0x7F800000 else f32(np.nan)
-            scales[row, run] = scale
-            for k in range(len(values) if scale > 0 else 0):
-                own[k] = np.int32(min(max(np.rint(values[k] / scale), f32(-127)), f32(127)))
+def _packed(panels: _Panels, codes: Array, scales: Array, zeros: Array) -> Array:
+    """[..., panel, line, LANES], as `_load_panel` gives them."""
+    *batch, columns, length = codes.shape
+    words = np.zeros((*batch, columns + -columns % LANES, sum(panels[:3])), np.int32)
+    own, first_zero = words[..., :columns, :], panels.code_lines + panels.scale_lines
+    own.view(np.uint8)[..., :length] = codes.view(np.uint8)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        own.view(f32)[..., panels.code_lines : first_zero] = scales
+    own[..., first_zero:] = zeros.view(np.uint8) & panels.mask ^ panels.sign_bit
+    transposed = words.reshape(-1, LANES, words.shape[-1]).swapaxes(1, 2)
+    packed = aligned(transposed.shape, np.int32)
+    packed[:] = transposed
+    return packed
 
 
 @jit
-def _blocks(
-    start: int,
-    stop: int,
-    codes: Array,
-    scales: Array,
-    weights: _Weights,
-    coding: _Coding,
-    steps: Array,
-    by_run: Array,
-    sums: Array,
-) -> None:
-    """`by_run` gets the weights' scales, and in its last row the totals."""
-    panels, runs = -(-sums.shape[1] // LANES), scales.shape[1]
+def _blocks(args: GemmArgs, blocks: Array, packed: int, work: _Workspace, start: int, stop: int) -> None:
+    column_blocks, scratch = -(-args.columns // BLOCK_COLUMNS), work.shared
     for number in range(start, stop):
-        first_row, column = number // panels * _BLOCK_ROWS, number % panels * LANES
-        lanes = min(sums.shape[1] - column, LANES)
+        block, column = blocks[number // column_blocks], number % column_blocks * BLOCK_COLUMNS
+        batch, row, rows = block[:BATCH_RANK], block[BATCH_RANK], block[BATCH_RANK + 1]
+        columns, first_panel = min(args.columns - column, BLOCK_COLUMNS), column // LANES
+        for axis in range(BATCH_RANK):
+            first_panel += batch[axis] * work.panels.batch_steps[axis]
+        for i in range(rows if number == start or column == 0 else 0):
+            load_block(args.a, batch, row + i, 1, 0, args.depth, scratch.whole_row, scratch.starts)
+            _quantize(scratch.whole_row, args.depth, args.weights.are_nibbles, work.runs[i])
+        for i in range(-(-columns // LANES)):
+            panel = packed + (first_panel + i) * 4 * LANES * len(work.lines) if packed else address_of(work.lines)
+            if not packed:
+                _load_panel(args, batch, column + i * LANES, min(columns - i * LANES, LANES), work)
+            _multiply_panel(rows, panel, work, address_of(scratch.sums[i]))
+        finish_block(args, scratch, batch, row, rows, column, columns)
+
+
+@jit
+def _quantize(row: Array, depth: int, for_nibbles: bool, runs: Array) -> None:
+    """For nibbles, each eight codes have the even ones first, as the low halves of a word of weights are."""
+    for k in range(depth, len(row)):
+        row[k] = 0
+    for run in range(len(runs)):
+        start, codes = address_of(row) + 4 * INT8_RUN * run, pointer(address_of(runs[run]), np.int8)
+        values, bits, largest = pointer(start, np.float32), pointer(start, np.int32), np.int32(0)
+        for k in range(INT8_RUN):
+            largest = max(largest, np.int32(bits[k] & 0x7FFFFFFF))
+        scale, total = float_of(largest) / f32(127) if largest < 0x7F800000 else f32(np.nan), np.int32(0)
+        for k in range(INT8_RUN):
+            bits[k] = np.int32(min(max(np.rint(values[k] / scale), f32(-127)), f32(127)) if scale > 0 else f32(0))
+        for k in range(INT8_RUN):
+            total = np.int32(total + bits[k])
+        if for_nibbles:
+            for k in range(INT8_RUN):
+                codes[k // 8 * 8 + k % 2 * 4 + k % 8 // 2] = bits[k]
+        else:
+            for k in range(INT8_RUN):
+                codes[k] = bits[k]
+        pointer(address_of(runs[run]), np.float32)[_SCALE], runs[run, _OPPOSITE_SUM] = scale, -total
+
+
+@jit
+def _load_panel(args: GemmArgs, batch: Array, column: int, lanes: int, work: _Workspace) -> None:
+    """Spare lanes keep any bits, since their results are dropped. So do spare bytes, since they meet codes of 0."""
+    codes, scales, zeros = args.weights.codes, args.weights.scales, args.weights.zero_points
+    panels, starts = work.panels, work.shared.starts
+    rows, pitch = codes.source.address + offset_of(codes, batch, column, 0), codes.row_step
+    if lanes < LANES or args.depth % INT8_RUN or codes.column_step != 1 or pitch % 4:
         for lane in range(lanes):
-            _expand(weights.codes[column + lane], weights.zeros[column + lane], coding, steps[lane])
-            _load_scales(weights.scales[column + lane], coding, by_run[:runs, lane])
-        for row in range(first_row, min(first_row + _BLOCK_ROWS, len(sums))):
-            own = codes[row].ctypes.data, scales[row].ctypes.data
-            _add_runs(*own, steps.ctypes.data, steps.shape[1] // 2, by_run.ctypes.data, runs)
-            for lane in range(lanes):
-                sums[row, column + lane] = by_run[runs, lane]
+            source = pointer(rows + lane * pitch, np.uint8)
+            for k in range(args.depth // 2 if args.weights.are_nibbles else args.depth):
+                work.staged[lane, k] = source[k * codes.column_step]
+        rows, pitch = address_of(work.staged), work.staged.shape[1]
+    transpose_words(rows, pitch // 4, panels.code_lines // STEP_WORDS, address_of(work.lines))
+
+    first, zero_lines = offset_of(zeros, batch, column, 0), work.lines[panels.code_lines + panels.scale_lines :]
+    for lane in range(lanes):
+        starts[0, lane], starts[1, lane] = lane * scales.row_step, lane
+        source = pointer(zeros.source.address + first + lane * zeros.row_step, np.uint8)
+        for group in range(panels.zero_lines):
+            zero_lines[group, lane] = source[group * zeros.column_step] & panels.mask ^ panels.sign_bit
+    by_lane = Runs(starts[0, :lanes], starts[1, :lanes], panels.scale_lines, scales.column_step, LANES)
+    load(scales.source, offset_of(scales, batch, column, 0), by_lane, work.lines[panels.code_lines])
 
 
 @jit
-def _expand(codes: Array, zeros: Array, coding: _Coding, steps: Array) -> None:
-    """Each code less its zero point. Flipping the sign bits of both leaves that difference as it is."""
-    count, flip = len(codes) // len(zeros), np.int16(coding.sign_bit)
-    for group in range(len(zeros)):
-        zero = np.int16(zeros[group] & coding.mask ^ flip)
-        source = pointer(codes[group * count :].ctypes.data, np.uint8)
-        target = pointer(steps[group * count << coding.are_nibbles :].ctypes.data, np.int16)
-        if coding.are_nibbles:
-            for k in range(count):
-                target[2 * k], target[2 * k + 1] = (source[k] & 15 ^ flip) - zero, (source[k] >> 4 ^ flip) - zero
-        else:
-            for k in range(count):
-                target[k] = (source[k] ^ flip) - zero
+def _multiply_panel(rows: int, panel: int, work: _Workspace, sums: int) -> None:
+    panels, line = work.panels, 4 * LANES
+    groups, sign_bits = panels.scale_lines, panels.sign_bit * (0xFFFFFFFF // panels.mask)
+    sizes = rows, groups, work.runs.shape[1] // groups, LANES if panels.zero_lines > 1 else 0, sign_bits
+    scales = panel + panels.code_lines * line
+    addresses = address_of(work.runs), panel, scales, scales + groups * line, panel + len(work.lines) * line, sums
+    _tiles(panels.mask == 15, (*sizes, len(work.lines) * LANES // work.runs.shape[1], *addresses))
 
 
-@jit
-def _load_scales(scales: Array, coding: _Coding, by_run: Array) -> None:
-    halves, singles = pointer(scales.ctypes.data, np.uint16), pointer(scales.ctypes.data, np.float32)
-    group, left = 0, coding.group_size
-    for run in range(len(by_run)):
-        if coding.scale_type == _F32:
-            by_run[run] = singles[group]
-        else:
-            by_run[run] = from_f16(halves[group]) if coding.scale_type == _F16 else from_bf16(halves[group])
-        left -= INT8_RUN
-        if left == 0:
-            group, left = group + 1, coding.group_size
+def _emit_tiles(builder: Any, height: int, first: Any, count: Any, are_nibbles: bool, arguments: Sequence[Any]) -> None:
+    """`count` register tiles of `height` rows, from the row `first` on."""
+    _, groups, runs_in_group, zero_step, sign_bits, words_per_run = arguments[:6]
+    pointers = (builder.inttoptr(each, I32.as_pointer()) for each in arguments[6:])
+    runs, weights, weight_scales, zeros, next_panel, sums = pointers
+    flips = Vector.broadcast(builder, cgutils.alloca_once_value(builder, builder.trunc(sign_bits, I32)))
+    words = _QUADS // 2 if are_nibbles else _QUADS
+
+    def quads(run: Any) -> list[Vector]:
+        loaded = [Vector.load(builder, word_at(builder, weights, run, words * LANES, k * LANES)) for k in range(words)]
+        for line in range(words + 2 if height == 1 else 0):  # a single row waits for memory
+            prefetch(builder, word_at(builder, next_panel, builder.mul(run, words_per_run), 1, line * LANES))
+        unsigned = [word ^ flips for word in loaded]
+        return [half & 0x0F0F0F0F for word in unsigned for half in (word, word >> 4)] if are_nibbles else unsigned
+
+    def add_tile(tile: Any) -> None:
+        rows = [builder.add(first, builder.add(builder.mul(tile, I64(height)), I64(i))) for i in range(height)]
+        starts = [
+            word_at(builder, runs, builder.mul(row, builder.mul(groups, runs_in_group)), _RUN_WORDS) for row in rows
+        ]
+
+        def add_group(group: Any, totals: list[Vector]) -> list[Vector]:
+            scale = Vector.load(builder, word_at(builder, weight_scales, group, LANES)).view(F32)
+            zero = Vector.load(builder, word_at(builder, zeros, builder.mul(group, zero_step), 1))
+
+            def add_run(within: Any, totals: list[Vector]) -> list[Vector]:
+                run = builder.add(builder.mul(group, runs_in_group), within)
+
+                def of_rows(word: int) -> list[Vector]:
+                    return [Vector.broadcast(builder, word_at(builder, each, run, _RUN_WORDS, word)) for each in starts]
+
+                exact = [zero.dot_pairs(opposite) for opposite in of_rows(_OPPOSITE_SUM)]
+                for k, quad in enumerate(quads(run)):
+                    exact = [c.plus_dot_quads(quad, codes) for c, codes in zip(exact, of_rows(k), strict=True)]
+                terms = zip(exact, of_rows(_SCALE), totals, strict=True)
+                return [each.convert("sitofp", F32).call("fma", own.view(F32) * scale, c) for each, own, c in terms]
+
+            return fold(runs_in_group, totals, add_run)
+
+        for row, total in zip(rows, fold(groups, [flips.view(F32).full(0.0)] * height, add_group), strict=True):
+            total.store(word_at(builder, sums, row, LANES))
+
+    with cgutils.for_range(builder, count) as loop:
+        add_tile(loop.index)
 
 
 @intrinsic
-def _add_runs(context: Any, codes: Any, scales: Any, steps: Any, pitch: Any, by_run: Any, runs: Any) -> Any:
-    """One row times LANES columns. A run of i16 is just one vector of pairs. `pitch` counts those pairs."""
+def _tiles(_: Any, are_nibbles: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        given = cgutils.unpack_tuple(builder, values[1])
+        tiles, rest = builder.udiv(given[0], I64(_TILE_ROWS)), builder.urem(given[0], I64(_TILE_ROWS))
+        with builder.if_else(values[0]) as branches:
+            for branch, are_nibbles in zip(branches, (True, False), strict=True):
+                with branch:
+                    _emit_tiles(builder, _TILE_ROWS, I64(0), tiles, are_nibbles, given)
+                    _emit_tiles(builder, 1, builder.sub(given[0], rest), rest, are_nibbles, given)
+        return context.get_dummy_value()
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> None:
-        codes, scales, steps, pitch, by_run, runs = arguments
-
-        def at(address: Any, index: Any) -> Any:
-            return builder.gep(builder.inttoptr(address, I32.as_pointer()), [index])
-
-        def step(run: Any, totals: list[Vector]) -> list[Vector]:
-            first = builder.mul(run, run.type(LANES))
-            own = Vector.load(builder, at(codes, first))
-            starts = (builder.add(first, builder.mul(pitch, pitch.type(lane))) for lane in range(LANES))
-            sums = _totals([own.dot_pairs(Vector.load(builder, at(steps, start))) for start in starts])
-            scale = Vector.broadcast(builder, at(scales, run)).view(F32) * Vector.load(builder, at(by_run, first)).view(
-                F32
-            )
-            return [sums.convert("sitofp", F32).call("fma", scale, totals[0])]
-
-        (total,) = fold(runs, [Vector.load(builder, at(by_run, runs.type(0))).view(F32).full(0.0)], step)
-        total.store(at(by_run, builder.mul(runs, runs.type(LANES))))
-
-    return types.void(types.uintp, types.uintp, types.uintp, types.intp, types.uintp, types.intp), generate
-
-
-def _totals(vectors: list[Vector]) -> Vector:
-    """Lane i gets the sum of vector i. Each round halves their number, and the lanes that belong to one of them."""
-    while span := len(vectors) // 2:
-        lower = [i + (LANES - span) * bool(i & span) for i in range(LANES)]
-        pairs = zip(vectors[:span], vectors[span:], strict=True)
-        vectors = [_picked(x, y, lower) + _picked(x, y, [i + span for i in lower]) for x, y in pairs]
-    return vectors[0]
-
-
-def _picked(x: Vector, y: Vector, lanes: list[int]) -> Vector:
-    return Vector(x.builder, x.builder.shuffle_vector(x.value, y.value, x.value.type(lanes)))
+    return types.none(types.boolean, arguments), generate

@@ -6,7 +6,7 @@ import numpy as np
 
 from layouts.dtypes import FLOATS, Array
 from opspec.ops.product import BATCH_RANK, Matrix, Product
-from refimpl.access.memory import Reader, Runs, load, reader
+from refimpl.access.memory import Reader, Runs, load, reader_at
 from refimpl.arithmetic.intrinsics import pointer
 from refimpl.arithmetic.scalars import f32, from_bf16, from_f16, to_bf16, to_f16
 from refimpl.runtime.jit import jit
@@ -26,9 +26,9 @@ class Operand(NamedTuple):
     column_step: int
 
 
-def operand(matrix: Matrix, buffer: Array) -> Operand:
+def operand(matrix: Matrix, address: int) -> Operand:
     *batch_steps, row_step, column_step = (axis.stride for axis in matrix.axes)
-    return Operand(reader(buffer), matrix.base, tuple(batch_steps), row_step, column_step)
+    return Operand(reader_at(address, matrix.dtype), matrix.base, tuple(batch_steps), row_step, column_step)
 
 
 class Weights(NamedTuple):

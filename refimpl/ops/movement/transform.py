@@ -14,6 +14,7 @@ from refimpl.access.tiling import Placement, strided, tilings
 from refimpl.arithmetic.intrinsics import fma
 from refimpl.arithmetic.post import Chain, apply_chain, chain_of
 from refimpl.runtime.jit import jit
+from refimpl.runtime.scratch import aligned
 from refimpl.runtime.threads import in_parallel
 
 
@@ -52,7 +53,7 @@ class Transform:
     def _part(
         self, x: Tensor, y: Tensor, terms: Array, size: int, walks: Sequence[Walk], start: int, stop: int
     ) -> None:
-        scratch = np.empty((1 + len(terms) + len(self._chain.table), size), np.float32)
+        scratch = aligned((1 + len(terms) + len(self._chain.table), size), np.float32)
         tables = (reader(terms), *terms.shape), (reader(self._chain.table), *self._chain.table.shape)
         _transform(start, stop, reader(x.buffer), writer(y.buffer), tables, self._chain, tuple(walks), scratch)
 

@@ -22,6 +22,7 @@ from refimpl.arithmetic.scalars import f32
 from refimpl.ops.movement.transform import Transform
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
+from refimpl.runtime.scratch import aligned
 from refimpl.runtime.threads import in_parallel
 
 COUNT, HIGH, LOW, M2 = range(4)
@@ -83,7 +84,7 @@ def _moments(x: Tensor, bundles: Bundles) -> Array:
     partials = np.zeros((2, segments, groups), np.int64) if exact else np.empty((4, segments, groups), np.float32)
 
     def measure(start: int, stop: int) -> None:
-        scratch = np.empty((9, bundles.lanes * _MAX_WIDTH), np.float32)
+        scratch = aligned((9, bundles.lanes * _MAX_WIDTH), np.float32)
         run = Runs(np.zeros(1, np.int64), np.zeros(1, np.int64), 0, 0, 0)
         (_sum_bytes if exact else _measure_floats)(reader(x.buffer), bundles, start, stop, partials, scratch, run)
 

@@ -5,7 +5,7 @@ that only equals the worst of k earlier ones can never win.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -154,19 +154,30 @@ def _load_keys(x: int, rows: Rows, row: int, first: int, order: Order, tile: Arr
     """Fills the tile from element `first` on. Returns the number of keys, and the greatest."""
     count, start = min(_TILE, rows.length - first), _offset(rows, row, first)
     is_contiguous = rows.along.block == 1 and rows.along.stride == 1
-    if is_contiguous and rows.itemsize == 1:  # these three vectorise
-        for i in range(count):
-            tile[i] = _key(np.int64(pointer(x, np.int8)[start + i]), 1, order)
-    elif is_contiguous and rows.itemsize == 2:
-        for i in range(count):
-            tile[i] = _key(np.int64(pointer(x, np.int16)[start + i]), 2, order)
-    elif is_contiguous and rows.itemsize == 4:
-        for i in range(count):
-            tile[i] = _key(np.int64(pointer(x, np.int32)[start + i]), 4, order)
-    else:
-        for i in range(count):
-            tile[i] = _key(_get(x, rows, row, first + i), rows.itemsize, order)
+    if is_contiguous and rows.itemsize == 1:
+        return count, _contiguous_keys(pointer(x + start, np.int8), 1, count, order, tile)
+    if is_contiguous and rows.itemsize == 2:
+        return count, _contiguous_keys(pointer(x + 2 * start, np.int16), 2, count, order, tile)
+    if is_contiguous and rows.itemsize == 4:
+        return count, _contiguous_keys(pointer(x + 4 * start, np.int32), 4, count, order, tile)
+    for i in range(count):
+        tile[i] = _key(_get(x, rows, row, first + i), rows.itemsize, order)
     return count, _bounds(tile, count)[1]
+
+
+@jit
+def _contiguous_keys(elements: Any, itemsize: int, count: int, order: Order, tile: Array) -> Any:
+    """`_key` in 32 bits, so that a vector holds twice as many. Returns the greatest."""
+    magnitudes, infinity = np.int32((1 << (8 * itemsize - 1)) - 1), np.int32(order.infinity)
+    kept, flipped = np.int32(-1 if order.is_signed else 0xFF), np.int32(0 if order.largest else -1)
+    greatest = np.int32(-(1 << 31))
+    for i in range(count):
+        bits = np.int32(elements[i])
+        magnitude = np.int32(bits & magnitudes)
+        of_float = np.int32(infinity + 1 if magnitude > infinity else -magnitude if bits < 0 else magnitude)
+        tile[i] = key = np.int32((of_float if infinity else np.int32(bits & kept)) ^ flipped)
+        greatest = max(greatest, key)
+    return greatest
 
 
 @jit
@@ -188,11 +199,14 @@ def _select_by_insertion(x: int, rows: Rows, row: int, order: Order, best: Array
         for i in range(count):
             if first + i > last and tile[i] <= keys[last]:
                 continue
-            place = min(first + i, last)
-            while place > 0 and keys[place - 1] < tile[i]:
-                keys[place], indices[place] = keys[place - 1], indices[place - 1]
-                place -= 1
-            keys[place], indices[place] = tile[i], first + i
+            end, arriving = min(first + i, last), tile[i]
+            key, index = arriving, first + i
+            for place in range(end):  # swaps by masks, since no processor predicts where a key stops
+                moves = -np.int64(keys[place] < arriving)
+                key_change, index_change = (keys[place] ^ key) & moves, (indices[place] ^ index) & moves
+                keys[place], key = keys[place] ^ key_change, key ^ key_change
+                indices[place], index = indices[place] ^ index_change, index ^ index_change
+            keys[end], indices[end] = key, index
 
 
 @jit

@@ -60,6 +60,9 @@ class Kernel(Protocol):
 # Submits a fixed list of kernels. It is told which of them have had an argument set since its last call.
 Replay = Callable[[Collection[Kernel]], None]
 
+# For each of a list of kernels, the numbers of the earlier ones that it must wait for.
+Predecessors = Sequence[Sequence[int]]
+
 
 class Driver(ABC):
     """Work runs in the order in which it is submitted, so a buffer can return to the pool while kernels still use it.
@@ -68,6 +71,7 @@ class Driver(ABC):
     """
 
     name: ClassVar[str]
+    runs_branches: ClassVar[bool] = False  # whether `replay` makes use of `predecessors`
     pool: Any  # has `active_bytes`, `managed_bytes` and `free_held()`, as pyopencl's does
 
     def __init__(self, description: Description) -> None:
@@ -132,7 +136,13 @@ class Driver(ABC):
         """Whether two buffers that start at different places share memory."""
         return False
 
-    def replay(self, kernels: Sequence[Kernel]) -> Replay:
+    def declare_early_reads(self, kernel: Any, positions: Sequence[int]) -> None:  # noqa: B027
+        """Names the arguments that a kernel reads before it waits for earlier kernels. See `dependent_launch.h`."""
+
+    def freeze(self, buffer: Any) -> None:  # noqa: B027
+        """Promises that no work that is submitted from now on writes to the buffer."""
+
+    def replay(self, kernels: Sequence[Kernel], predecessors: Predecessors | None = None) -> Replay:
         return lambda _changed: self.submit(kernels)
 
     def upload(self, array: Array) -> Any:

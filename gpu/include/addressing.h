@@ -124,3 +124,18 @@ typedef struct {
 INLINE long plane_offset(const Planes *planes, uint batch, uint feature) {
     return axis_offset(planes->batch, batch) + axis_offset(planes->feature, feature);
 }
+
+// A layout of fewer than 2^32 elements as [batch, feature, z, y, x], in which only the features have blocks.
+// Small kernels would spend most of their instructions on 64-bit offsets.
+typedef struct {
+    uint base, batch_stride, strides[3];
+    uint lower, block_shift, block_mask, block_stride;  // of the features, which lie side by side
+} SmallVolume;
+
+// Positions outside the tensor wrap round, so that steps from them lead back inside.
+INLINE uint small_offset(const SmallVolume *volume, uint batch, uint feature, const int *position) {
+    const uint padded = feature + volume->lower;
+    uint offset = volume->base + batch * volume->batch_stride + (padded & volume->block_mask);
+    UNROLL for (int axis = 0; axis < 3; axis++) offset += position[axis] * volume->strides[axis];
+    return offset + (padded >> volume->block_shift) * volume->block_stride;
+}

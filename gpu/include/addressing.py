@@ -19,6 +19,7 @@ _PLACEMENT = Struct("addressing.h", "Placement")
 _INDEX = Struct("addressing.h", "Index")
 _WALK = Struct("addressing.h", "Walk")
 _PLANES = Struct("addressing.h", "Planes")
+_SMALL_VOLUME = Struct("addressing.h", "SmallVolume")
 
 
 def index_of(wanted: int | None, axes: Iterable[int]) -> list[Axis]:
@@ -113,6 +114,12 @@ class Planes(NamedTuple):
         """Whether neighbouring features are neighbours in memory."""
         return (self.feature.stride if self.feature.block == 1 else self.feature.inner_stride) == 1
 
+    def has_aligned_runs(self, run: int) -> bool:
+        """Whether the positions of each plane are one line of whole, aligned runs of so many."""
+        axes, walk = (self.batch, self.feature), self.positions
+        is_one_line = len(walk.dims) == 1 and walk.is_contiguous and all(axis.block == 1 for axis in axes)
+        return is_one_line and math.gcd(run, walk.size, walk.base, *(axis.stride for axis in axes)) == run
+
     def feature_run(self, most: int) -> int:
         """How many features, up to `most`, lie side by side from every multiple of that number on."""
         if not self.has_packs:
@@ -126,3 +133,23 @@ class Planes(NamedTuple):
             positions=self.positions.pack(),
             readable_features=self.readable_features,
         )
+
+
+def small_volume(layout: Layout, pack: int) -> bytes:
+    """A SmallVolume, all of whose features, tail lanes included, lie in whole, aligned packs of so many."""
+    batch, feature, *space = layout.axes
+    require(layout.size < 1 << 32, "an offset needs more than 32 bits")
+    require(all(axis.block == 1 for axis in (batch, *space)), "an axis other than the features has blocks")
+    steps = [layout.shape[1], layout.written[1], layout.offset([0] * layout.rank)]
+    steps += [axis.stride for axis in (batch, *space)] + [feature.stride] * (feature.block > 1)
+    has_packs = math.gcd(pack, *steps) == pack == Planes.of(layout).feature_run(pack)
+    require(has_packs, f"features do not lie in aligned packs of {pack}")
+    return _SMALL_VOLUME(
+        base=sum(axis.offset(0) for axis in (batch, *space)),
+        batch_stride=batch.stride,
+        strides=[0, 0, *(axis.stride for axis in space)][-3:],
+        lower=feature.lower,
+        block_shift=feature.block.bit_length() - 1,
+        block_mask=feature.block - 1,
+        block_stride=feature.stride,
+    )

@@ -27,6 +27,19 @@ INLINE void prefetch_to_l2(global const uchar *address) {
 #endif
 }
 
+// Any multiple of 16 aligned bytes, from sm_90 on.
+INLINE void prefetch_bulk_to_l2(global const uchar *address, uint bytes) {
+#if PTX >= 90
+    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(address), "r"(bytes));
+#endif
+}
+
+INLINE void prefetch_to_l1(global const uchar *address) {
+#if PTX
+    __asm__ volatile("prefetch.global.L1 [%0];" : : "l"(address));
+#endif
+}
+
 // Starts to copy the first `bytes` of 16, and to zero the rest. Both sides are aligned to 16 bytes.
 INLINE void copy_async(local uchar *to, global const uchar *from, uint bytes) {
 #if PTX >= 80

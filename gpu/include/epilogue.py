@@ -15,7 +15,7 @@ _BIAS_AT = Struct("epilogue.h", "BiasAt")
 
 
 def epilogue_code(problem: Problem[Any], form: EpilogueForm) -> PostCode:
-    post = post_code(problem, form.residual_at)
+    post = post_code(problem, form.residual_at, form.residual_decoding)
     defines = {
         "DST": problem.output.dtype.upper(),
         "INTEGER_SUM": form.has_integer_sum,

@@ -27,6 +27,27 @@ INLINE void ldmatrix_x4(uint *words, local const uchar *tiles, uint offset, Exch
 #endif
 }
 
+// As ldmatrix_x4, for the transposes of matrices of 16-bit elements.
+INLINE void ldmatrix_x4_transposed(uint *words, local const uchar *tiles, uint offset, Exchange exchange) {
+#if PTX >= 75
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"(shared_address(tiles) + offset)
+                     : "memory");
+#else
+    const uint item = get_local_id(0), lane = item % WARP;
+    exchange[item] = offset;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int m = 0; m < 4; m++) {
+        const Exchange rows = exchange + item - lane + 8 * m + lane % 4 * 2;
+        words[m] = upsample(
+            ((local const ushort *)(tiles + rows[1]))[lane / 4], ((local const ushort *)(tiles + rows[0]))[lane / 4]
+        );
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+}
+
 #if MMA_A == F16
 #define MMA_OPERANDS ".f16.f16"
 #elif MMA_A == BF16

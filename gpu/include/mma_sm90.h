@@ -6,8 +6,8 @@
 #include "mma_sm80.h"
 
 // Where an operand's rows of 32 bytes lie in `tiles`, a local array that is aligned to 1024 bytes. In units of 16
-// bytes, bits 0 to 13 hold the start, 16 to 29 the leading byte offset, and 32 to 45 the stride byte offset. Bit 62
-// selects the 128-byte swizzle.
+// bytes, bits 0 to 13 hold the start, 16 to 29 the leading byte offset, and 32 to 45 the stride byte offset. The top two
+// bits select a swizzle: 1 that of 128 bytes, and 3 that of 32.
 typedef ulong MatrixDescriptor;
 
 // A core matrix is the first 16 bytes of eight rows, side by side. Their second 16 bytes lie `leading_bytes` further
@@ -23,6 +23,12 @@ INLINE MatrixDescriptor swizzled_descriptor(local const uchar *tiles, uint offse
     return unswizzled_descriptor(tiles, offset, 16, 1024) | 1ul << 62;
 }
 
+// Rows lie 32 bytes apart from any multiple of 32 on, and the next eight after `stride_bytes`. Their bytes lie where
+// `swizzled_32` says. cp.async fills this form twice as fast as core matrices, which part the halves of a sector.
+INLINE MatrixDescriptor swizzled_32_descriptor(local const uchar *tiles, uint offset, uint stride_bytes) {
+    return unswizzled_descriptor(tiles, offset, 16, stride_bytes) | 3ul << 62;
+}
+
 // Moves the start on by `chunks` of 16 bytes. It is cheaper than a 64-bit addition: no carry reaches the upper word.
 INLINE MatrixDescriptor advance_descriptor(MatrixDescriptor descriptor, uint chunks) {
     return upsample((uint)(descriptor >> 32), (uint)descriptor + chunks);
@@ -30,11 +36,14 @@ INLINE MatrixDescriptor advance_descriptor(MatrixDescriptor descriptor, uint chu
 
 INLINE uint swizzled(uint offset) { return offset ^ (offset >> 3 & 0x70); }
 
+INLINE uint swizzled_32(uint offset) { return offset ^ (offset >> 3 & 0x10); }
+
 INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descriptor, uint row, uint second_half) {
     const uint start = ((uint)descriptor & 0x3FFF) * 16, leading_bytes = ((uint)descriptor >> 16) * 16;
     const uint group = start + row / 8 * ((uint)(descriptor >> 32) & 0x3FFF) * 16 + second_half * leading_bytes;
-    return (descriptor >> 62 ? swizzled(group + row % 8 * 128) : group + row % 8 * 16) -
-           (PTX ? shared_address(tiles) : 0);
+    const uint origin = PTX ? shared_address(tiles) : 0;
+    if (descriptor >> 62 == 3) return swizzled_32(group + row % 8 * 32) - origin;
+    return (descriptor >> 62 ? swizzled(group + row % 8 * 128) : group + row % 8 * 16) - origin;
 }
 
 // wgmma needs the target sm_90a, which no build option selects. The driver removes this comment mark from the PTX text

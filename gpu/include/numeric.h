@@ -48,10 +48,44 @@
 
 #include "division.h"
 
-// NaN wins, and -0 ranks below +0.
-INLINE float maximum(float a, float b) { return a == b ? as_float(as_uint(a) & as_uint(b)) : a > b || a != a ? a : b; }
+// NaN wins, and -0 ranks below +0. vendor.h explains PTX.
+INLINE float maximum(float a, float b) {
+#if PTX >= 80
+    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a == b ? as_float(as_uint(a) & as_uint(b)) : a > b || a != a ? a : b;
+#endif
+}
 
-INLINE float minimum(float a, float b) { return a == b ? as_float(as_uint(a) | as_uint(b)) : a < b || a != a ? a : b; }
+INLINE float minimum(float a, float b) {
+#if PTX >= 80
+    __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a == b ? as_float(as_uint(a) | as_uint(b)) : a < b || a != a ? a : b;
+#endif
+}
+
+// A NaN stays one.
+INLINE float at_least(float x, float least) {
+#if PTX >= 80
+    return maximum(x, least);
+#else
+    return x < least ? least : x;
+#endif
+}
+
+// `exponential` as two factors: its polynomial times 2^-shift, which is exact, and 2^(k + shift). The second must be a
+// normal number. The constant `shift` is odd, so that the rounder stays even and ties go as they do there.
+INLINE float2 exponential_factors(float x, int shift) {
+    const float rounder = ROUNDER + (127 + shift), one = as_float((127 - shift) << 23);
+    const float shifted = x * 1.4426950408889634f + rounder, k = shifted - rounder;
+    const float r = fma(k, 2.12194440e-4f, fma(k, -0.693359375f, x));
+    float value = fma(fma(1.98412698e-4f * one, r, 1.38888889e-3f * one), r, 8.33333333e-3f * one);
+    value = fma(fma(fma(value, r, 4.16666667e-2f * one), r, 1.66666667e-1f * one), r, 0.5f * one);
+    return (float2)(fma(fma(value, r, one), r, one), as_float(as_uint(shifted) << 23));
+}
 
 // 2^k times the degree-7 Taylor polynomial of x - k ln 2, where k = rint(x log2 e).
 INLINE float exponential(float x) {
@@ -65,7 +99,28 @@ INLINE float exponential(float x) {
     return x == x ? value : x;
 }
 
-INLINE float sigmoid(float x) { return divide(1.0f, 1.0f + exponential(-x)); }
+#if PTX >= 80
+
+// The same bits without a branch. One Newton step from the hardware's estimate rounds a reciprocal correctly, as in
+// NVIDIA's own division. With `is_for_f16`, results below 2^-28 need only stay below that.
+INLINE float sigmoid_for(bool is_for_f16, float x) {
+    const float2 factors = exponential_factors(minimum(maximum(-x, -20.0f), is_for_f16 ? 20.0f : 89.0f), -1);
+    const float sum = fma(factors.x, factors.y, 1.0f),
+                scale = is_for_f16 ? 1.0f : 0.25f;  // the estimate is never subnormal
+    float estimate = sum * scale;
+    __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(estimate));
+    estimate *= scale;
+    const float error = fma(-sum, estimate, 1.0f);
+    return fma(estimate, is_for_f16 ? error : fmax(error, -1.0f), estimate);  // an infinite sum makes the error NaN
+}
+
+#else
+
+INLINE float sigmoid_for(bool is_for_f16, float x) { return divide(1.0f, 1.0f + exponential(-x)); }
+
+#endif
+
+INLINE float sigmoid(float x) { return sigmoid_for(false, x); }
 
 INLINE long least_of(int dtype) { return dtype == I8 ? -128 : dtype == U8 ? 0 : dtype == I32 ? INT_MIN : LONG_MIN; }
 INLINE long greatest_of(int dtype) { return dtype == I8 ? 127 : dtype == U8 ? 255 : dtype == I32 ? INT_MAX : LONG_MAX; }
@@ -101,6 +156,12 @@ INLINE float to_float(int dtype, ulong bits) {
 INLINE ulong from_float(int dtype, float x) {
     const uint bits = as_uint(x);
     if (dtype == F32) return x == x ? bits : NAN_32;
+#if PTX >= 80
+    ushort rounded;
+    if (dtype == F16) __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded) : "f"(x));
+    if (dtype == BF16) __asm__("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(x));
+    if (IS_FLOAT(dtype)) return rounded;
+#endif
     if (dtype == BF16) return x == x ? (bits + 0x7FFFu + (bits >> 16 & 1)) >> 16 : NAN_16;
     if (dtype == F16) {
 #ifdef __AMDGCN__

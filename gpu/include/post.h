@@ -19,14 +19,20 @@ INLINE Post post_load(PostTable table, long feature) {
 }
 
 INLINE float post_affine(float x, float scale, float shift) { return fma(x, scale, shift); }
-INLINE float post_relu(float x) { return x <= 0.0f ? 0.0f : x; }
+INLINE float post_relu(float x) {
+#if PTX >= 80
+    return maximum(x, 0.0f);
+#else
+    return x <= 0.0f ? 0.0f : x;
+#endif
+}
 INLINE float post_leaky_relu(float x, float alpha) { return x < 0.0f ? x * alpha : x; }
 INLINE float post_gentle_relu(float x, float alpha) { return fmax(x, x * alpha); }  // the same, for 0 < alpha <= 1
 INLINE float post_clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
 INLINE float post_dequantize(float x, float scale, float zero_point) { return (x - zero_point) * scale; }
 INLINE float post_round_to(float x, int dtype) { return to_float(dtype, from_float(dtype, x)); }
 INLINE float post_silu(float x, int dtype) {
-    return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid(x), dtype));
+    return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid_for(dtype == F16, x), dtype));
 }
 
 INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
@@ -63,8 +69,9 @@ INLINE float post_level(float x, float low, float high, float reciprocal, float 
     return post_level_to_bits(x, low, high, reciprocal, steps, first_code) - ROUNDER;
 }
 
-// The chain, and then the rounding of the store to the output's dtype.
-INLINE ulong post_finish(int dtype, float x, Post p) {
-    const float value = POST_CHAIN(x, p);
+// The rounding of a chain's result to the output's dtype.
+INLINE ulong post_stored(int dtype, float value) {
     return POST_ENDS_IN_CODES ? as_uint(value) & 0xFFu : from_float(dtype, value);
 }
+
+INLINE ulong post_finish(int dtype, float x, Post p) { return post_stored(dtype, POST_CHAIN(x, p)); }

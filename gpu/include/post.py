@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu.runtime.launch import Constant
 from layouts.dtypes import Array, integer_range
-from opspec import FakeQuantize, LeakyRelu, PostOp, Quantize, RoundTo, Silu
+from opspec import Dequantize, FakeQuantize, LeakyRelu, PostOp, Quantize, RoundTo, Silu
 from opspec.op import Problem
 from opspec.scalar_functions import SCALAR_FUNCTIONS
 
@@ -20,12 +20,13 @@ class PostCode(NamedTuple):
     table: Constant | None
 
 
-def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode:
+def post_code(problem: Problem[Any], residual_at: int | None = None, decoding: Dequantize | None = None) -> PostCode:
     """The kinds of step, and which parameters are per feature, are compiled in. Their values are not.
 
-    With `residual_at`, `Post.residual` is added after that many steps.
+    With `residual_at`, `Post.residual` is added after that many steps, once it has been through `decoding`.
     """
-    shared: list[Array] = []
+    shared: list[Array] = [*decoding.parameters] if decoding else []
+    addend = "post_dequantize(p.residual, p.shared[0], p.shared[1])" if decoding else "p.residual"
     varying: list[Array] = []
     expression, function = "x", ""
     ends_in_residual = residual_at is not None and residual_at >= len(problem.post)
@@ -36,7 +37,7 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
     }
     for number, step in enumerate(problem.post):
         if number == residual_at:
-            expression += " + p.residual"
+            expression += f" + {addend}"
         if number + 1 in levels:
             continue
         is_last = number + 1 == len(problem.post) and not ends_in_residual
@@ -50,7 +51,7 @@ def post_code(problem: Problem[Any], residual_at: int | None = None) -> PostCode
             arguments.append(step.dtype.upper())
         expression = f"{'float' if function in SCALAR_FUNCTIONS else 'post'}_{function}({', '.join(arguments)})"
     if ends_in_residual:
-        expression = f"({expression} + p.residual)"
+        expression = f"({expression} + {addend})"
     defines = {
         "POST_CHAIN(x, p)": expression,
         "POST_SHARED": len(shared),

@@ -2,7 +2,7 @@
 // Each of the STAGES slots has two mbarriers, `full` and `empty`, and each lap is one phase of both.
 //
 // OpenCL does not promise that one item runs while another waits, so the waits have no portable bodies: elsewhere a
-// kernel loads and multiplies in turn. Expects STAGES and CLUSTER. PTX ISA: mbarrier, mapa and barrier.cluster.
+// kernel loads and multiplies in turn. Expects STAGES. PTX ISA: mbarrier.
 #include "async_copy.h"
 
 // Orders the warp's accesses to local memory. For the portable body, the whole work-group must call it.
@@ -21,15 +21,6 @@ INLINE bool is_elected(void) {
     __asm__ volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_it));
 #endif
     return is_it;
-}
-
-// The work-groups in this one's cluster. Only CUDA launches clusters, so it may be 1 where the kernel asks for more.
-INLINE uint cluster_size(void) {
-    uint size = 1;
-#if PTX && CLUSTER > 1
-    __asm__("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
-#endif
-    return size;
 }
 
 // The item arrives, and the phase lasts until bulk copies have brought this many bytes.
@@ -60,47 +51,29 @@ INLINE void skip_slots(RingPlace *place, uint count) {
     place->slot = count % STAGES, place->lap ^= count / STAGES % 2;
 }
 
-// All items of a cluster wait for each other. It orders no accesses to memory.
-INLINE void cluster_barrier(void) {
-    __asm__ volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
 INLINE void init_mbarrier(local Mbarrier *mbarrier, uint arrivals) {
     __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(arrivals)
                      : "memory");
 }
 
-// The whole work-group calls this. A slot is empty once that many warps of each work-group have released it.
+// The whole work-group calls this. A slot is empty once that many warps have released it.
 INLINE void init_ring(local RingBarriers *ring, uint producer_arrivals, uint consumer_warps) {
     if (get_local_id(0) == 0) {
         UNROLL for (int slot = 0; slot < STAGES; slot++) {
             init_mbarrier(ring->full + slot, producer_arrivals);
-            init_mbarrier(ring->empty + slot, consumer_warps * cluster_size());
+            init_mbarrier(ring->empty + slot, consumer_warps);
         }
         __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        if (CLUSTER > 1) __asm__ volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (CLUSTER > 1) cluster_barrier();
 }
 
 // Waits until the latest phase of this parity has ended. The phase before an mbarrier's first counts as ended.
 INLINE void wait_phase(local Mbarrier *mbarrier, uint parity) {
-#ifndef NO_WATCHDOG
-    __asm__ volatile(
-        "{ .reg .pred p; .reg .u32 first, now; mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;"
-        "mov.u32 first, %%clock; AGAIN: mov.u32 now, %%clock; sub.u32 now, now, first; setp.lt.s32 p, now, 0; @p trap;"
-        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; DONE: }"
-        :
-        : "r"(shared_address(mbarrier)), "r"(parity)
-        : "memory"
-    );
-#else
     __asm__ volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }"
                      :
                      : "r"(shared_address(mbarrier)), "r"(parity)
                      : "memory");
-#endif
 }
 
 INLINE void wait_until_empty(local RingBarriers *ring, RingPlace at) { wait_phase(ring->empty + at.slot, at.lap ^ 1); }
@@ -120,18 +93,6 @@ INLINE void arrive_after_copies(local Mbarrier *full) {
     __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" : : "r"(shared_address(full)) : "memory");
 }
 
-// A whole consumer warp hands a slot back, to the producer of each work-group of the cluster.
-INLINE void release_slot(local RingBarriers *ring, uint slot) {
-#if CLUSTER > 1
-    __asm__ volatile(
-        "{ .reg .pred p; .reg .b32 other; setp.lt.u32 p, %1, %2; @p mapa.shared::cluster.u32 other, %0, %1;"
-        "@p mbarrier.arrive.shared::cluster.b64 _, [other]; }"
-        :
-        : "r"(shared_address(ring->empty + slot)), "r"((uint)get_local_id(0) % WARP), "r"(cluster_size())
-        : "memory"
-    );
-#else
-    warp_arrive(ring->empty + slot);
-#endif
-}
+// A whole consumer warp hands a slot back.
+INLINE void release_slot(local RingBarriers *ring, uint slot) { warp_arrive(ring->empty + slot); }
 #endif

@@ -1,5 +1,5 @@
 // The end of a chain of post-ops, for several elements at once. vendor.h has the ground rules.
-// PTX ISA: cvt, and max.
+// PTX ISA: cvt.
 #include "vendor.h"
 
 // n results of POST_CHAIN, rounded as by `post_finish`.
@@ -20,14 +20,4 @@ INLINE Pack rounded_pack(int dtype, int n, const float *values) {
     UNROLL for (int i = 0; i < n; i++) each[i] =
         POST_ENDS_IN_CODES ? as_uint(values[i]) & 0xFFu : from_float(dtype, values[i]);
     return pack_of(dtype, n, each);
-}
-
-// A NaN stays one.
-INLINE float at_least(float x, float least) {
-#if PTX >= 80
-    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
-    return x;
-#else
-    return x < least ? least : x;
-#endif
 }

@@ -2,11 +2,13 @@
 //
 //     dp4a.h          the dot product of bytes, with other vendors' instructions too
 //     packed_math.h   lop3, and arithmetic on two 16-bit floats
+//     warp.h          exchanges and barriers among a few neighbouring items
 //     async_copy.h    cp.async, bulk copies and mbarriers
 //     mma_sm80.h      ldmatrix and mma.sync: the tensor cores of one warp
 //     mma_sm90.h      matrix descriptors and wgmma: those of a warpgroup
-//     ring.h          a ring buffer between producer and consumer warps, and clusters
+//     ring.h          a ring buffer between producer and consumer warps
 //     tensor_map.h    copies of whole tiles by the tensor memory accelerator
+//     dependent_launch.h   starting before the previous kernel has ended
 //
 // Each stands behind a function that has a portable body too, so that any device runs the indexing of the kernels that
 // use it. PTX is the compute capability, and is defined only for a PTX variant on such a device. "PTX ISA" names a

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpu.arch import PORTABLE, Feature
-from gpu.runtime import unproven
 from gpu.runtime.launch import Declined, Launch, Packed, Program, Traits, Variant, require
 from gpu.runtime.stages import joined
 from layouts import ArgumentError
@@ -48,7 +47,6 @@ def choose(
                 raise Declined(unfit[variant.name])
             if forced is None:
                 require(variant.needs in (None, *traits.arch.features), "needs NVIDIA instructions")
-                require(not unproven.is_held_back(problem.op.name, variant, traits), unproven.REASON)
                 reason = variant.slow_when and variant.slow_when(problem, traits)
                 require(not reason, str(reason))
             return Choice(variant.name, launches_of(variant, problem, traits), declined)

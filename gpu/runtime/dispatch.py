@@ -83,7 +83,7 @@ class GpuBackend(Ops, CheckedBackend):
     def tune(self, plans: Collection[Any], seconds: float | None = None) -> bool:
         """Times the variants and tiles for these plans of `trace`, and remembers the fastest, on disk too.
 
-        It starts on no plan after `seconds`: by default 0. Later calls take the winners.
+        It starts on no plan after `seconds`, if that is given. Later calls take the winners.
         Returns whether any of the plans is not the winner.
         """
         if not isinstance(plans, Collection) or not all(isinstance(plan, GpuPlan) for plan in plans):

@@ -1,14 +1,18 @@
 """How a variant describes its work. Descriptions are plain values, made without a device."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpu.arch import PORTABLE, Architecture, DotProduct, Feature
+from layouts import Layout
 from layouts.dtypes import Array
 from opspec.op import Problem
 
 GROUP = 256  # the work-group size of most kernels; AMD's GPUs allow no more by default
+_MOST_AHEAD = 4 << 20  # bytes
 
 
 class Traits(NamedTuple):
@@ -94,6 +98,9 @@ class Launch:
     groups: int | tuple[int, ...]
     arguments: Sequence[Any]
     group_size: int = GROUP
+    # The positions of the buffers that the kernel reads before `wait_for_earlier_kernels`. It starts early only if each
+    # is null, a `Constant`, a prepared input or the packed form of one.
+    reads_early: tuple[int, ...] = ()
 
     @property
     def argument_bytes(self) -> int:
@@ -122,9 +129,28 @@ class Variant:
     tiles: Callable[[Problem[Any], Traits], Mapping[str, Launcher]] | None = None
 
 
+def also_for_nvidia(variant: Variant) -> tuple[Variant, Variant]:
+    """A portable variant, and before it its twin, with the shuffles and conversions of `mma.sync`'s generation."""
+
+    def is_the_same(traits: Traits) -> str | None:
+        return f"without NVIDIA's instructions it is {variant.name}" if traits.is_emulated else None
+
+    return replace(variant, name=f"nvidia_{variant.name}", needs=Feature.MMA, unsupported=is_the_same), variant
+
+
+def bytes_ahead(x: Layout) -> np.uint32:
+    """For `fetch_ahead`. A larger input gains nothing from it, and most of a view is never read."""
+    return np.uint32(x.nbytes // 16 * 16 if x.nbytes <= _MOST_AHEAD and x.size <= 2 * x.count else 0)
+
+
 def lacks_dot_product(_: Problem[Any], traits: Traits) -> str | None:
     """A `slow_when` for the variants that are built on `dp4a.h`."""
     return None if traits.dot_product else "the device has no instruction for the dot product of bytes"
+
+
+def lacks_hopper_rule(traits: Traits) -> str | None:
+    """Why tensor cores may take no floats. It is the `unsupported` of the variants that take nothing else."""
+    return None if traits.is_emulated or traits.arch.accumulate == "hopper" else "its tensor cores round differently"
 
 
 def groups_for(items: int, group_size: int = GROUP) -> int:

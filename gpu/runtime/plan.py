@@ -95,6 +95,8 @@ class _BoundLaunches:
         self._constants: dict[Constant, Any] = {}
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
+        early = [launch.arguments[position] for launch in launches for position in launch.reads_early]
+        self._early_inputs = [argument.number for argument in early if isinstance(argument, Input)]
         self._packers = {
             need: _BoundLaunches(device, need.launches, inputs, 1, label)
             for need in self.needs
@@ -116,6 +118,7 @@ class _BoundLaunches:
             elif isinstance(argument, Constant):
                 if argument not in self._constants:
                     self._constants[argument] = self._driver.upload_table(argument.values)
+                    self._driver.freeze(self._constants[argument])
                 kernel.set_arg(position, self._constants[argument])
             else:
                 kernel.set_arg(position, argument)
@@ -124,6 +127,8 @@ class _BoundLaunches:
     def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
         buffers = [tensor.buffer for tensor in inputs] + outputs
         with self._driver.lock:
+            if self._early_inputs:
+                self._freeze_prepared(inputs)
             for need in self.needs:
                 if isinstance(need, Scratch):
                     buffers.append(allocate(need.nbytes))
@@ -138,6 +143,7 @@ class _BoundLaunches:
 
     def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
         buffers = [tensor.buffer for tensor in inputs] + outputs
+        self._freeze_prepared(inputs)
         for need in self.needs:
             if isinstance(need, Scratch):
                 buffers.append(allocate(need.nbytes))
@@ -153,6 +159,11 @@ class _BoundLaunches:
         for kernel, varying, label in self._steps:
             yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], label)
 
+    def _freeze_prepared(self, inputs: Sequence[DeviceTensor]) -> None:
+        for number in self._early_inputs:
+            if inputs[number].packed is not None:
+                self._driver.freeze(inputs[number].buffer)
+
     def _pack(self, need: Any, key: Any, inputs: Sequence[DeviceTensor], allocate: Allocate) -> Any:
         kept = inputs[need.source].packed
         if kept and (buffer := kept.get(key)) is not None:
@@ -162,4 +173,5 @@ class _BoundLaunches:
             self._packers[need].run(inputs, [buffer], allocate)
         if kept is not None:
             kept[key] = buffer
+            self._driver.freeze(buffer)
         return buffer

@@ -41,7 +41,9 @@ class Programs:
             if local > room:
                 raise Declined(f"{launch.kernel} needs {local:,} bytes of local memory, and there are {room:,}")
         groups = (launch.groups,) if isinstance(launch.groups, int) else launch.groups
-        return self._driver.kernel(built, launch.kernel, groups, launch.group_size)
+        kernel = self._driver.kernel(built, launch.kernel, groups, launch.group_size)
+        self._driver.declare_early_reads(kernel, launch.reads_early)
+        return kernel
 
     def forget(self, program: Program) -> None:
         """Kernels that were made from it keep working."""

@@ -35,6 +35,8 @@ class Recording:
         self._uses: dict[Hashable, list[tuple[Kernel, int]]] = defaultdict(list)
         self._held: list[Any] = []  # a kernel argument does not keep its buffer alive
         self._changed: set[Kernel] = set()  # since the last replay
+        self.predecessors: Sequence[Sequence[int]] | None = None  # of each plan; by default, the one before it
+        self.is_streamed = False  # as one graph, a long recording starts only once the host has handed over all of it
 
     def add(
         self, plan: GpuPlan, inputs: Sequence[DeviceTensor], outputs: Sequence[DeviceTensor], scratch: Allocate
@@ -100,4 +102,18 @@ class Recording:
 
     @cached_property
     def _replay(self) -> Replay:
-        return self._driver.replay([kernel for entry in self._entries for kernel in entry.kernels])
+        kernels = [kernel for entry in self._entries for kernel in entry.kernels]
+        if self.is_streamed:
+            return lambda _changed: self._driver.submit(kernels)
+        return self._driver.replay(kernels, self.predecessors and self._among_kernels(self.predecessors))
+
+    def _among_kernels(self, predecessors: Sequence[Sequence[int]]) -> list[list[int]]:
+        result: list[list[int]] = []
+        ends: list[list[int]] = []  # a plan's last kernel, or if it has none, those that it would wait for
+        for entry, plans in zip(self._entries, predecessors, strict=True):
+            before = sorted({kernel for plan in plans for kernel in ends[plan]})
+            for _ in entry.kernels:
+                result.append(before)
+                before = [len(result) - 1]
+            ends.append(before)
+        return result

@@ -7,7 +7,6 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from gpu.arch import HOPPER, DotProduct
 from gpu.drivers.interface import Driver
 from gpu.errors import DeviceError
 from gpu.runtime.launch import Declined, Traits
@@ -25,8 +24,6 @@ class Trust:
         self._driver, self._programs, about = driver, programs, driver.description
         self._promised = Traits(**{field: getattr(about, field) for field in Traits._fields})
         self._probes = probes_for(self._promised)
-        if about.arch is HOPPER and not about.pose:  # its probes have yet to run on its hardware
-            self._promised, self._probes = self._promised._replace(dot_product=DotProduct.PLAIN), []
         device = driver.name, about.name, about.platform, about.version, about.pose
         key = repr((device, RECORDED, [source_of(probe.launch.program) for probe in self._probes]))
         self._path = cache_folder() / "devices" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"

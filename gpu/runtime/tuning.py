@@ -23,7 +23,6 @@ from gpu.runtime.plan import GpuPlan
 from gpu.runtime.specialize import builder
 from gpu.runtime.tensor import DeviceTensor
 from gpu.runtime.tuning_records import Winner
-from gpu.runtime.unproven import is_held_back
 from layouts import ArgumentError, Layout
 from layouts.dtypes import NUMPY, Array
 from opspec.op import Problem
@@ -32,7 +31,6 @@ from opspec.op import Problem
 TUNED_OPS = ("conv", "deconv", "matmul")
 MOST_CANDIDATES = 8  # of a problem; each may cost a build
 
-_USUAL_SECONDS = 0
 _LEAST_GAIN = 1.03  # less is noise
 _HOPELESS = 2.0  # times the best, at first sight
 _ROUNDS = 7
@@ -63,8 +61,7 @@ def checked_seconds(seconds: Any, argument: str) -> float | None:
 
 def tune(device: Device, problems: Iterable[Problem[Any]], traits: Traits, seconds: float | None) -> None:
     """Records a winner for each problem that has none, the largest first. It starts on no problem after `seconds`."""
-    if seconds is None:  # a CPU's driver builds for seconds, and its times are noisy
-        seconds = _USUAL_SECONDS if traits.is_gpu else 0
+    seconds = math.inf if seconds is None else seconds
     counts, by_text = Counter[str](), dict[str, Problem[Any]]()
     for problem in filter(_is_tunable, problems):
         counts[str(problem)] += 1
@@ -181,9 +178,8 @@ def _is_tunable(problem: Problem[Any]) -> bool:
 
 
 def _runnable(problem: Problem[Any], traits: Traits) -> list[Variant]:
-    """No emulation, nothing unproven, and not the general variant, which is last."""
-    native = [each for each in variants_of(problem.op.name)[:-1] if each.needs in (None, *traits.arch.features)]
-    return [each for each in native if not is_held_back(problem.op.name, each, traits)]
+    """No emulation, and not the general variant, which is last."""
+    return [each for each in variants_of(problem.op.name)[:-1] if each.needs in (None, *traits.arch.features)]
 
 
 def _accepts(variant: Variant, problem: Problem[Any], traits: Traits) -> bool:

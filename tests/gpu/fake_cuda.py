@@ -1,6 +1,7 @@
 """CUDA's driver API and a CuPy-like library on top of a CPU's OpenCL driver, for machines without a GPU.
 
-Streams are lazy: work runs only once something waits for it, so any missing order gives a wrong result.
+Streams are lazy: work runs only once something waits for it. Of a graph's nodes that are ready, the last runs first.
+So any missing order gives a wrong result.
 """
 
 import ctypes
@@ -33,6 +34,17 @@ def memory_at(address, nbytes):
     return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
 
 
+def sizes_of(launch):
+    return [getattr(launch, kind + axis) for kind in ("gridDim", "blockDim") for axis in "XYZ"]
+
+
+def latest_first(work, predecessors):
+    done = []
+    while len(done) < len(work):
+        done.append(max(n for n in range(len(work)) if n not in done and set(done) >= set(predecessors[n])))
+    return [work[n] for n in done]
+
+
 class Names:
     """Any of the API's enumerations."""
 
@@ -41,15 +53,19 @@ class Names:
 
 
 class FakeCuda:
-    CUresult, CUDA_KERNEL_NODE_PARAMS, CUhostFn = Status, SimpleNamespace, int
+    CUresult, CUhostFn, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = Status, int, 1
+    CUDA_KERNEL_NODE_PARAMS = CUlaunchConfig = CUgraphEdgeData = SimpleNamespace
+    CUgraphDependencyType = SimpleNamespace(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC=1)
     CUevent_flags = CUstream_flags = CUstreamCaptureMode = CUfunction_attribute = CUpointer_attribute = Names()
-    CUuserObject_flags = CUuserObjectRetain_flags = Names()
+    CUuserObject_flags = CUuserObjectRetain_flags = CUlaunchAttributeID = Names()
+    CUstreamUpdateCaptureDependencies_flags = Names()
 
     def __init__(self, device, context):
         self.device, self.queue = device, cl.CommandQueue(context)
         self.numbers, self.contexts, self.streams = itertools.count(100), [], defaultdict(deque)
         self.allocations, self.freed, self.captures, self.programs, self.kernels = {}, [], {}, {}, {}
         self.launches, self.graph_launches = [], 0  # the GPU of each launch
+        self.started_early = []  # for each launch, and each edge of a graph
 
     def __getattr__(self, name):
         if name in ("cuInit", "cuEventDestroy", "cuModuleUnload", "cuGraphDestroy", "cuGraphExecDestroy"):
@@ -57,7 +73,10 @@ class FakeCuda:
         raise AttributeError(name)
 
     def put(self, stream, work):
-        (self.captures[stream].work if stream in self.captures else self.streams[stream * (stream > 1)]).append(work)
+        if graph := self.captures.get(stream):
+            graph.predecessors.append(graph.last)
+            graph.last = [len(graph.work)]
+        (graph.work if graph else self.streams[stream * (stream > 1)]).append(work)
         return OK
 
     def drain(self, stream, until=None):
@@ -70,10 +89,12 @@ class FakeCuda:
     def capturing(self, stream):
         self.cuCtxSynchronize()
         self.captures[stream] = graph = SimpleNamespace(number=next(self.numbers), work=[], destructors=[])
+        graph.predecessors, graph.last = [], []
         try:
             yield graph
         finally:
             del self.captures[stream]
+            graph.work = latest_first(graph.work, graph.predecessors)
 
     def cuDeviceGet(self, ordinal):
         return *OK, ordinal
@@ -135,7 +156,11 @@ class FakeCuda:
         return *OK, int(stream in self.captures)
 
     def cuStreamGetCaptureInfo(self, stream):
-        return *OK, 1, self.captures[stream].number, self.captures[stream]
+        return *OK, 1, self.captures[stream].number, self.captures[stream], self.captures[stream].last
+
+    def cuStreamUpdateCaptureDependencies(self, stream, nodes, *_):
+        self.captures[stream].last = nodes
+        return OK
 
     def cuUserObjectCreate(self, pointer, destructor, *_):
         return *OK, lambda: ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destructor)(pointer)
@@ -172,28 +197,41 @@ class FakeCuda:
     def cuLaunchKernel(self, function, *rest):
         *sizes, _, stream, parameters, _ = rest
         self.launches.append(self.contexts[-1] - 1)
+        self.started_early.append(False)
         return self.put(stream, self.launch_of(function, sizes, parameters))
 
+    def CUlaunchAttribute(self):
+        return SimpleNamespace(value=SimpleNamespace())
+
+    def cuLaunchKernelEx(self, launch, function, parameters, extra):
+        self.cuLaunchKernel(function, *sizes_of(launch), launch.sharedMemBytes, launch.hStream, parameters, extra)
+        self.started_early[-1] = bool(launch.attrs[0].value.programmaticStreamSerializationAllowed)
+        return OK
+
     def cuGraphCreate(self, _):
-        return *OK, []
+        self.graph = SimpleNamespace(work=[], predecessors=defaultdict(list))
+        return *OK, self.graph
 
     def cuGraphAddKernelNode(self, graph, before, _, node):
-        assert before == [len(graph) - 1] * bool(graph)
-        graph.append(None)
-        return *self.cuGraphExecKernelNodeSetParams(graph, len(graph) - 1, node), len(graph) - 1
+        graph.work.append(None)
+        return *self.cuGraphExecKernelNodeSetParams(graph, len(graph.work) - 1, node), len(graph.work) - 1
+
+    def cuGraphAddDependencies(self, graph, sources, targets, edges, _):
+        graph.predecessors[targets[0]] += sources
+        self.started_early.append(bool(vars(edges[0])))
+        return OK
 
     def cuGraphInstantiate(self, graph, _):
         return *OK, graph
 
     def cuGraphExecKernelNodeSetParams(self, graph, number, node):
-        sizes = [getattr(node, kind + axis) for kind in ("gridDim", "blockDim") for axis in "XYZ"]
-        graph[number] = self.launch_of(node.func, sizes, node.kernelParams)
+        graph.work[number] = self.launch_of(node.func, sizes_of(node), node.kernelParams)
         return OK
 
     def cuGraphLaunch(self, graph, stream):
         assert stream not in self.captures
         self.graph_launches += 1
-        self.streams[stream].extend(graph)
+        self.streams[stream].extend(latest_first(graph.work, graph.predecessors))
         return OK
 
     def launch_of(self, function, sizes, parameters):

@@ -14,14 +14,13 @@ from opspec.op import describe
 from opspec.ops.conv import Conv
 from opspec.ops.max_pool import MaxPool
 from opspec.ops.mvn import Mvn
+from opspec.ops.reorder import Reorder
 from opspec.ops.softmax import Softmax
 from opspec.ops.transpose import Transpose
 from tests.gpu.test_conv_variants import H100, OTHER_GPU
 from validation.cases.case import Case
 from validation.cases.values import Data
 from validation.checks.trial import Trial
-
-pytestmark = pytest.mark.usefixtures("with_unproven")
 
 
 def plain(op, shape, dtype="f16", **options):
@@ -46,11 +45,15 @@ def fault(problem, variant, is_gpu=True):
         (plain(Softmax(-1), (8, 12, 197, 197)), "paired_rows", "rows"),
         (plain(Softmax(1), (1, 4, 64, 64, 64), "f32"), "rows", "rows"),
         (plain(Softmax(1), (1, 150, 64, 64), "f32"), "long", "long"),
-        (plain(Transpose((0, 2, 1)), (8, 197, 768)), "tiles", "tiles"),
+        (plain(Transpose((0, 2, 1)), (8, 197, 768)), "nvidia_tiles", "tiles"),
         (plain(Transpose((0, 2, 3, 1)), (8, 3, 224, 224)), "lanes", "lanes"),
-        (plain(Mvn((1,)), (4096, 7168)), "rows", "rows"),
-        (plain(Mvn((2, 3)), (2, 320, 7, 7)), "rows", "rows"),
-        (describe(MaxPool(3, 2, 1), [Layout((8, 64, 56, 56), "f16", "b_fs_yx_fsv16")]), "windows", "windows"),
+        (plain(Transpose((0, 2, 1, 3)), (8, 197, 12, 64)), "nvidia_blocks", "blocks"),
+        (plain(Reorder(), (2, 320, 5, 7, 6), format="b_fs_zyx_fsv16"), "nvidia_blocks", "blocks"),
+        (plain(Reorder(), (2, 32, 128, 128, 128), format="b_fs_zyx_fsv16"), "hinted_to_packs", "to_packs"),
+        (plain(Mvn((2, 3, 4)), (2, 128, 32, 32, 32)), "nvidia_rows", "runs"),
+        (plain(Mvn((1,)), (4096, 7168)), "nvidia_rows", "rows"),
+        (plain(Mvn((2, 3)), (2, 320, 7, 7)), "nvidia_rows", "rows"),
+        (describe(MaxPool(3, 2, 1), [Layout((8, 64, 56, 56), "f16", "b_fs_yx_fsv16")]), "nvidia_windows", "windows"),
         (depthwise((8, 96, 28, 28), "f16", "hopper"), "tensor_strips", "depthwise_rows"),
         (depthwise((8, 96, 28, 28), "i8"), "depthwise_strips", "depthwise_strips"),
         (depthwise((8, 96, 28, 28), "f32", format="plain"), "depthwise_rows", "depthwise_rows"),
@@ -63,7 +66,7 @@ def test_choice(problem, on_h100, elsewhere):
 
 def test_tensor_cores_with_another_rule_take_no_strips():
     choice = choose(depthwise((8, 96, 28, 28), "f16", "hopper"), H100._replace(arch=nvidia(86)))
-    assert choice.declined["tensor_strips"] == "these tensor cores round by another rule"
+    assert choice.declined["tensor_strips"] == "its tensor cores round differently"
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((70, 50), 1), ((3, 5, 70), 1)])

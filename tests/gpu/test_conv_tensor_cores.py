@@ -6,7 +6,8 @@ import pytest
 import gpu
 import refimpl
 from gpu.drivers.ptx import for_sm_90a
-from gpu.ops.conv import conv_mma_tiling
+from gpu.ops.conv import conv_im2col_tiling, conv_mma_tiling
+from gpu.ops.conv.conv_im2col import TENSOR_IM2COL
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.runtime.choice import Choice, choose, launches_of
 from gpu.runtime.plan import GpuPlan
@@ -47,6 +48,36 @@ def test_each_tile_size_with_many_tiles_and_stages_for_a_work_group(kernel, forc
         assert trial.check_plan(GpuPlan(forced.device, problem, Choice(TENSOR_CORES.name, launches, {}))) is None
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", conv_im2col_tiling.KERNELS, ids=lambda kernel: "-".join(map(str, kernel)))
+def test_each_im2col_tile_with_many_tiles_and_stages_for_a_work_group(kernel, forced, monkeypatch):
+    monkeypatch.setattr(conv_im2col_tiling, "KERNELS", (kernel,))
+    monkeypatch.setattr(conv_im2col_tiling, "EMULATED_KERNELS", (kernel,))
+    for problem in (
+        byte_problem(Conv(pads=1, strides=2, zero_point=7), (3, 250, 27, 21), (40, 250, 3, 3)),
+        byte_problem(Conv(zero_point=7), (2, 1700, 20, 21), (24, 1700, 1, 1)),
+        byte_problem(Deconv(strides=2), (2, 64, 5, 9, 7), (64, 24, 2, 2, 2)),
+    ):
+        launches = launches_of(TENSOR_IM2COL, problem, forced.device.traits._replace(compute_units=1))
+        trial = Trial(Case(problem, (Data("bits", 1), Data("bits", 2))))
+        assert trial.check_plan(GpuPlan(forced.device, problem, Choice(TENSOR_IM2COL.name, launches, {}))) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "format", "weight_shape", "options", "variant"),
+    [
+        ((32, 1024, 14, 14), "b_fs_yx_fsv16", (256, 1024, 1, 1), {}, "tensor_im2col"),
+        ((32, 256, 28, 28), "b_fs_yx_fsv16", (256, 256, 3, 3), {"pads": 1, "strides": 2}, "tensor_im2col"),
+        ((32, 3, 224, 224), "bfyx", (768, 3, 16, 16), {"strides": 16}, "tensor_im2col"),
+        ((32, 3, 224, 224), "bfyx", (64, 3, 7, 7), {"pads": 3, "strides": 2}, "tensor_cores"),
+        ((8, 32, 160, 160), "b_fs_yx_fsv16", (32, 32, 3, 3), {"pads": 1}, "tensor_cores"),
+    ],
+)
+def test_a_halo_is_taken_only_where_taps_share_inputs(shape, format, weight_shape, options, variant):
+    inputs = [Layout(shape, "f16", format), Layout(weight_shape, "f16")]
+    assert choose(describe(Conv(accumulate="hopper", **options), inputs), H100).variant == variant
+
+
 @pytest.mark.parametrize(
     ("dtype", "zero_points"),
     [("i8", 0), ("i8", 5), ("i8", 127), ("i8", -128), ("i8", [-128, 127]), ("u8", 0), ("u8", 128), ("u8", [0, 255])],
@@ -74,7 +105,8 @@ def test_prepared_weights_serve_calls_that_pack_them_differently(forced):
 def test_an_h100_takes_dense_layers_to_its_tensor_cores(layer, dtype, side):
     op_type, features, weight_shape, options = LAYERS[layer]
     inputs = [Layout((1, features, side, side, side), dtype, "b_fs_zyx_fsv16"), Layout(weight_shape, dtype)]
-    assert choose(describe(op_type(accumulate="hopper", **options), inputs), H100).variant == "tensor_cores"
+    chosen = choose(describe(op_type(accumulate="hopper", **options), inputs), H100).variant
+    assert chosen in ("tensor_cores", "tensor_im2col")
 
 
 def test_a_huge_batch_of_tiny_inputs_gets_no_table_of_tiles():

@@ -48,8 +48,6 @@ def twice(x):
 
 def test_opencls_grid_registers_become_cudas():
     assert for_cuda(b"mov %r1, %envreg3; mov %r2, %envreg7;") == b"mov %r1, 0; mov %r2, %nctaid.y;"
-    clustered = for_cuda(b".reqntid 384, 1, 1\n{\n//cluster 2\n}")
-    assert clustered.startswith(b".reqntid 384, 1, 1\n.explicitcluster\n.reqnctapercluster 2, 1, 1\n{")
     assert for_cuda(b".target sm_90, texmode_independent") == b".target sm_90a, texmode_independent"
     with pytest.raises(gpu.DeviceError, match="%envreg12"):
         for_cuda(b"mov %r1, %envreg12;")
@@ -61,7 +59,7 @@ def test_a_fault_of_cudas_fails_the_self_test(cupy, monkeypatch, fault):
     if fault == "two dimensions":
         monkeypatch.setattr(cupy.api, "launch_of", lambda f, sizes, p: launch_of(f, [sizes[0], 1, *sizes[2:]], p))
     else:
-        monkeypatch.setattr("gpu.drivers.cuda.kernel.KernelGraph.update", lambda self, kernels: None)
+        monkeypatch.setattr("gpu.drivers.cuda.kernel.KernelGraph.update", lambda self, kernels: True)
     monkeypatch.setattr(devices, "_opened", {})
     with pytest.raises(gpu.DeviceError, match=fault):
         gpu.on("cuda:0")

@@ -22,7 +22,7 @@ from validation.checks.variants import all_launches, families_of
 from validation.ops import op_names
 from validation.proof.cases import accepted
 
-X = np.random.default_rng(0).standard_normal((1, 32, 8, 8), np.float32)
+X = np.random.default_rng(0).standard_normal((1, 31, 7, 9), np.float32)
 
 
 def new_device():

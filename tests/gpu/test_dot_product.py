@@ -17,8 +17,6 @@ from validation.cases.case import Case
 from validation.cases.values import Data
 from validation.checks.trial import Trial
 
-pytestmark = pytest.mark.usefixtures("with_unproven")
-
 RADEON = OTHER_GPU._replace(dot_product=DotProduct.AMD)
 
 

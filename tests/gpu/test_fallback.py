@@ -77,7 +77,7 @@ def test_a_fault_of_the_device_is_not_laid_on_the_variant(device, monkeypatch):
 
 
 def test_a_model_goes_on_from_the_step_whose_launch_was_refused(device, monkeypatch):
-    weights = np.random.default_rng(0).standard_normal((8, 8), np.float32)
+    weights = np.random.default_rng(0).standard_normal((X.shape[-1], 8), np.float32)
     graph = samebits.Graph()
     graph.output("y", graph.softmax(graph.matmul(graph.softmax(graph.input("x", X.shape, "f32")), weights)))
     expected = [samebits.load(graph, "cpu").run(x)["y"].tobytes() for x in (X, -X, 2 * X)]

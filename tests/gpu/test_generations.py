@@ -7,8 +7,11 @@ import gpu
 from gpu.arch import GENERATIONS, PORTABLE, nvidia
 from gpu.drivers.poses import posed
 from gpu.drivers.ptx import with_dynamic_tile
+from gpu.ops.attention import attention_tensor
+from gpu.ops.conv.conv_strips import TENSOR_STRIPS
+from gpu.ops.gemm.gemm_relay import RELAY
 from gpu.ops.gemm.gemm_tensor import PREFILL
-from gpu.runtime.choice import Choice, choose, launches_of
+from gpu.runtime.choice import Choice, choose, launches_of, why_unsupported
 from gpu.runtime.plan import GpuPlan
 from layouts import Layout
 from opspec.op import describe
@@ -16,11 +19,9 @@ from opspec.ops.matmul import Matmul
 from tests.gpu.test_probes import H100
 from validation.proof.main_problems import MAIN_PROBLEMS
 
-pytestmark = pytest.mark.usefixtures("with_unproven")
 
-
-def macros(name, capability):
-    choice = choose(MAIN_PROBLEMS[name], H100._replace(arch=nvidia(capability)))
+def macros(name, capability, variant=None):
+    choice = choose(MAIN_PROBLEMS[name], H100._replace(arch=nvidia(capability)), variant)
     return dict(choice.launches[-1].program.defines)
 
 
@@ -38,9 +39,19 @@ def test_only_blackwell_joins_hopper_in_its_rule(name, capability, is_native):
     assert ("PTX" in macros(name, capability)) == is_native
 
 
+@pytest.mark.parametrize(("capability", "is_supported"), [(80, False), (86, False), (90, True), (120, True)])
+def test_validation_expects_the_float_variants_only_where_they_can_run(capability, is_supported):
+    traits = H100._replace(arch=nvidia(capability))
+    variants = [attention_tensor.SINGLE, attention_tensor.DECODE, attention_tensor.PREFILL, TENSOR_STRIPS, RELAY]
+    assert {why_unsupported(variant, traits) is None for variant in variants} == {is_supported}
+
+
 def test_turing_takes_the_dot_product_and_an_unknown_generation_the_least_local_memory():
     assert macros("conv, INT8, 64 features", 75)["DP4A"] == "1"
-    assert int(macros("conv, INT8, 64 features", 110)["STAGE_MEMORY"]) < 48 * 1024
+    assert int(macros("conv, INT8, 64 features", 110, "tensor_cores")["STAGE_MEMORY"]) < 48 * 1024
+    ring = macros("conv, INT8, 64 features", 110, "tensor_im2col")
+    step_bytes = 32 * (64 * int(ring["WARPGROUPS"]) + int(ring["COLUMNS"]))
+    assert int(ring["STAGES"]) * int(ring["STEPS"]) * step_bytes < 48 * 1024
 
 
 def test_a_short_ring_of_stages_is_refilled_in_time():

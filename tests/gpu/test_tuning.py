@@ -71,7 +71,7 @@ def in_a_new_process():
 
 def test_the_winner_serves_later_calls_and_processes(times):
     ops, times["tiled", ""] = gpu.on(), 0.9
-    assert ops.tune([plan_of(ops)], 5)
+    assert ops.tune([plan_of(ops)])
     assert plan_of(ops).variant == in_a_new_process().variant == "tiled"
     times["timed"].clear()
     assert not ops.tune([plan_of(ops)], 5)

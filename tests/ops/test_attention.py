@@ -152,6 +152,16 @@ def test_tensor_kernels_give_the_reference_bits():
     assert_valid(case_of("f16", "hopper", (1, 2, 75, 24), 300, 21, "u8", hostile, causal=True, window=9))
 
 
+def test_many_spans_fold_to_the_reference_bits():
+    q, k, v = operands(2, 3, 1, 1, 4700, 24, 21)
+    v[0, 0, 50] = v[1, 0, 300] = np.inf  # before the window, and past the length
+    v[0, 0, 4000, 3] = np.nan
+    options = {"causal": True, "window": 4500, "lengths": np.int32([4690, 300]), "scale": 3.0}
+    y = gpu.on(variants={"attention": "split"}).attention(q, k, v, **options)
+    assert y.tobytes() == refimpl.attention(q, k, v, **options).tobytes()
+    assert np.isnan(y).sum() == 3
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="an emulation would take minutes")
 @pytest.mark.parametrize("depth", [32, 64, 80, 96, 128, 192, 256])
 @pytest.mark.parametrize("queries", [1, 150])
@@ -161,13 +171,22 @@ def test_common_head_sizes_on_a_gpu(depth, queries):
     assert gpu.attention(q, k, v, **options).tobytes() == refimpl.attention(q, k, v, **options).tobytes()
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_decoding_prefetches_with_lengths_of_either_width(dtype):
+    q, k, v = operands(3, 4, 1, 1, 700, 128, 128, "f16")
+    options = {"lengths": np.array([700, 3, 0], dtype), "query_lengths": np.ones(3, dtype), "accumulate": "hopper"}
+    y = gpu.on(variants={"attention": "tensor_single"}).attention(q, k, v, **options)
+    assert y.tobytes() == refimpl.attention(q, k, v, **options).tobytes()
+
+
 @pytest.mark.parametrize(
     ("q", "cache", "accumulate", "variant"),
     [
-        ((1, 32, 8192, 128), (1, 8, 8192, 128), "hopper", "tensor_prefill"),
-        ((1, 32, 1, 128), (1, 8, 32768, 128), "hopper", "tensor_decode"),
+        ((1, 32, 8192, 128), (1, 8, 8192, 128), "hopper", "tensor_ring"),
+        ((1, 32, 1, 128), (1, 8, 32768, 128), "hopper", "tensor_single"),
+        ((1, 16, 2, 128), (1, 8, 32768, 128), "hopper", "tensor_decode"),
         ((1, 32, 8192, 128), (1, 8, 8192, 128), "fma", "general"),
-        ((1, 32, 1, 128), (1, 8, 32768, 128), "fma", "split"),
+        ((1, 32, 1, 128), (1, 8, 32768, 128), "fma", "spans"),
     ],
 )
 def test_an_h100_splits_only_decoding_and_takes_little_scratch(q, cache, accumulate, variant):

@@ -134,6 +134,31 @@ def test_a_residual_joins_the_chain_where_it_is_told_to(ops):
     assert raw_bytes(ops.conv(x, weights, pads=1, post=[Relu()], residual=x, residual_at=0)) == raw_bytes(block)
 
 
+@pytest.mark.parametrize("name", ["conv", "deconv"])
+def test_a_residual_of_codes_adds_what_dequantize_gives(ops, name):
+    x, weights = operands((1, 20, 5, 5), (20, 20, 3, 3), "i8")
+    options = {"pads": 1, "post": [Affine(1e-4)]}
+    expected = getattr(refimpl, name)(x, weights, **options) + (x.astype(np.float32) + 7) * np.float32(0.03)
+    result = getattr(ops, name)(x, weights, residual=x, residual_scale=0.03, residual_zero_point=-7, **options)
+    assert raw_bytes(result) == raw_bytes(expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords", "message"),
+    [
+        (np.uint8, {"residual_zero_point": -1}, "residual_zero_point must be from 0 to 255"),
+        (np.uint8, {"residual_scale": 1e-60}, "residual_scale must be above 0"),
+        (np.uint8, {"residual_scale": np.nan}, "residual_scale must be finite"),
+        (np.float32, {"residual_scale": 2}, "for an 8-bit residual"),
+        (None, {"residual_zero_point": 1}, "for an 8-bit residual"),
+    ],
+)
+def test_a_residuals_scale_and_zero_point_are_checked(dtype, keywords, message):
+    x = np.ones((1, 1, 1), np.float32)
+    with pytest.raises(ArgumentError, match=message):
+        refimpl.conv(x, x, residual=dtype and x.astype(dtype), **keywords)
+
+
 def test_out_may_be_a_part_of_a_tensor(ops):
     x, weights = operands((1, 24, 3, 3), (24, 24, 2, 2), "i8")
     post = [Affine(np.linspace(1e-3, 2e-3, 24)), Quantize(0.5)]

@@ -150,13 +150,13 @@ def test_prepared_codes_with_other_scales_are_packed_again():
 @pytest.mark.parametrize(
     ("rows", "accumulate", "sm", "variant"),
     [
-        (8, "hopper", 90, "tensor_decode"),
+        (8, "hopper", 90, "tensor_relay"),
+        (64, "hopper", 90, "tensor_decode"),
         (32768, "hopper", 90, "pipelined"),
         (256, "fma", 90, "streamed"),
         (32768, "hopper", 80, "tiled"),
     ],
 )
-@pytest.mark.usefixtures("with_unproven")
 def test_the_choice_of_variant(rows, accumulate, sm, variant):
     shapes = {(rows, 2048): "bf16", (128, 1536, 1024): "u8", (128,): "i32", (128, 1536, 16): "bf16"}
     problem = describe(GroupedGemm(accumulate=accumulate, code_type="i4"), [Layout(*each) for each in shapes.items()])
@@ -165,7 +165,6 @@ def test_the_choice_of_variant(rows, accumulate, sm, variant):
 
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("rows", [1, 32, 200, 4096])
-@pytest.mark.usefixtures("with_unproven")
 def test_an_h100_reads_16_bit_weights_where_they_lie_with_most_of_its_multiprocessors(rows, transpose_b):
     inputs = [Layout((rows, 8192), "bf16"), Layout((8192, 8192), "bf16")]
     (launch,) = choose(describe(Matmul(accumulate="hopper", transpose_b=transpose_b), inputs), H100).launches
@@ -173,15 +172,32 @@ def test_an_h100_reads_16_bit_weights_where_they_lie_with_most_of_its_multiproce
     assert 0.75 * H100.compute_units < launch.groups <= H100.compute_units
 
 
-def test_pairs_of_tall_tiles_cover_a_product():
-    """Its tiles make more than one band, and the last pair's lower tile has no rows."""
-    inputs = [Layout((2100, 24), "f16"), Layout((24, 136), "f16")]
-    problem, device = describe(Matmul(accumulate="hopper"), inputs, dtype="f32"), gpu.on().device
-    launches = partial(launches_with, Tile(128, 128, maps=True, cluster=2, pingpong=True))
-    launches = launches_of(replace(PIPELINED, launches=launches), problem, device.traits)
-    a, b = normal((2100, 24), "f16"), normal((24, 136), "f16", 1)
-    result = GpuPlan(device, problem, Choice("pipelined", launches, {})).results([gpu.to_device(a), gpu.to_device(b)])
-    assert np.asarray(result).tobytes() == refimpl.matmul(a, b, accumulate="hopper", dtype="f32").tobytes()
+def with_tile(tile, problem, *arrays):
+    device = gpu.on().device
+    launches = launches_of(replace(PIPELINED, launches=partial(launches_with, tile)), problem, device.traits)
+    plan = GpuPlan(device, problem, Choice("pipelined", launches, {}))
+    return np.asarray(plan.results([gpu.to_device(each) for each in arrays]))
+
+
+def test_results_that_wait_in_registers_get_their_post_ops_and_residual():
+    """The tiles make more than one band, and have more chunks than local memory holds."""
+    shapes = (3100, 24), (24, 200), (200,), (3100, 200)
+    arrays = [normal(shape, "f16", seed) for seed, shape in enumerate(shapes)]
+    post = RoundTo("f16"), Affine(0.5, normal(200)), RoundTo("f16")
+    layouts = [Layout(shape, "f16") for shape in shapes]
+    problem = describe(Matmul(accumulate="hopper", residual_at=3), layouts, post=post)
+    expected = refimpl.matmul(*arrays[:3], residual=arrays[3], post=post, accumulate="hopper")
+    assert with_tile(Tile(192, 192), problem, *arrays).tobytes() == expected.tobytes()
+
+
+def test_experts_share_their_rows_among_tiles_of_two_heights():
+    a, offsets = normal((730, 64), "bf16"), np.cumsum([129, 273, 300, 20], dtype=np.int32)
+    weights = compress_weights(normal((4, 40, 64)), "i8", group_size=32, symmetric=True, dtype="bf16")
+    arrays = a, weights.parts[0], offsets, weights.parts[1]
+    layouts = [Layout(each.shape, each.dtype) for each in arrays]
+    problem = describe(GroupedGemm(accumulate="hopper", code_type="i8"), layouts)
+    expected = refimpl.grouped_gemm(a, weights, offsets, accumulate="hopper")
+    assert with_tile(Tile(144, 256), problem, *arrays).tobytes() == expected.tobytes()
 
 
 A, W = normal((4, 8)), normal((2, 3, 8))

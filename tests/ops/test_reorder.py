@@ -65,7 +65,7 @@ def test_mean_per_feature_or_as_a_tensor(ops):
 )
 def test_one_fast_program_serves_every_shape(source, target, variant):
     with gpu.trace() as plans:
-        for shape in ((1, 3, 5, 7), (2, 40, 33, 9), (3, 16, 64, 64)):
+        for shape in ((1, 3, 5, 7), (2, 40, 33, 9), (3, 17, 63, 63)):
             gpu.reorder(Tensor.zeros(shape, "f16", source, [0, 0, shape[0] - 1, 0]), target)
     assert {plan.variant for plan in plans} == {variant}
     assert len({plan.launches[0].program for plan in plans}) == 1

@@ -45,6 +45,8 @@ def test_an_all_nan_row_gives_its_first_indices(ops):
 def test_zeros_are_equal_and_every_nan_is_above_infinity(variant, largest, sort, expected):
     x = np.array([-0.0, 0.0, NAN, INF, -INF, NAN, 0.0, 1, *[-1] * 120], np.float16)
     x.view(np.uint16)[[2, 5]] = 0xFC01, 0x7FFF
+    if variant == "ranks" and sort != "value":
+        pytest.skip("it only sorts by value")
     ops = gpu.on(variants={"topk": variant}) if variant else refimpl
     values, indices = ops.topk(x, 6, largest=largest, sort=sort)
     assert indices.tolist() == expected

@@ -8,25 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from gpu.drivers.cuda.branches import capture_branches
 from gpu.drivers.cuda.captures import Captures
 from gpu.drivers.cuda.context import Context
+from gpu.drivers.cuda.early_start import EarlyStart
 from gpu.drivers.cuda.kernel import CudaKernel, KernelGraph, Module
 from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.memory import Buffer, Pool, new_buffer
 from gpu.drivers.cuda.order import Event, Order
 from gpu.drivers.cuda.streams import Stream, chosen_source, current_stream, is_capturing
-from gpu.drivers.interface import Driver, Kernel, Replay, Source, whole_granules
+from gpu.drivers.interface import Driver, Kernel, Predecessors, Replay, Source, whole_granules
 from gpu.drivers.opencl.compiler import Compiler
 from gpu.drivers.opencl.discovery import describe
-from gpu.drivers.ptx import for_cuda, for_sm_90a, with_dynamic_tile, with_resident
+from gpu.drivers.ptx import for_cuda, for_sm_90a, with_dependent_launch, with_dynamic_tile, with_resident
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
 
 _AS_IT_IS = nullcontext()
+_FIRST_WITH_DEPENDENT_LAUNCH = 90
 
 
 class CudaDriver(Driver):
     name = "CUDA"
+    runs_branches = True
     pool: Pool
 
     def __init__(self, ordinal: int, opencl_device: Any) -> None:
@@ -36,6 +40,7 @@ class CudaDriver(Driver):
         self._api, self.ordinal, self._context = cuda(), ordinal, Context(ordinal)
         self._compiler = Compiler(opencl_device)
         self.pool, self.order, self._captures = Pool(self._context), Order(self._context), Captures()
+        self.early_start = EarlyStart() if self.description.arch.ptx >= _FIRST_WITH_DEPENDENT_LAUNCH else None
         with self._context.entered():
             self._aside = Stream(int(check(self._api.cuStreamCreate(self._api.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
@@ -102,13 +107,22 @@ class CudaDriver(Driver):
 
     def build(self, source: Source) -> Module:
         ptx = self._compiler.binary(self._compiler.from_source(source.text))
+        if self.early_start:
+            ptx = with_dependent_launch(ptx)
         if source.is_for_sm_90a:
             return Module(self._context, for_cuda(for_sm_90a(ptx, source.resident)))
         ptx = for_cuda(with_resident(ptx, source.resident))
         return Module(self._context, *with_dynamic_tile(ptx)) if source.has_large_tiles else Module(self._context, ptx)
 
     def kernel(self, program: Module, name: str, groups: tuple[int, ...], group_size: int) -> Kernel:
-        return CudaKernel(program, name, groups, group_size)
+        return CudaKernel(program, name, groups, group_size, self.early_start)
+
+    def declare_early_reads(self, kernel: CudaKernel, positions: Sequence[int]) -> None:
+        kernel.reads_early = positions
+
+    def freeze(self, buffer: Buffer) -> None:
+        if self.early_start and isinstance(buffer, Buffer):
+            self.early_start.freeze(buffer)
 
     def resources(self, program: Module, name: str) -> tuple[int, int]:
         function, wanted = program.function(name), self._api.CUfunction_attribute
@@ -120,14 +134,14 @@ class CudaDriver(Driver):
     def submit(self, kernels: Sequence[CudaKernel]) -> None:
         with self.lock, _AS_IT_IS if self._context.is_current() else self._context.entered():
             stream, self._context.working_thread = current_stream(self.ordinal), threading.get_ident()
-            if is_capturing(stream.handle):
-                self._captures.keep(stream.handle, _not_torchs(each for k in kernels for each in k.references()))
+            if is_captured := is_capturing(stream.handle):
+                self._captures.keep(stream.handle, _references(kernels))
             else:
                 self.order.continue_on(stream)
             for kernel in kernels:
-                kernel.launch(stream.handle)
+                kernel.launch(stream.handle, is_captured)
 
-    def replay(self, kernels: Sequence[Any]) -> Replay:
+    def replay(self, kernels: Sequence[Any], predecessors: Predecessors | None = None) -> Replay:
         """The first run launches its kernels one by one, since many shapes come only once."""
         graph: KernelGraph | None = None
         has_run = False
@@ -135,12 +149,15 @@ class CudaDriver(Driver):
         def run(changed: Collection[Any]) -> None:
             nonlocal graph, has_run
             with self._on_stream() as stream:
-                if graph is not None:
-                    graph.update(changed)
+                if graph is not None and not graph.update(changed):
+                    graph = None
+                if predecessors and is_capturing(stream):
+                    self._captures.keep(stream, _references(kernels))
+                    return capture_branches(kernels, predecessors, stream)
                 if not has_run or len(kernels) < 2 or is_capturing(stream):
                     has_run = True
                     return self.submit(kernels)
-                graph = graph or KernelGraph(self._context, kernels)
+                graph = graph or KernelGraph(self._context, kernels, predecessors)
                 graph.launch(stream)
 
         return run
@@ -221,6 +238,10 @@ class CudaDriver(Driver):
         self.require_same_process()
         if self._context.is_capturing():
             raise DeviceError(f"{what} while a CUDA graph is being captured; do that before or after the capture")
+
+
+def _references(kernels: Sequence[CudaKernel]) -> Iterator[object]:
+    return _not_torchs(each for kernel in kernels for each in kernel.references())
 
 
 def _not_torchs(things: Any) -> Iterator[object]:

@@ -3,13 +3,16 @@
 import ctypes
 import weakref
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpu.drivers.cuda.context import Context
-from gpu.drivers.cuda.loader import check, cuda
+from gpu.drivers.cuda.early_start import EarlyStart
+from gpu.drivers.cuda.loader import check, cuda, with_edge_data
 from gpu.drivers.cuda.memory import Buffer
+from gpu.drivers.interface import Predecessors
 from gpu.errors import DeviceError, LaunchError
 
 _MOST_ARGUMENTS = 64
@@ -35,7 +38,9 @@ class Module:
 
 
 class CudaKernel:
-    def __init__(self, module: Module, name: str, groups: tuple[int, ...], group_size: int) -> None:
+    def __init__(
+        self, module: Module, name: str, groups: tuple[int, ...], group_size: int, early_start: EarlyStart | None
+    ) -> None:
         self.name, self._module, self._function = name, module, module.function(name)
         self._sizes = (*groups, *[1] * (3 - len(groups)), group_size, 1, 1)
         self._dynamic_bytes = module.dynamic_bytes
@@ -46,7 +51,8 @@ class CudaKernel:
         self._values: dict[int, Any] = {}
         self._buffers: dict[int, weakref.ref[Buffer]] = {}
         self.version = 0  # counts the changes of its arguments
-        self._launch = cuda().cuLaunchKernel
+        self.reads_early: Sequence[int] = ()
+        self._api, self._early_start, self._stream = cuda(), early_start, 0
 
     def set_arg(self, position: int, argument: Any, /) -> None:
         if isinstance(argument, Buffer):
@@ -59,22 +65,49 @@ class CudaKernel:
             self._values[position] = value = ctypes.create_string_buffer(data)
             self._pointers[position] = ctypes.addressof(value)
 
-    def launch(self, stream: int) -> None:
-        (status,) = self._launch(self._function, *self._sizes, self._dynamic_bytes, stream, self._parameters, 0)
+    def may_start_early(self) -> bool:
+        if self._early_start is None:
+            return False
+        return not self.reads_early or self._early_start.allows(self._early_buffers())
+
+    def launch(self, stream: int, is_captured: bool) -> None:
+        function, parameters = self._function, self._parameters
+        if starts_early := self.may_start_early():
+            if stream != self._stream:
+                self._early_launch.hStream = self._stream = stream
+            (status,) = self._api.cuLaunchKernelEx(self._early_launch, function, parameters, 0)
+        else:
+            (status,) = self._api.cuLaunchKernel(function, *self._sizes, self._dynamic_bytes, stream, parameters, 0)
         if status != 0:
             raise _refusal(self, status)
+        if self._early_start and not starts_early and not is_captured:
+            self._early_start.settle(self._early_buffers())
 
     def node_parameters(self) -> Any:
         node = cuda().CUDA_KERNEL_NODE_PARAMS()
         node.func, node.kernelParams = self._function, self._parameters
-        node.gridDimX, node.gridDimY, node.gridDimZ, node.blockDimX, node.blockDimY, node.blockDimZ = self._sizes
-        node.sharedMemBytes = self._dynamic_bytes
-        return node
+        return self._sized(node)
 
     def references(self) -> Iterator[object]:
         """What a launch needs to stay alive."""
         yield self._module
         yield from (reference() for reference in self._buffers.values())
+
+    def _early_buffers(self) -> list[Any]:
+        return [self._buffers[position]() for position in self.reads_early if position in self._buffers]
+
+    @cached_property
+    def _early_launch(self) -> Any:
+        attribute, launch = self._api.CUlaunchAttribute(), self._api.CUlaunchConfig()
+        attribute.id = self._api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        launch.attrs, launch.numAttrs, launch.hStream = [attribute], 1, 0
+        return self._sized(launch)
+
+    def _sized(self, it: Any) -> Any:
+        it.gridDimX, it.gridDimY, it.gridDimZ, it.blockDimX, it.blockDimY, it.blockDimZ = self._sizes
+        it.sharedMemBytes = self._dynamic_bytes
+        return it
 
 
 def _refusal(kernel: CudaKernel, status: Any) -> DeviceError:
@@ -84,28 +117,44 @@ def _refusal(kernel: CudaKernel, status: Any) -> DeviceError:
 
 
 class KernelGraph:
-    """Kernels in a chain. Make and launch it with the context current."""
+    """By default a chain. Make and launch it with the context current."""
 
-    def __init__(self, context: Context, kernels: Sequence[CudaKernel]) -> None:
+    def __init__(
+        self, context: Context, kernels: Sequence[CudaKernel], predecessors: Predecessors | None = None
+    ) -> None:
         self._api = api = cuda()
         graph = check(api.cuGraphCreate(0))
         context.release_with(self, api.cuGraphDestroy, graph)
         self._nodes: dict[CudaKernel, tuple[Any, Any]] = {}
         self._versions = {kernel: kernel.version for kernel in kernels}
-        before: list[Any] = []
-        for kernel in kernels:
+        self._starting_early = {kernel for kernel in kernels if kernel.may_start_early()}
+        connect, nodes = with_edge_data("cuGraphAddDependencies"), []
+        for number, kernel in enumerate(kernels):
             parameters = kernel.node_parameters()
-            before = [check(api.cuGraphAddKernelNode(graph, before, len(before), parameters))]
-            self._nodes[kernel] = before[0], parameters
+            nodes.append(check(api.cuGraphAddKernelNode(graph, [], 0, parameters)))
+            self._nodes[kernel] = nodes[-1], parameters
+            for before in predecessors[number] if predecessors else range(max(number - 1, 0), number):
+                check(connect(graph, [nodes[before]], nodes[-1:], [_edge(kernel in self._starting_early)], 1))
         self._executable = check(api.cuGraphInstantiate(graph, 0))
         context.release_with(self, api.cuGraphExecDestroy, self._executable)
 
-    def update(self, kernels: Collection[CudaKernel]) -> None:
-        """Takes over these kernels' new arguments. Launches that are under way keep the old ones."""
+    def update(self, kernels: Collection[CudaKernel]) -> bool:
+        """Takes over these kernels' new arguments, if its edges suit them. Launches under way keep the old ones."""
         for kernel in kernels:
+            if kernel.reads_early and kernel in self._starting_early and not kernel.may_start_early():
+                return False
             if self._versions[kernel] != kernel.version:
                 check(self._api.cuGraphExecKernelNodeSetParams(self._executable, *self._nodes[kernel]))
                 self._versions[kernel] = kernel.version
+        return True
 
     def launch(self, stream: int) -> None:
         check(self._api.cuGraphLaunch(self._executable, stream))
+
+
+def _edge(is_programmatic: bool) -> Any:
+    edge = cuda().CUgraphEdgeData()
+    if is_programmatic:
+        edge.from_port = cuda().CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        edge.type = int(cuda().CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+    return edge

@@ -27,3 +27,8 @@ def check(result: tuple[Any, ...]) -> Any:
     if result[0] != 0:
         raise DeviceError(f"CUDA reports {result[0].name}")
     return result[1] if len(result) > 1 else None
+
+
+def with_edge_data(name: str) -> Any:
+    """CUDA 13 has given the second version of such a call the plain name."""
+    return getattr(cuda(), f"{name}_v2", None) or getattr(cuda(), name)

@@ -36,8 +36,8 @@ typedef struct {
 typedef struct {
     Strides q, k, v, mask, y;
     Counts lengths, query_lengths;
-    Divisor group, key_heads, row_tiles, column_tiles, splits;
-    uint rows, depth, width, spans;
+    Divisor group, key_heads, row_tiles, column_tiles, splits, abreast;
+    uint rows, depth, width, spans, tiles, unused;
     uint reach, is_causal, aligns_at_end;
     float scale;
 } AttentionArgs;
@@ -67,10 +67,14 @@ INLINE long row_offset(const Strides *strides, uint batch, uint head, uint row) 
     return strides->base + axis_offset(strides->batch, batch) + axis_offset(strides->head, head) + row * strides->row;
 }
 
-INLINE int count_of(Counts counts, Source data, uint batch) {
-    if (!data) return counts.most;
-    const long at = counts.base + batch;
-    return clamp(counts.is_i64 ? (long)load_bits(I64, data, at) : (int)load_bits(I32, data, at), 0L, (long)counts.most);
+// Its low and high word. Nothing here uses them, so that two such loads wait together.
+INLINE int2 load_count(Counts counts, Source data, uint batch) {
+    global const int *words = (global const int *)data + ((counts.base + batch) << counts.is_i64);
+    return (int2)(data ? words[0] : counts.most, data && counts.is_i64 ? words[1] : 0);
+}
+
+INLINE int clamped_count(Counts counts, int2 words) {
+    return clamp(counts.is_i64 ? as_long(words) : words.x, 0L, (long)counts.most);
 }
 
 INLINE Keys keys_of(const AttentionArgs *args, const Tile *tile, int t) {
@@ -80,16 +84,19 @@ INLINE Keys keys_of(const AttentionArgs *args, const Tile *tile, int t) {
     return keys;
 }
 
-// Tiles come by head, and in a head from the last rows, which see the most keys under `causal`.
+// Tiles come for `abreast` heads at a time, and there from the last rows, which see the most keys under `causal`.
 INLINE Tile
 tile_at(const AttentionArgs *args, Source lengths, Source query_lengths, uint number, uint rows, uint width) {
     Tile tile;
     tile.column = take_digit(&number, args->column_tiles) * width;
+    const uint head = take_digit(&number, args->abreast);
     tile.row = (args->row_tiles.value - 1 - take_digit(&number, args->row_tiles)) * rows;
+    number = number * args->abreast.value + head;
     tile.key_head = take_digit(&number, args->key_heads);
     tile.batch = number;
-    tile.length = count_of(args->lengths, lengths, tile.batch);
-    tile.queries = count_of(args->query_lengths, query_lengths, tile.batch);
+    const int2 length = load_count(args->lengths, lengths, tile.batch);
+    const int2 queries = load_count(args->query_lengths, query_lengths, tile.batch);
+    tile.length = clamped_count(args->lengths, length), tile.queries = clamped_count(args->query_lengths, queries);
     const Keys top = keys_of(args, &tile, quotient(tile.row, args->group));
     const Keys bottom = keys_of(args, &tile, min((int)quotient(tile.row + rows - 1, args->group), tile.queries - 1));
     tile.any.first = top.first, tile.any.end = quotient(tile.row, args->group) < tile.queries ? bottom.end : 0;
@@ -99,10 +106,10 @@ tile_at(const AttentionArgs *args, Source lengths, Source query_lengths, uint nu
     return tile;
 }
 
-// The work-group's tile, and the keys that it walks over: from the start of a block, and with SPLIT in whole spans.
-INLINE Tile
-own_tile(const AttentionArgs *args, Source lengths, Source query_lengths, uint rows, uint width, Keys *walk) {
-    uint number = get_group_id(0);
+// A tile, and the keys that its work-group walks over: from the start of a block, and with SPLIT in whole spans.
+INLINE Tile numbered_tile(
+    const AttentionArgs *args, Source lengths, Source query_lengths, uint number, uint rows, uint width, Keys *walk
+) {
     const int split = take_digit(&number, args->splits);
     const Tile tile = tile_at(args, lengths, query_lengths, number, rows, width);
     const int first_span = tile.any.first / SPAN, spans = (tile.any.end + SPAN - 1) / SPAN - first_span;
@@ -110,6 +117,11 @@ own_tile(const AttentionArgs *args, Source lengths, Source query_lengths, uint r
     walk->first = max(tile.any.first / BLOCK * BLOCK, (first_span + min(split * share, spans)) * SPAN);
     walk->end = min(tile.any.end, (first_span + min((split + 1) * share, spans)) * SPAN);
     return tile;
+}
+
+INLINE Tile
+own_tile(const AttentionArgs *args, Source lengths, Source query_lengths, uint rows, uint width, Keys *walk) {
+    return numbered_tile(args, lengths, query_lengths, get_group_id(0), rows, width, walk);
 }
 
 // A row past the last has no keys.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpu.include.addressing import INDEX_LIMIT, UNUSED_AXIS, axis_struct, divisor
 from gpu.include.post import post_code
 from gpu.ops.movement.zero_tails import zero_tails
-from gpu.runtime.launch import Input, Launch, Output, Program, Scratch, Traits, groups_for, require
+from gpu.runtime.launch import GROUP, Input, Launch, Output, Program, Scratch, Traits, groups_for, require
 from gpu.runtime.structs import Struct
 from layouts import Layout
 from opspec.op import Problem
@@ -15,7 +15,8 @@ from opspec.ops.attention import SPAN, Attention
 _ARGS = Struct("attention.h", "AttentionArgs")
 _STRIDES = Struct("attention.h", "Strides")
 _COUNTS = Struct("attention.h", "Counts")
-_FOLD_ITEMS = 64
+_FOLD_ITEMS, _FOLD_COLUMNS = 128, 32
+_MOST_SPANS_IN_TURN = 48
 MOST_SPLIT_ROWS = 64  # a row has a partial result for each span, so more of them would not take linear memory
 
 
@@ -24,6 +25,8 @@ class Tiling(NamedTuple):
     width: int
     items: int
     splits: int | None = None  # the work-groups that share a tile's keys
+    most_groups: int | None = None  # for a kernel whose work-groups take one tile after another
+    abreast: int = 1  # see `tile_at`
 
 
 class AttentionCall:
@@ -55,14 +58,19 @@ class AttentionCall:
             return [self._launch(program, kernel, tiling, [*sources, Output(0)]), *tails]
         floats = self.batch * self.key_heads * self.rows * max(self.spans, 1) * (self.width + self.width % 2 + 2)
         partials = Scratch(4 * floats)
-        ahead = 4 if self.spans <= 4 or not traits.is_gpu else 16 if self.spans <= 16 else 32
-        fold = Program.of("attention_fold.cl", self._defines(traits) | {"ITEMS": _FOLD_ITEMS, "AHEAD": ahead})
-        buffers = [partials, *counts, self.post.table, Output(0)]
-        return [
-            self._launch(program, kernel, tiling, [*sources, partials]),
-            self._launch(fold, "attention_fold", Tiling(1, _FOLD_ITEMS, _FOLD_ITEMS), buffers),
-            *tails,
-        ]
+        fold = self._fold([partials, *counts, self.post.table, Output(0)], traits)
+        return [self._launch(program, kernel, tiling, [*sources, partials]), fold, *tails]
+
+    def _fold(self, buffers: list[Any], traits: Traits) -> Launch:
+        """On a CPU, which gains nothing by either kernel, the sizes are such that small problems take every path."""
+        is_long = self.spans > _MOST_SPANS_IN_TURN and self.tiles(1, _FOLD_COLUMNS) <= 4 * traits.compute_units
+        if is_long if traits.is_gpu else self.spans > 3:
+            kernel, tiling = "attention_fold_many", Tiling(1, _FOLD_COLUMNS, GROUP)
+            defines = {"COLUMNS": _FOLD_COLUMNS, "AHEAD": 128 if traits.is_gpu else 16}
+        else:
+            kernel, tiling = "attention_fold", Tiling(1, _FOLD_ITEMS, _FOLD_ITEMS)
+            defines = {"ITEMS": _FOLD_ITEMS, "AHEAD": 8 if traits.is_gpu else 2}
+        return self._launch(Program.of(f"{kernel}.cl", self._defines(traits) | defines), kernel, tiling, buffers)
 
     def _defines(self, traits: Traits) -> dict[str, Any]:
         dtypes = {name: layout.dtype.upper() for name, layout in self.layouts.items()}
@@ -89,6 +97,8 @@ class AttentionCall:
             row_tiles=divisor(groups_for(self.rows, tiling.rows)),
             column_tiles=divisor(groups_for(self.width, tiling.width)),
             splits=divisor(tiling.splits or 1),
+            abreast=divisor(tiling.abreast),
+            tiles=groups,
             rows=self.rows,
             depth=self.depth,
             width=self.width,
@@ -98,7 +108,7 @@ class AttentionCall:
             aligns_at_end=self.op.align == "end",
             scale=self.op.base_2_scale(self.depth),
         )
-        return Launch(program, kernel, groups, [*buffers, args], tiling.items)
+        return Launch(program, kernel, min(groups, tiling.most_groups or groups), [*buffers, args], tiling.items)
 
 
 def _strides(x: Layout | None) -> bytes:

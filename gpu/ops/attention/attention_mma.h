@@ -16,10 +16,18 @@
     __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, " a_name ", " b_name ", 0, 1, 1, 0, 0;\n" \
                      : outputs                                                                     \
                      : "l"(b), "l"(a))
-#define WGMMA_TRANSPOSED(n, names, outputs, b_name, a_name, a_names)                               \
-    __asm__ volatile(SM_90A WGMMA_NAME(n) " {" names "}, {" a_names "}, " b_name ", 1, 1, 1, 1;\n" \
-                     : outputs                                                                     \
-                     : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+#define WGMMA_TRANSPOSED(n, names, outputs, b_name, a_name, a_names)                                              \
+    __asm__ volatile(SM_90A "{ .reg .pred p; setp.ne.u32 p, %[adds], 0; " WGMMA_NAME(n) " {" names "}, {" a_names \
+                                                                                        "}, " b_name              \
+                                                                                        ", p, 1, 1, 1; }\n"       \
+                     : outputs                                                                                    \
+                     : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), [adds] "r"((uint)adds))
+
+#if WGMMA
+INLINE void wgmma_transposed(int n, uint *sums, const uint *a, MatrixDescriptor b, bool adds) {
+    WGMMA_FOR_EACH_N(WGMMA_TRANSPOSED);
+}
+#endif
 
 // Starts a warpgroup's 64 by BLOCK products of queries and keys, from zero.
 INLINE void multiply_keys(uint *sums, local const uchar *tiles, uint queries, uint keys) {
@@ -47,25 +55,21 @@ INLINE uint element_offset(uint key, uint column) {
 }
 
 // As wgmma_rs, for the keys of one step, and for WIDTH columns of v and 8 of ones. Their sums follow each other.
+// Unless it `adds`, wgmma starts them from zero; without wgmma they must be zero already.
 INLINE void multiply_values(
-    uint *sums, const uint *a, local const uchar *tiles, uint values, int step, uint ones, Exchange exchange
+    uint *sums, const uint *a, local const uchar *tiles, uint values, int step, uint ones, bool adds, Exchange exchange
 ) {
     const int n = WIDTH;
     const uint item = get_local_id(0), lane = item % WARP;
 #if WGMMA
     const MatrixDescriptor b =
         advance_descriptor(unswizzled_descriptor(tiles, values, PANEL_BYTES, 1024) | 1ul << 62, step * 128);
-    WGMMA_FOR_EACH_N(WGMMA_TRANSPOSED);
-    wgmma_rs(8, sums + n / 2, a, tiles, unswizzled_descriptor(tiles, ones, 128, 128), 0);
+    wgmma_transposed(n, sums, a, b, adds);
+    wgmma_transposed(8, sums + n / 2, a, unswizzled_descriptor(tiles, ones, 128, 128), adds);
 #elif PTX
     UNROLL for (int column = 0; column < n; column += 16) {
         uint words[4];
-        __asm__ volatile(
-            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-            : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-            : "r"(shared_address(tiles) + values + element_offset(16 * step + lane % 16, column + lane / 16 * 8))
-            : "memory"
-        );
+        ldmatrix_x4_transposed(words, tiles, values + element_offset(16 * step + lane % 16, column + lane / 16 * 8), 0);
         mma_sync(sums + column / 2, a, words, 0);
         mma_sync(sums + column / 2 + 4, a, words + 2, 0);
     }

@@ -11,109 +11,32 @@
 //   DEPTH        D, rounded up to a multiple of 16
 //   STAGES       slots in the ring
 //   FILLS_PANELS D is DEPTH, and that and Dv fill their panels
-#include "async_copy.h"
-#include "attention_mma.h"
+//   HAS_PRODUCER one more warpgroup makes the copies, so that the others run at their own pace, from tile to tile.
+//                It leaves them CONSUMER_REGISTERS, and keeps PRODUCER_REGISTERS. Only for sm_90, and without a mask.
+#include "attention_stages.h"
+#include "dependent_launch.h"
 
-#define ITEMS (2 * ROWS)
-#define K_PANELS ((DEPTH + PANEL - 1) / PANEL)
-#define V_PANELS (WIDTH / PANEL)
-#define STAGE_BYTES ((K_PANELS + V_PANELS) * PANEL_BYTES)
-#define QUERIES_START (STAGES * STAGE_BYTES)
-#define ONES_START (QUERIES_START + K_PANELS * ROWS * 128)
-#define COPIED_ROWS (ITEMS / 8)  // at once: eight items share a row of a panel
 #define SCORES (BLOCK / 2)  // of an item. Score or sum i is in row i / 2 % 2, and in COLUMN_OF(i).
 #define SUMS (WIDTH / 2 + 4)
 #define WEIGHT_SUM(r) (WIDTH / 2 + 2 * (r))
 #define COLUMN_OF(i) ((i) / 4 * 8 + (i) % 2)  // counted from the item's first
 
 typedef struct {
-    const AttentionArgs *args;
-    Tile tile;
-    Keys walk;
-    int blocks;
-    Query queries[2];
-    global const uchar *v, *mask, *next_k, *next_v;  // the last two: the item's first bytes of the next stage
-    global uchar *y;
-    local uchar *tiles;
-    local int *cleaned;  // by the parity of a round: the last in which a value that is not finite was set to 0
-    Exchange exchange;
-} TileContext;
-
-typedef struct {
     uint sums[SUMS], weights[SCORES / 2];
     float totals[SUMS], levels[2], total_levels[2];
-    uint slot;
+#if HAS_PRODUCER
+    RingPlace at;
+#else
+    struct {
+        uint slot;
+    } at;
+#endif
     bool hides_values;
 } State;
 
 INLINE uint own_row(int r) { return (uint)get_local_id(0) / WARP * 16 + (uint)get_local_id(0) % WARP / 4 + 8 * r; }
 
 INLINE uint first_column(void) { return (uint)get_local_id(0) % 4 * 2; }
-
-INLINE bool all_rows_see(const TileContext *job, int block) {
-    return block >= job->tile.all.first && block + BLOCK <= job->tile.all.end;
-}
-
-// How many of the item's 16 bytes of a panel's row exist.
-INLINE uint bytes_in(int panel, int columns) {
-    return 2 * clamp(columns - panel * PANEL - (int)get_local_id(0) % 8 * 8, 0, 8);
-}
-
-// A block of k or v, of whose keys `keys` exist. The rest are zeros.
-INLINE void fetch_block(int panels, local uchar *to, global const uchar *from, long row_bytes, int keys, int columns) {
-    const int item = get_local_id(0);
-    to += swizzled(item * 16);
-#define COPY_EACH(bytes)                                                                               \
-    UNROLL_ON_GPU for (int i = 0; i < BLOCK / COPIED_ROWS * panels; i++) {                             \
-        const int row = i / panels * COPIED_ROWS, panel = i % panels;                                  \
-        copy_async(to + panel * PANEL_BYTES + row * 128, from + row * row_bytes + panel * 128, bytes); \
-    }
-    if (PTX && FILLS_PANELS && keys >= BLOCK) {
-        COPY_EACH(16)
-    } else {
-        COPY_EACH(row + item / 8 < keys ? bytes_in(panel, columns) : 0)
-    }
-}
-
-// Stages must be fetched in order.
-INLINE void fetch_stage(TileContext *job, int stage, uint slot) {
-    const AttentionArgs *args = job->args;
-    local uchar *to = job->tiles + slot * STAGE_BYTES;
-    const int keys = job->walk.end - job->walk.first - stage * BLOCK;
-    if (stage < job->blocks) fetch_block(K_PANELS, to, job->next_k, 2 * args->k.row, keys, args->depth);
-    if (stage <= job->blocks && (stage > 0 || !PTX))
-        fetch_block(
-            V_PANELS, to + K_PANELS * PANEL_BYTES, job->next_v, 2 * args->v.row, stage ? keys + BLOCK : 0,
-            args->width - job->tile.column
-        );
-    job->next_k += 2 * BLOCK * args->k.row, job->next_v += 2 * BLOCK * args->v.row;
-}
-
-INLINE void fetch_queries(const TileContext *job, Source q) {
-    const uint item = get_local_id(0);
-    UNROLL_ON_GPU for (int row = 0; row < ROWS; row += COPIED_ROWS) {
-        const Query query = query_at(job->args, &job->tile, row + item / 8);
-        global const uchar *from =
-            q + 2 * row_offset(&job->args->q, job->tile.batch, query.head, query.t) + item % 8 * 16;
-        UNROLL_ON_GPU for (int panel = 0; panel < K_PANELS; panel++) {
-            const uint bytes = FILLS_PANELS ? 16 : bytes_in(panel, job->args->depth);
-            local uchar *to = job->tiles + QUERIES_START + (panel * ROWS + row) * 128 + swizzled(item * 16);
-            copy_async(to, from + panel * 128, query.t < job->tile.queries ? bytes : 0);
-        }
-    }
-}
-
-// Sets the values that are not finite to 0, among those that the item copied. Returns whether there were any.
-INLINE bool clean_values(local uchar *values) {
-    const uint field = V_TYPE == F16 ? 0x7C007C00u : 0x7F807F80u, unit = field & ~(field << 1);
-    local uint4 *own = (local uint4 *)(values + swizzled(get_local_id(0) * 16));
-    uint4 carries = 0;
-    UNROLL_ON_GPU for (int i = 0; i < V_PANELS * PANEL_BYTES / 16; i += ITEMS) carries |= (own[i] & field) + unit;
-    if (!((carries.x | carries.y | carries.z | carries.w) & 0x80008000u)) return false;
-    ROLLED for (int i = 0; i < V_PANELS * PANEL_BYTES / 16; i += ITEMS) own[i] &=
-        ~((((own[i] & field) + unit) >> 15 & 0x10001u) * 0xFFFFu);
-    return true;
-}
 
 // From products to scores.
 INLINE void find_scores(const TileContext *job, uint *scores, int block) {
@@ -182,7 +105,9 @@ INLINE void end_span(const TileContext *job, State *state, int key) {
         state->totals[WEIGHT_SUM(r)] = folded(fold, state->totals[WEIGHT_SUM(r)], weights);
 #endif
     }
-    UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state->sums[i] = 0;
+    if (!WGMMA) {
+        UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state->sums[i] = 0;
+    }
     state->hides_values = false;
 }
 
@@ -198,31 +123,42 @@ INLINE void end_span(const TileContext *job, State *state, int key) {
 // The first round has no values, and the last no keys. Saying so only saves work.
 INLINE void run_round(bool has_keys, bool has_values, TileContext *job, State *state, int round) {
     const int block = job->walk.first + round * BLOCK;
-    const uint keys = state->slot * STAGE_BYTES, values = keys + K_PANELS * PANEL_BYTES;
-    const bool may_hide = has_values && (MASK_TYPE != NO_MASK || !all_rows_see(job, block - BLOCK));
+    const uint keys = state->at.slot * STAGE_BYTES, values = keys + K_PANELS * PANEL_BYTES;
+    const bool may_hide = has_values && may_hide_values(job, round);
+#if HAS_PRODUCER
+    wait_until_full(job->ring, state->at);
+    fence_async_proxy();
+    if (may_hide) state->hides_values |= job->cleaned[state->at.slot] != 0;
+#else
     wait_copies(STAGES - 2);
     if (may_hide && clean_values(job->tiles + values)) atomic_xchg(job->cleaned + round % 2, round);
     fence_async_proxy();
     barrier(CLK_LOCAL_MEM_FENCE);
     if (may_hide) state->hides_values |= job->cleaned[round % 2] == round;
+#endif
 
     uint scores[SCORES];
     pin_registers(SUMS, state->sums);
     pin_registers(SCORES / 2, state->weights);
     wgmma_fence();
     if (has_keys) {
-        multiply_keys(scores, job->tiles, QUERIES_START + warp_uniform(get_local_id(0) / WARPGROUP) * 64 * 128, keys);
-        wgmma_commit();
-    }
-    if (has_values) {
-        UNROLL_ON_GPU for (int step = 0; step < BLOCK / 16; step++) multiply_values(
-            state->sums, state->weights + 4 * step, job->tiles, values, step, ONES_START, job->exchange
+        multiply_keys(
+            scores, job->tiles, job->queries_start + warp_uniform(get_local_id(0) / WARPGROUP) * 64 * 128, keys
         );
         wgmma_commit();
     }
-    fetch_stage(job, round + STAGES - 1, state->slot ? state->slot - 1 : STAGES - 1);
+    if (has_values) {
+        const bool adds = round > 1 && block % SPAN != BLOCK;  // the values are not the first of a span
+        UNROLL_ON_GPU for (int step = 0; step < BLOCK / 16; step++) multiply_values(
+            state->sums, state->weights + 4 * step, job->tiles, values, step, ONES_START, step || adds, job->exchange
+        );
+        wgmma_commit();
+    }
+#if !HAS_PRODUCER
+    fetch_stage(job, round + STAGES - 1, state->at.slot ? state->at.slot - 1 : STAGES - 1);
     commit_copies();
-    state->slot = state->slot + 1 == STAGES ? 0 : state->slot + 1;
+    state->at.slot = state->at.slot + 1 == STAGES ? 0 : state->at.slot + 1;
+#endif
 
     const bool starts_span = !has_keys || block % SPAN == 0 || (!PTX && round == job->blocks);
     float levels[2];
@@ -247,6 +183,10 @@ INLINE void run_round(bool has_keys, bool has_values, TileContext *job, State *s
                 as_uint(as_float(state->sums[i]) * factors[i / 2 % 2]);
         }
     }
+#if HAS_PRODUCER
+    release_slot(job->ring, state->at.slot);
+    advance(&state->at);
+#endif
     if (!has_keys) return;
     UNROLL for (int r = 0; r < 2; r++) state->levels[r] = levels[r];
     UNROLL_ON_GPU for (int i = 0; i < SCORES / 2; i++) state->weights[i] =
@@ -290,44 +230,91 @@ INLINE void store_results(const TileContext *job, State *state, PostTable post) 
     }
 }
 
-kernel GROUP_OF(ITEMS) void attention_tensor(ATTENTION_BUFFERS, SPECIALIZABLE(AttentionArgs, args)) {
+INLINE void run_tile(TileContext *job, State *state, PostTable post) {
+    state->hides_values = false;
+    UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state->sums[i] = 0, state->totals[i] = 0.0f;
+    UNROLL_ON_GPU for (int i = 0; i < SCORES / 2; i++) state->weights[i] = 0;
+    UNROLL for (int r = 0; r < 2; r++) {
+        state->levels[r] = state->total_levels[r] = LEAST_LEVEL;
+        job->queries[r] = query_at(job->args, &job->tile, own_row(r));
+    }
+#if PTX
+    run_round(true, false, job, state, 0);
+    ROLLED for (int round = 1; round < job->blocks; round++) run_round(true, true, job, state, round);
+    run_round(false, true, job, state, job->blocks);
+#else
+    int round = 0;
+    ROLLED do run_round(true, true, job, state, round);
+    while (++round <= job->blocks);
+#endif
+    if (!SPLIT) store_results(job, state, post);
+}
+
+// Where there are fewer work-groups than tiles, they take them forth and back, which evens out falling lengths.
+INLINE uint tile_in_wave(uint wave) {
+    const uint groups = get_num_groups(0), own = get_group_id(0);
+    return wave * groups + (wave % 2 ? groups - 1 - own : own);
+}
+
+#if HAS_PRODUCER
+// For a warpgroup whose rows are past the last.
+INLINE void skip_tile(const TileContext *job, RingPlace *at) {
+    ROLLED for (int round = 0; round <= job->blocks; round++, advance(at)) {
+        wait_until_full(job->ring, *at);
+        release_slot(job->ring, at->slot);
+    }
+}
+#endif
+
+#define ALL_ITEMS (ITEMS + HAS_PRODUCER * WARPGROUP)
+
+kernel GROUP_OF(ALL_ITEMS) void attention_tensor(ATTENTION_BUFFERS, SPECIALIZABLE(AttentionArgs, args)) {
     SPECIALIZE(AttentionArgs, args);
-    local uchar tiles[ONES_START + ONES_BYTES + 8] __attribute__((aligned(1024)));
+    local uchar tiles[ONES_START + ONES_BYTES + 16] __attribute__((aligned(1024)));
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
     const uint item = get_local_id(0);
     TileContext job;
-    job.args = &args, job.v = v, job.mask = mask, job.y = y, job.tiles = tiles, job.exchange = PTX ? 0 : exchange;
-    job.cleaned = (local int *)(tiles + ONES_START + ONES_BYTES);
-    job.tile = own_tile(&args, lengths, query_lengths, ROWS, WIDTH, &job.walk);
-    if (PTX && SPLIT && job.walk.first >= job.walk.end) return;
-    job.blocks = max((job.walk.end - job.walk.first + BLOCK - 1) / BLOCK, 1);
-    const long key = job.walk.first + item / 8;
-    job.next_k = k + 2 * (job.tile.k + key * args.k.row) + item % 8 * 16;
-    job.next_v = v + 2 * (job.tile.v + (key - BLOCK) * args.v.row + job.tile.column) + item % 8 * 16;
-    UNROLL_ON_GPU for (int stage = 0; stage < STAGES - 1; stage++) {
-        fetch_stage(&job, stage, stage);
-        if (stage == 0) fetch_queries(&job, q);
-        commit_copies();
-    }
-    if (item < ONES_BYTES / 4) ((local uint *)(tiles + ONES_START))[item] = from_float(V_TYPE, 1.0f) * 0x10001u;
-    if (item < 2) job.cleaned[item] = -1;
-
     State state;
-    state.slot = 0, state.hides_values = false;
-    UNROLL_ON_GPU for (int i = 0; i < SUMS; i++) state.sums[i] = 0, state.totals[i] = 0.0f;
-    UNROLL_ON_GPU for (int i = 0; i < SCORES / 2; i++) state.weights[i] = 0;
-    UNROLL for (int r = 0; r < 2; r++) {
-        state.levels[r] = state.total_levels[r] = LEAST_LEVEL;
-        job.queries[r] = query_at(&args, &job.tile, own_row(r));
+    job.args = &args, job.v = v, job.mask = mask, job.y = y, job.tiles = tiles, job.exchange = PTX ? 0 : exchange;
+    job.cleaned = (local int *)(tiles + ONES_START + ONES_BYTES), job.queries_start = QUERIES_START;
+    if (item < ONES_BYTES / 4) ((local uint *)(tiles + ONES_START))[item] = from_float(V_TYPE, 1.0f) * 0x10001u;
+#if HAS_PRODUCER
+    local RingBarriers ring;
+    job.ring = &ring, state.at.slot = state.at.lap = 0;
+    init_ring(&ring, WARPGROUP, ITEMS / WARP);
+    wait_for_earlier_kernels();
+    const uint warpgroup = warp_uniform(item / WARPGROUP);
+    if (warpgroup == ITEMS / WARPGROUP) {
+        __asm__ volatile(SM_90A "setmaxnreg.dec.sync.aligned.u32 %0;\n" ::"n"(PRODUCER_REGISTERS));
+        ROLLED for (uint wave = 0; tile_in_wave(wave) < args.tiles; wave++) {
+            job.queries_start = QUERIES_START + wave % 2 * QUERIES_BYTES;
+            start_tile(&job, k, lengths, query_lengths, tile_in_wave(wave));
+            produce_tile(&job, q, &state.at);
+        }
+        commit_copies(), wait_copies(0);
+        return;
     }
-#if PTX
-    run_round(true, false, &job, &state, 0);
-    ROLLED for (int round = 1; round < job.blocks; round++) run_round(true, true, &job, &state, round);
-    run_round(false, true, &job, &state, job.blocks);
+    __asm__ volatile(SM_90A "setmaxnreg.inc.sync.aligned.u32 %0;\n" ::"n"(CONSUMER_REGISTERS));
+    ROLLED for (uint wave = 0; tile_in_wave(wave) < args.tiles; wave++) {
+        job.queries_start = QUERIES_START + wave % 2 * QUERIES_BYTES;
+        start_tile(&job, k, lengths, query_lengths, tile_in_wave(wave));
+        if (job.tile.row + 64 * warpgroup < args.rows) run_tile(&job, &state, post);
+        else skip_tile(&job, &state.at);
+    }
 #else
-    int round = 0;
-    ROLLED do run_round(true, true, &job, &state, round);
-    while (++round <= job.blocks);
+    uint wave = 0;
+    ROLLED do {
+        if (item < 2) job.cleaned[item] = -1;  // by the parity of a round, the last one
+        start_tile(&job, k, lengths, query_lengths, tile_in_wave(wave));
+        if (PTX && SPLIT && job.walk.first >= job.walk.end) return;
+        UNROLL_ON_GPU for (int stage = 0; stage < STAGES - 1; stage++) {
+            fetch_stage(&job, stage, stage);
+            if (stage == 0) fetch_queries(&job, q);
+            commit_copies();
+        }
+        state.at.slot = 0;
+        run_tile(&job, &state, post);
+    }
+    while (!PTX && tile_in_wave(++wave) < args.tiles);  // an emulation of the producer's kernel comes here too
 #endif
-    if (!SPLIT) store_results(&job, &state, post);
 }

@@ -1,19 +1,6 @@
 // Some work-items share one head of one token. Each takes DEPTH elements, and reads their partners in the other half
-// too. SRC and DST are the dtypes of qkv and of the outputs, and HAS_NORM says whether `norm` is given.
-#include "rms_norm.h"
-
-typedef struct {
-    long base, batch, token;
-} Tokens;
-
-typedef struct {
-    Tokens qkv, rotation;
-    long starts_base, counts_base, norm_base, norm_step, capacity;
-    Divisor all_heads, tokens;
-    uint heads, kv_heads;
-    float epsilon;
-    uint unused;
-} RotationArgs;
+// too.
+#include "rotate_and_cache.h"
 
 // From `first` on, and round the end of a row of `size`. It converts nothing, so that no load waits for another.
 INLINE Pack load_around(int dtype, Source data, long origin, uint first, uint size) {
@@ -25,8 +12,6 @@ INLINE Pack load_around(int dtype, Source data, long origin, uint first, uint si
     }
     return pack;
 }
-
-#define AT(dtype, pack, i) to_float(dtype, pack_get(dtype, &pack, i))
 
 kernel GROUP_OF(GROUP) void rotate_and_cache(
     Source qkv, Source rotation, Source starts, Source counts, Source norm, Target q, Target cache, Partition split,

@@ -4,7 +4,9 @@ import math
 from functools import partial
 
 from gpu.ops.conv.conv_dot import DOT_PRODUCT
+from gpu.ops.conv.conv_fma import FMA_TILES
 from gpu.ops.conv.conv_general import general
+from gpu.ops.conv.conv_im2col import TENSOR_IM2COL
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_portable import EXACT_PRODUCTS, ITEMS, Tile, launches
 from gpu.ops.conv.conv_strips import STRIPS, TENSOR_STRIPS
@@ -100,8 +102,10 @@ VARIANTS = (
     STRIPS,
     Variant("depthwise_rows", _depthwise_rows, only_for="conv", tiles=_other_rows),
     Variant("depthwise", _depthwise),
+    TENSOR_IM2COL,
     TENSOR_CORES,
     DOT_PRODUCT,
+    FMA_TILES,
     Variant("tiled", _tiled, slow_when=_tiled_is_slow, tiles=_other_width),
     Variant("narrow_tiled", _narrow_tiled),
     Variant("direct", _direct),

@@ -33,6 +33,7 @@
 #include "conv_mma_load.h"
 #include "conv_mma_multiply.h"
 #include "conv_mma_store.h"
+#include "dependent_launch.h"
 
 kernel GROUP_OF(ITEMS) void conv_mma(
     Source x, Source packed, Target y, global const Tile *restrict tiles, global const Slot *restrict slots,
@@ -42,7 +43,7 @@ kernel GROUP_OF(ITEMS) void conv_mma(
 ) {
     SPECIALIZE(MmaConvArgs, args);
     SPECIALIZE_EPILOGUE;
-    local uchar memory[STAGE_MEMORY] __attribute__((aligned(128)));  // halos, weights, slots
+    local uchar memory[STAGE_MEMORY] __attribute__((aligned(256)));  // halos, weights, slots
     local Tables tables;
 
     // Schedule: this work-group's set of columns, and every `args.workers`-th tile.
@@ -66,16 +67,17 @@ kernel GROUP_OF(ITEMS) void conv_mma(
     if (item == 0) init_mbarriers(tables.mbarriers, MOST_STAGES);
     if (args.keeps_weights)
         copy_bulk(memory + args.weights_at, weights, args.slices * columns.taps * STEP_BYTES, tables.mbarriers);
+    for (uint i = item; i < args.stage_slices * columns.taps; i += ITEMS)
+        tables.step_slots[i] = step_table[columns.first_step + i];
     wait_copies(0);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // Fill the ring.
+    wait_for_earlier_kernels();
     Loader loader = {0, 0, own_tiles, columns};
     ROLLED for (uint stage = 0; stage < args.depth - IS_STAGGERED; stage++) {
         load_stage(memory, stage, &tables, &loader, &args, x, weights);
     }
-    for (uint i = item; i < args.stage_slices * columns.taps; i += ITEMS)
-        tables.step_slots[i] = step_table[columns.first_step + i];
     gather_finishes(&tables, (global const uint *)packed + set * COLUMNS, &args, bias, bias_at, post);
     if (args.keeps_weights) wait_mbarrier(tables.mbarriers, 0);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -90,7 +92,7 @@ kernel GROUP_OF(ITEMS) void conv_mma(
             wait_for_stage(stage, lap, &tables, &args);
             // With no other work-group to fill the gap, one warpgroup loads while the other already multiplies.
             if (IS_STAGGERED) load_stage(memory, (stage ? stage : args.depth) - 1, &tables, &loader, &args, x, weights);
-            const uint halo_at = stage * args.stage_bytes + 16 * first_slot;
+            const uint halo_at = stage * args.stage_bytes + 32 * first_slot;
             const uint skipped =
                 args.keeps_weights ? slice * columns.taps * STEP_BYTES : stage * args.stage_weight_bytes;
             const uint steps = min(args.stage_slices, args.slices - slice) * columns.taps;
@@ -101,6 +103,8 @@ kernel GROUP_OF(ITEMS) void conv_mma(
 #endif
             if (++stage == args.depth) stage = 0, lap++;
         } while ((slice += args.stage_slices) < args.slices);
+        // Any sooner, the next kernel's work-groups would crowd into the multiprocessors that have room.
+        if (tile + 1 == own_tiles) let_next_kernel_start();
         store_sums(sums, y, residual, &tables, tables.tiles[tile], first, &args);
     }
 }

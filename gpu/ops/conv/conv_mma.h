@@ -1,13 +1,9 @@
 // The tables of conv_mma.cl. conv_mma.py packs them.
 #include "addressing.h"
 #include "async_copy.h"
-#include "epilogue.h"
-#include "mma_sm90.h"
+#include "conv_mma_columns.h"
 
 #define ITEMS (WARPGROUPS * WARPGROUP)
-#define SUMS (COLUMNS / 2)
-#define RUNS (COLUMNS / 4 / RUN)  // weights are so ordered that an item has runs of RUN neighbouring features
-#define STEP_BYTES (32 * COLUMNS)  // the weights of a step: one tap of one slice
 #define STEPS_AT_ONCE (PTX ? 3 : 1)
 
 #if !PTX
@@ -65,18 +61,11 @@ typedef struct __attribute__((aligned(16))) {
 typedef struct {
     Axis feature;  // of x
     Divisor column_sets;
-    uint tiles, workers, inputs, slices, stage_slices, depth, slots, half_step, group_step, stage_bytes;
+    uint tiles, workers, inputs, slices, stage_slices, depth, slots, slice_bytes, group_step, stage_bytes;
     uint zero_points, keeps_weights;  // whether all of the set's weights stay in local memory
     uint weights_at, stage_weight_bytes, slots_at, packed_sides;
     Row rows[8];  // an item's upper and lower row of each block, counted from its first
 } MmaConvArgs;
-
-// What differs between the columns' epilogues, laid out for wide loads.
-typedef struct __attribute__((aligned(16))) {
-    uint integer_biases[COLUMNS];
-    float float_biases[COLUMNS], own[POST_OWN + 1][COLUMNS];
-    float shared[POST_SHARED + 1];
-} Finishes;
 
 typedef struct __attribute__((aligned(16))) {
     Tile tiles[MOST_TILES];

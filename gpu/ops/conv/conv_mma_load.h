@@ -28,31 +28,32 @@ INLINE void load_halo(
     const uint last_offset = last_bytes ? narrow_offset(args->feature, first + 2 * whole) : 0;
     const uint4 padding = (uint4)(INTEGER_SUM ? args->zero_points : 0);
     global const uint4 *origin = (global const uint4 *)x + halo.offset;
-    local uchar *to = stage + item % 2 * args->half_step + item / 2 * 16;
+    local uchar *to = stage + swizzled_32(16 * item);
     local const Slot *place = slots + min(item / 2, args->slots - 1);
     Slot next = *place;
-    ROLLED for (int left = args->slots - item / 2; left > 0; left -= LOADERS / 2, to += 8 * LOADERS) {
+    ROLLED for (int left = args->slots - item / 2; left > 0; left -= LOADERS / 2, to += 16 * LOADERS) {
         const Slot slot = next;
         if (left > LOADERS / 2) next = *(place += LOADERS / 2);
         global const uint4 *from = origin + slot.offset;
         if (!is_in_x(slot, halo)) {
-            ROLLED for (uint i = 0; i < slices; i++) { *(local uint4 *)(to + 2 * i * args->half_step) = padding; }
+            ROLLED for (uint i = 0; i < slices; i++) { *(local uint4 *)(to + i * args->slice_bytes) = padding; }
             continue;
         }
         if (whole) copy_async(to, (global const uchar *)(from + first_offset), 16);
         if (whole == 1 && slices == 1) continue;
         ROLLED for (uint i = 2; i < 2 * whole; i += 2) {
             global const uint4 *own = from + narrow_offset(args->feature, first + i);
-            copy_async(to + i * args->half_step, (global const uchar *)own, 16);
+            copy_async(to + i / 2 * args->slice_bytes, (global const uchar *)own, 16);
         }
         if (whole < slices)
-            copy_async(to + 2 * whole * args->half_step, (global const uchar *)(from + last_offset), last_bytes);
+            copy_async(to + whole * args->slice_bytes, (global const uchar *)(from + last_offset), last_bytes);
     }
 }
 
 #else
 
-#define GATHER_DEPTH (GATHERED <= 4 ? 4 : 1)  // slots whose loads are in flight together
+#define GATHER_DEPTH \
+    (GATHERED > 4 ? 1 : BLOCKS > 2 && COLUMNS <= 16 ? 9 : 6)  // slots whose loads are in flight together
 
 // Any format, element by element. Only the first GATHERED features of a chunk can exist.
 INLINE void load_halo(
@@ -63,9 +64,10 @@ INLINE void load_halo(
     ROLLED for (uint chunk = 0; chunk < 2 * slices; chunk++) {
         const uint first = (2 * first_slice + chunk) * CHUNK;
         const int count = args->inputs - first;
-        local uchar *to = stage + chunk * args->half_step;
+        local uchar *to = stage + chunk / 2 * args->slice_bytes;
         if (count <= 0) {
-            for (uint place = item; place < args->slots; place += LOADERS) ((local uint4 *)to)[place] = (uint4)(0);
+            for (uint place = item; place < args->slots; place += LOADERS)
+                store_local(U8, 16, to, swizzled_32(32 * place + chunk % 2 * 16), zero_pack());
             continue;
         }
         ROLLED for (uint place = item; place < args->slots; place += GATHER_DEPTH * LOADERS) {
@@ -81,7 +83,8 @@ INLINE void load_halo(
             UNROLL for (int k = 0; k < GATHER_DEPTH; k++) {
                 Pack pack = zero_pack();
                 UNROLL for (int i = 0; i < GATHERED; i++) pack_put(MMA_A, &pack, i, loaded[k][i]);
-                if (place + k * LOADERS < args->slots) store_local(U8, 16, to, 16 * (place + k * LOADERS), pack);
+                if (place + k * LOADERS < args->slots)
+                    store_local(U8, 16, to, swizzled_32(32 * (place + k * LOADERS) + chunk % 2 * 16), pack);
             }
         }
     }

@@ -10,12 +10,12 @@ INLINE void multiply_stage(
     local const ushort *step_slots, const MmaConvArgs *args
 ) {
     const uint lane = get_local_id(0) % WARP, eight_rows = get_local_id(0) % WARPGROUP / WARP * 2 + lane / 8 % 2;
-    const uint own_row = halo_at + eight_rows * args->group_step + lane % 8 * 16 + lane / 16 * args->half_step;
+    const uint own_row = halo_at + eight_rows * args->group_step + lane % 8 * 32 + lane / 16 * 16;
     uint own_column = weights_at + lane % (2 * COLUMNS) * 16, slot = step_slots[0];
     _Pragma("unroll 3") for (int step = 0; step < steps; step++, own_column += STEP_BYTES) {
         uint a[BLOCKS][4], b[4];
         UNROLL for (int i = 0; i < BLOCKS; i++)
-            ldmatrix_x4(a[i], memory, own_row + 16 * (slot + args->rows[2 * i].slot), 0);
+            ldmatrix_x4(a[i], memory, swizzled_32(own_row + 16 * slot + 32 * args->rows[2 * i].slot), 0);
         slot = step_slots[step + 1];
         UNROLL for (int column = 0; column < COLUMNS; column += 8) {
             if (column % 16 == 0) ldmatrix_x4(b, memory, own_column + 32 * column, 0);
@@ -41,7 +41,8 @@ INLINE void take_steps(
         wgmma_fence();
         UNROLL_ON_GPU for (int i = 0; i < STEPS_AT_ONCE * BLOCKS; i++) {
             if (i >= count * BLOCKS) continue;
-            const MatrixDescriptor window = advance_descriptor(windows[i / BLOCKS], args->rows[i % BLOCKS * 2].slot);
+            const MatrixDescriptor window =
+                advance_descriptor(windows[i / BLOCKS], 2 * args->rows[i % BLOCKS * 2].slot);
             const MatrixDescriptor step = advance_descriptor(*weights, i / BLOCKS * STEP_BYTES / 16);
             wgmma_ss(COLUMNS, sums[i % BLOCKS], memory, window, step);
         }
@@ -54,7 +55,7 @@ INLINE void multiply_stage(
     uint sums[BLOCKS][SUMS], local const uchar *memory, uint halo_at, uint weights_at, int steps,
     local const ushort *step_slots, const MmaConvArgs *args
 ) {
-    const MatrixDescriptor halo = unswizzled_descriptor(memory, halo_at, args->half_step, args->group_step);
+    const MatrixDescriptor halo = swizzled_32_descriptor(memory, halo_at, args->group_step);
     MatrixDescriptor weights = unswizzled_descriptor(memory, weights_at, 128, 256);
     uint next[STEPS_AT_ONCE];
     UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++) next[i] = step_slots[i];

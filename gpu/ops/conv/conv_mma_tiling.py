@@ -57,8 +57,8 @@ class Work(NamedTuple):
     slices: int
     tap_lists: tuple[tuple[int, int], ...]  # (columns, taps): these columns read the same inputs
     groups: int
-    own_parameters: int  # of each column's post-ops
-    shared_parameters: int
+    output_instructions: int
+    parameter_bytes: tuple[int, int]  # of the post-ops: for each column, and for all
     local_memory: int  # of a multiprocessor
     has_wgmma: bool
 
@@ -93,6 +93,21 @@ WARP_KERNELS = tuple(
 EMULATED_KERNELS = (Kernel(32, 2, 2, 1),)
 
 
+class Schedule(NamedTuple):
+    """Each set of columns has `workers` persistent work-groups, which share its tiles."""
+
+    tiles: int
+    column_sets: int
+    workers: int
+    resident: int
+
+    def cycles(self, alone: float, busy: float, processors: int) -> float:
+        """A tile takes `alone` from start to end, and keeps the units that work-groups share `busy` for so long."""
+        rounds, groups = groups_for(self.tiles, self.workers), groups_for(self.workers * self.column_sets, processors)
+        share = (groups * rounds + groups_for(self.tiles * self.column_sets, processors)) / 2
+        return math.cbrt((rounds * groups_for(groups, self.resident) * alone) ** 3 + (share * busy) ** 3)
+
+
 class Tiling:
     """A block is 8 by 8 rows along y and x, or 64 along x. A tile is a box of blocks."""
 
@@ -102,15 +117,15 @@ class Tiling:
         self.counts = [groups_for(reach.rows, rows) for reach, rows in zip(work.reaches, self.size, strict=True)]
         self.halos = [halo_of(r.stride, r.offsets, rows) for r, rows in zip(work.reaches, self.size, strict=True)]
         self.slots = math.prod(len(halo.inputs) for halo in self.halos)
-        self.half_step = (16 * self.slots + 63) // 128 * 128 + 64  # the two halves of a slice lie in different banks
+        self.slice_bytes = groups_for(self.slots, 8) * 256  # whole periods of the swizzle
         taps = max(1, *(taps for _, taps in work.tap_lists))
         self.column_sets = work.groups * sum(groups_for(columns, kernel.columns) for columns, _ in work.tap_lists)
         self.tiles = work.batches * math.prod(self.counts)
-        parameters = work.own_parameters * (kernel.columns + 1) + work.shared_parameters
-        tables = 48 * MOST_TILES + 32 * kernel.columns + 4 * parameters + 64  # of conv_mma.h, beyond _OWN_MEMORY
-        self.stage_memory = (work.local_memory // kernel.resident - _OWN_MEMORY - tables) // 128 * 128
+        each, shared = work.parameter_bytes
+        tables = 48 * MOST_TILES + (each + 32) * kernel.columns + shared + 64  # of conv_mma.h, beyond _OWN_MEMORY
+        self.stage_memory = (work.local_memory // kernel.resident - _OWN_MEMORY - tables) // 256 * 256
         self.slots_at = self.stage_memory - groups_for(self.slots, 2) * 16
-        halo_bytes, weight_bytes = 2 * self.half_step, 32 * kernel.columns * taps  # of a slice
+        halo_bytes, weight_bytes = self.slice_bytes, 32 * kernel.columns * taps  # of a slice
         room = self.slots_at // (halo_bytes + weight_bytes)
         room_beside_weights = (self.slots_at - work.slices * weight_bytes) // halo_bytes
         self.keeps_weights = room_beside_weights >= max(min(room, 2), 1)
@@ -143,29 +158,25 @@ class Tiling:
         return height * width, width, 1
 
     def cycles(self, processors: int) -> float:
-        """An estimate for the busiest multiprocessor, good to about 11%.
+        """An estimate for the busiest multiprocessor, good to about 10%.
 
-        The constants are a least-squares fit to H100 times of the kernels on the layers of a U-Net and a detector.
+        The constants are a least-squares fit to an H200's times on the layers of image and volume models.
         """
         work, kernel = self.work, self.kernel
         taps = work.groups * sum(groups_for(columns, kernel.columns) * taps for columns, taps in work.tap_lists)
         steps, blocks = work.slices * taps / self.column_sets, kernel.warpgroups * kernel.blocks
         slots = work.slices * self.slots
-        products = steps * blocks * (14 + 0.25 * kernel.columns)
+        products = steps * blocks * (18 + 0.23 * kernel.columns)
         if not work.has_wgmma:  # not fitted: the cycles of ldmatrix or those of mma.sync, whichever are more
             fragments = 16 * blocks + kernel.warpgroups * kernel.columns
             products = steps * max(fragments, 0.73 * blocks * kernel.columns)
-        loads = slots + (0 if self.keeps_weights else 0.57 * steps * kernel.columns)
-        instructions = 6.2 * blocks * kernel.columns + 2.4 * slots + 120 * kernel.warpgroups * self.stages
-        # A tile takes its own latency, or its share of units that overlap only in part.
-        waits = (1080 if self.is_staggered else 720) * self.stages + (loads / 2.2 + 400 * self.stages) * (
-            self.depth == 1
-        )
-        alone = max(products, 18 * steps) + 1.2 * instructions / kernel.warpgroups + waits
-        busy: float = sum(part**1.3 for part in (products, loads, instructions)) ** (1 / 1.3)
-        workers = self.workers(processors)
-        rounds, groups = groups_for(self.tiles, workers), groups_for(workers * self.column_sets, processors)
-        return 12000 + rounds * max(groups_for(groups, kernel.resident) * alone, groups * busy)
+        loads = 0.68 * slots + (0 if self.keeps_weights else 0.62 * steps * kernel.columns)
+        instructions = blocks * kernel.columns * (work.output_instructions + 3) / 2 + 1.7 * slots
+        waits = (1580 if self.is_staggered else 1400) * self.stages + loads / 2 * (self.depth == 1)
+        alone = max(products, 18 * steps) + 1.1 * instructions / kernel.warpgroups + waits
+        busy = math.hypot(products, loads, instructions) + 420 * kernel.warpgroups
+        schedule = Schedule(self.tiles, self.column_sets, self.workers(processors), kernel.resident)
+        return 3600 + schedule.cycles(alone, busy, processors) * (1 if work.has_wgmma else 1.15)
 
 
 def tilings(work: Work, kernel: Kernel) -> Iterator[Tiling]:

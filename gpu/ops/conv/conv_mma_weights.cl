@@ -1,5 +1,5 @@
-// Lays weights out for conv_mma.cl: one correction for each column, and then for each set of columns, slice and tap
-// the 32 bytes of each column, as a unswizzled_descriptor.
+// Lays weights out for conv_mma.cl and conv_im2col.cl: one correction for each column, and then for each set of
+// columns, slice and tap the 32 bytes of each column, as an unswizzled_descriptor.
 #include "addressing.h"
 #include "packed_math.h"
 

@@ -141,14 +141,14 @@ class Tiling:
             firsts = np.arange(geometry.groups).repeat(self.blocks * self.tile.depth) * geometry.group_inputs
             features, exists = firsts + within, within < geometry.group_inputs
         offsets = x.axes[1].offset(np.where(exists, features, 0)).astype(np.int64)
-        return offsets, _has_packs(x, offsets, exists, min(self.tile.inputs, 16 // x.itemsize))
+        return offsets, has_packs(x, offsets, exists, min(self.tile.inputs, 16 // x.itemsize))
 
     def has_runs(self, layout: Layout, features: int) -> bool:
         """Whether each run of the first `features` is an aligned pack of this layout."""
         run, is_one_set = self.tile.run, self.set_outputs == layout.shape[1]
         if features % run or not (is_one_set or self.set_outputs % run == 0):
             return False
-        return _has_packs(layout, layout.axes[1].offset(np.arange(features)), np.ones(features, bool), run)
+        return has_packs(layout, layout.axes[1].offset(np.arange(features)), np.ones(features, bool), run)
 
     def args(self, access: _Access) -> tuple[bytes, int]:
         """The ConvArgs, and the number of work-groups."""
@@ -193,7 +193,7 @@ class Tiling:
         return args, groups
 
 
-def _has_packs(layout: Layout, offsets: Array, exists: Array, length: int) -> bool:
+def has_packs(layout: Layout, offsets: Array, exists: Array, length: int) -> bool:
     """Whether each `length` of these features, as far as they exist, lie side by side and aligned at every position."""
     packs = offsets.reshape(-1, length)
     is_whole = (packs - packs[:, :1] == np.arange(length)) | ~exists.reshape(-1, length)

@@ -18,6 +18,7 @@ from gpu.runtime.launch import (
     Traits,
     Variant,
     groups_for,
+    lacks_hopper_rule,
     power_of_two_above,
     require,
 )
@@ -71,7 +72,6 @@ def _on_any_units(problem: Problem[Conv], traits: Traits, strip: Strip | None = 
 def _on_tensor_cores(problem: Problem[Conv], traits: Traits, strip: Strip | None = None) -> list[Launch]:
     geometry = _geometry(problem)
     require(geometry.arithmetic == "hopper", "only the hopper rule needs tensor cores here")
-    require(traits.is_emulated or traits.arch.accumulate == "hopper", "these tensor cores round by another rule")
     return _launches(problem, traits, strip or _usual_strip(geometry))
 
 
@@ -141,6 +141,7 @@ TENSOR_STRIPS = Variant(
     "tensor_strips",
     _on_tensor_cores,
     needs=Feature.MMA,
+    unsupported=lacks_hopper_rule,
     only_for="conv",
     tiles=partial(_other_lengths, _on_tensor_cores),
 )

@@ -1,4 +1,4 @@
-"""Writes an expression out as C, and describes the two kernels that run it. Its literals stay run-time values."""
+"""Writes an expression out as C, and describes the kernels that run it. Its literals stay run-time values."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from gpu.runtime.launch import (
     Program,
     Traits,
     Variant,
+    also_for_nvidia,
+    bytes_ahead,
     groups_for,
     looping_groups,
     require,
@@ -32,6 +34,9 @@ from opspec.ops.elementwise import Elementwise, expression_of, placement_of
 _SYMBOLS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _MOST_SLOTS = 12  # keeps the arguments within the 1,024 bytes that every device takes
 
+_FILL = 512  # items for each compute unit
+
+_STRIDES = Struct("elementwise_aligned.cl", "Strides")
 _ROUTE = Struct("elementwise_runs.cl", "Route")
 _TABLE = Struct("elementwise.h", "Table")
 
@@ -81,6 +86,41 @@ def runs(problem: Problem[Elementwise], traits: Traits) -> list[Launch]:
         sources=[*routes[1:], routes[0]],  # one is spare, since C has no empty arrays
     )
     return _launches(problem, "runs", {"RUN": run}, groups_for(math.prod(sizes)), [job])
+
+
+def aligned(problem: Problem[Elementwise], traits: Traits) -> list[Launch]:
+    y, slots = problem.output, _slots(problem)
+    require(len(slots) <= _MOST_SLOTS, "has too many operands and positions")
+    require(all(each.size < INDEX_LIMIT - GROUP for each in (y, *problem.inputs)), "an index needs more than 31 bits")
+    features = index_of(problem.feature_axis if problem.post_varies else None, range(y.rank))
+    walks = [(0, list(y.axes)), (0, features), *(placement_of(step, problem) for step in slots)]
+    require(all(axis.block == 1 for _, axes in walks for axis in axes), "a format is blocked")
+    digits = _digits(y, [axes for _, axes in walks], None)
+    require(digits[3].size == 1, "has too many axes")
+    has_room = traits.is_gpu and y.count <= 2 * _FILL * traits.compute_units  # then shorter items end sooner
+    bases = [base + sum(axis.offset(0) for axis in axes) for base, axes in walks]
+    _, *strides = zip(*(digit.strides for digit in digits[:3]), strict=True)
+    moved = [0, *(number for number, step in enumerate(slots, 2) if step.function == "operand" and strides[number][0])]
+    layouts = y, *(problem.inputs[slots[number - 2].detail] for number in moved[1:])
+    run = min(2 if has_room else 8, 16 // max(each.itemsize for each in layouts))
+    require(strides[0][0] == 1 and all(own[0] <= 1 for own in strides[2:]), "an operand's neighbours lie apart")
+    starts = [start for number in moved for start in (bases[number], *strides[number][1:])]
+    require(math.gcd(run, digits[0].size, *starts) == run, f"not every run of {run} is whole and aligned")
+
+    to, feature, *sources = (_STRIDES(base=base, strides=own) for base, own in zip(bases, strides, strict=True))
+    items = y.count // run
+    job = Struct("elementwise_aligned.cl", "AlignedJob", SLOTS=len(slots))(
+        runs=divisor(digits[0].size // run),
+        lines=divisor(digits[1].size),
+        items=items,
+        ahead=[*(bytes_ahead(problem.inputs[step.detail]) if step.function == "operand" else 0 for step in slots), 0],
+        to=to,
+        feature=feature,
+        sources=[*sources, to],  # one is spare, since C has no empty arrays
+    )
+    staying = sum(1 << slot for slot, own in enumerate(strides[2:]) if own[0] == 0)
+    defines = {"RUN": run, "STAYING": staying}
+    return _launches(problem, "aligned", defines, groups_for(items), [job])
 
 
 def _route(base: int, axes: Sequence[Axis], feature: int | None, strides: Sequence[int]) -> bytes:
@@ -186,4 +226,4 @@ def _constant(structs: Sequence[bytes]) -> Constant | None:
     return Constant(np.frombuffer(b"".join(structs), np.uint8)) if structs else None
 
 
-VARIANTS = (Variant("runs", runs), Variant("general", general))
+VARIANTS = (*also_for_nvidia(Variant("aligned", aligned)), Variant("runs", runs), Variant("general", general))

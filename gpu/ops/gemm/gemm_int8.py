@@ -1,4 +1,4 @@
-"""The fast variants of `accumulate="int8"`. Each quantizes the activations in a launch of its own."""
+"""The fast variants of `accumulate="int8"`. All but `int8_row` quantize the activations in a launch of their own."""
 
 import math
 from functools import partial
@@ -15,6 +15,8 @@ from opspec.ops.matmul import INT8_RUN, Gemm
 
 _STREAMED_ROWS, _STREAMED_COLUMNS, _STREAMED_ITEMS = 8, 8, 128
 _TILE = 64, 128
+_LONGEST_ROW, _ROW_COLUMNS = 16384, 4  # LONGEST_ROW and OWN of gemm_int8_row.cl
+_ROW_RESIDENT = 2
 
 
 def _quantized(call: GemmCall) -> tuple[Operand, Launch]:
@@ -32,18 +34,21 @@ def _quantized(call: GemmCall) -> tuple[Operand, Launch]:
     return Operand(scratch, dense_matrix("u8", (*batch, call.rows, row_bytes))), launch
 
 
-def _launches(
-    call: GemmCall, traits: Traits, kernel: str, tile: tuple[int, int], items: int, **own: Any
-) -> list[Launch]:
-    (a, quantize), weights = _quantized(call), call.aligned_weights()
-    groups, args = call.tiled_args(a, weights, *tile)
-    defines = {
+def _defines(call: GemmCall, traits: Traits) -> dict[str, Any]:
+    return {
         "CORRECTS": call.zeros.buffer is not None or call.code_type == "i4",
         "GROUPED": call.offsets is not None,
         "DP4A": traits.dot_product,
         "IS_GPU": traits.is_gpu,
     }
-    program = call.program(f"{kernel}.cl", **defines | own)
+
+
+def _launches(
+    call: GemmCall, traits: Traits, kernel: str, tile: tuple[int, int], items: int, **own: Any
+) -> list[Launch]:
+    (a, quantize), weights = _quantized(call), call.aligned_weights()
+    groups, args = call.tiled_args(a, weights, *tile)
+    program = call.program(f"{kernel}.cl", **_defines(call, traits) | own)
     return [quantize, Launch(program, kernel, groups, [*call.buffers(a, weights).values(), args], items)]
 
 
@@ -52,6 +57,20 @@ def _streamed(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     # A taller tile also has the local memory that finding an expert's rows takes.
     height = 1 if traits.is_gpu and call.rows == 1 and call.offsets is None else _STREAMED_ROWS
     return _launches(call, traits, "gemm_int8_streamed", (height, _STREAMED_COLUMNS), _STREAMED_ITEMS, HEIGHT=height)
+
+
+def _row(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
+    call = GemmCall(problem)
+    require(call.arithmetic == "int8", "accumulate is not int8")
+    require(call.offsets is None and call.rows * call.batches == 1, "has several rows")
+    require(call.depth <= _LONGEST_ROW, f"its row is longer than {_LONGEST_ROW}")
+    require(call.a.is_strided and (call.depth == 1 or call.a.columns.stride == 1), "its activations lie apart")
+    a, weights = Operand.of(call.a), call.aligned_weights()
+    round_runs = 32 if call.depth <= 32 * INT8_RUN else 128
+    tiles, args = call.tiled_args(a, weights, 1, GROUP // round_runs * _ROW_COLUMNS)
+    program = call.program("gemm_int8_row.cl", **_defines(call, traits), ROUND=round_runs, RESIDENT=_ROW_RESIDENT)
+    groups = groups_for(tiles, groups_for(tiles, _ROW_RESIDENT * traits.compute_units))
+    return [Launch(program, "gemm_int8_row", groups, [*call.buffers(a, weights).values(), args])]
 
 
 def _tiled(uses_mma: bool, problem: Problem[Gemm], traits: Traits) -> list[Launch]:
@@ -71,6 +90,7 @@ def _lacks_room(traits: Traits) -> str | None:
 
 
 INT8_VARIANTS = (
+    Variant("int8_row", _row, only_for="matmul"),
     Variant("int8_streamed", _streamed, _fills_tiles),
     Variant("int8_tensor", partial(_tiled, True), None, Feature.MMA, _lacks_room),
     Variant("int8_tiled", partial(_tiled, False)),

@@ -1,54 +1,57 @@
-// How gemm_pipelined.cl stores its sums. Each warp stages its 16 rows of a strip in local memory, CHUNK columns at a
-// time, so that a lane gets four neighbouring columns and the warp writes whole runs of a row.
-#include "gemm_pipelined_multiply.h"
+// The epilogue of gemm_pipelined.cl for any output and any chain. A lane stores four neighbouring columns at a time.
+// With compressed weights it has those already, or two of them. Otherwise each warp stages the f32 sums of its 16 rows
+// in local memory, CHUNK columns at a time.
+#include "gemm_pipelined_stage.h"
 #include "gemm_store.h"
 
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 128
-#endif
-#define CHUNKS (WIDTH / CHUNK)  // of a strip
-#define CHUNK_LANES (CHUNK / 4)  // that share a row
-#define ROWS_AT_ONCE (WARP / CHUNK_LANES)
-#define PASSES (16 / ROWS_AT_ONCE)
-#define RUN_COLUMNS (CODE_BITS ? 2 : 8)  // from one of a lane's pairs of columns to the next
-#define STAGING_BYTES (16 * CHUNK * 4)  // for each warp
-
-// Makes the tile's first row the first of the bias, the residual and the output.
-INLINE GemmArgs move_origin(const GemmArgs *args, Tile *tile) {
+// The arguments, with the tile's first row as the first of the bias, the residual and the output.
+INLINE GemmArgs moved_to(const Place *place, const GemmArgs *args) {
     GemmArgs moved = *args;
-    moved.bias.base = matrix_offset(&args->bias, tile, tile->row, 0);
-    moved.residual.base = matrix_offset(&args->residual, tile, tile->row, 0);
-    moved.y.base = matrix_offset(&args->y, tile, tile->row, 0);
+    moved.y.base = place->y, moved.residual.base = place->residual, moved.bias.base = place->bias;
     moved.y.column = moved.residual.column = 1;  // which the launcher requires
-    PIN(moved.bias.base);
-    PIN(moved.y.base);
-    UNROLL for (int axis = 0; axis < BATCH_RANK; axis++) tile->batch[axis] = 0;
-    tile->row = 0;
     return moved;
 }
 
-#if PTX
-// Before a tile's products, so that its epilogue need not wait for memory. A consumer calls it for its rows.
-INLINE void prefetch_addends(const GemmArgs *args, const Tile *tile, uint first_row, Source bias, Source residual) {
-    const uint item = get_local_id(0) % WARPGROUP, last = min(tile->column + WIDTH, args->columns) - 1;
-    if (bias && !BIAS_BY_ROW && item < WIDTH / 8) {
-        const long at = matrix_offset(&args->bias, tile, 0, min(tile->column + 8 * item, last));
-        __asm__ volatile("prefetch.global.L1 [%0];" : : "l"(bias + at * SIZE_OF(BIAS_TYPE)));
-    }
-    const uint row = first_row + item;
-    if (HAS_RESIDUAL && PREFETCH_BYTES > 1 && item < STRIPS * STRIP_ROWS && row < tile->rows) {
-        ROLLED for (uint column = tile->column; column <= last; column += PREFETCH_BYTES / SIZE_OF(RESIDUAL)) {
-            prefetch_to_l2(residual + matrix_offset(&args->residual, tile, row, column) * SIZE_OF(RESIDUAL));
+#if CODE_BITS
+#define ROW_BATCH       \
+    (HEIGHT == 8    ? 2 \
+     : HEIGHT == 32 ? 8 \
+                    : 4)  // the rows of the residual that a lane loads before it waits for the first
+
+INLINE uint own_row(int j) { return j / 2 * 8 + get_local_id(0) % 4 * 2 + j % 2; }
+
+INLINE void store_tile(
+    int height, const uint *sums, local uchar *staging, const Place *place, const GemmArgs *given, Source bias,
+    Source residual, Target y, PostTable post
+) {
+    const GemmArgs args = moved_to(place, given);
+    const Tile tile = {{0}, 0, place->rows, place->column};
+    const uint column = warp_column() / BLOCK * BLOCK + get_local_id(0) % WARP / 4 * 4 + 2 * first_strip();
+    Columns own = columns_at(2 * STRIPS, &args, &tile, tile.column + column, bias, post);
+    UNROLL for (int first = 0; first < height / 4; first += ROW_BATCH) {
+        Pack addends[ROW_BATCH];
+        UNROLL for (int j = 0; j < ROW_BATCH; j++) addends[j] =
+            load_residual(2 * STRIPS, &own, &args, &tile, own_row(first + j), residual);
+        UNROLL for (int j = first; j < first + ROW_BATCH; j++) {
+            uint four[4];
+            UNROLL for (int i = 0; i < 2 * STRIPS; i++) four[i] =
+                sums[i / 2 * (HEIGHT / 2) + j / 2 * 4 + i % 2 * 2 + j % 2];
+            if (own_row(j) < tile.rows)
+                store_columns(2 * STRIPS, &own, &args, own_row(j), four, addends[j - first], bias, y);
         }
     }
-    warp_barrier();
+    if (PTX) warp_barrier();
 }
-#endif
+#else
+#define CHUNK (WIDTH % 32 ? 16 : 32)
+#define CHUNKS (WIDTH / CHUNK)
+#define CHUNK_LANES (CHUNK / 4)  // that share a row
+#define ROWS_AT_ONCE (WARP / CHUNK_LANES)
+#define PASSES (16 / ROWS_AT_ONCE)
+#define AHEAD (CHUNKS < 3 ? CHUNKS : 3)  // the chunks of the residual that are on their way
 
 // In bytes. Flipping bits of the column by the row keeps both the writes and the reads off each other's banks.
-INLINE uint staged(uint row, uint column) {
-    return 4 * (row * CHUNK + (column ^ ((CODE_BITS ? row % 2 * 4 : row % 4 * 8) & (CHUNK - 1))));
-}
+INLINE uint staged(uint row, uint column) { return 4 * (row * CHUNK + (column ^ (row % 4 * 8 & (CHUNK - 1)))); }
 
 // As an instruction, since compilers would merge the stores of all chunks into one that selects its registers.
 INLINE void put_two(local uchar *to, uint first, uint second) {
@@ -59,21 +62,13 @@ INLINE void put_two(local uchar *to, uint first, uint second) {
 #endif
 }
 
-// A chunk of the sums, of which those of later strips follow on.
 INLINE void put_chunk(local uchar *staging, const uint *sums, uint chunk) {
-    const uint lane = get_local_id(0) % WARP, own = staged(lane / 4, column_in_line(lane % 4 * 2));
-    local uchar *runs[4];  // of the lane's pairs, by the bits of the column that the row may flip
-    UNROLL for (int run = 0; run < 4; run++) {
-        runs[run] = staging + (own ^ run * 4 * RUN_COLUMNS);
-        PIN(runs[run]);
-    }
-    UNROLL for (int each = 0; each < STRIPS * CHUNKS; each++) {
+    const uint lane = get_local_id(0) % WARP, own = staged(lane / 4, lane % 4 * 2);
+    UNROLL for (int each = 0; each < CHUNKS; each++) {
         if (!(1 << chunk >> each & 1)) continue;  // from an equality, compilers make an index into `sums`
-        UNROLL for (int i = 0; i < CHUNK / 2; i++) {
-            const int column = column_in_line(i / 4 * 8 + i % 2), next = CODE_BITS ? 4 : 1;
-            if (column % 2) continue;
-            local uchar *to = runs[column % 32 / RUN_COLUMNS] + 4 * (i / 2 % 2 * 8 * CHUNK + column / 32 * 32);
-            put_two(to, sums[each * CHUNK / 2 + i], sums[each * CHUNK / 2 + i + next]);
+        UNROLL for (int i = 0; i < CHUNK / 2; i += 2) {
+            local uchar *to = staging + (own ^ i / 4 * 32) + 4 * (i / 2 % 2 * 8 * CHUNK);
+            put_two(to, sums[each * CHUNK / 2 + i], sums[each * CHUNK / 2 + i + 1]);
         }
     }
 }
@@ -95,50 +90,62 @@ INLINE Pack finish_four(const Columns *own, Pack sums, Pack addends) {
     return pack;
 }
 
-// The loop stays rolled, so that the program holds the post-ops just once for each of a chunk's values.
-INLINE void store_sums(
-    const uint *sums, local uchar *staging, uint first_row, const GemmArgs *args, const Tile *tile, Source bias,
-    Source residual, Target y, PostTable post
-) {
-    const uint lane = get_local_id(0) % WARP, warp = warp_uniform(get_local_id(0) / WARP);
-    const uint own_row = lane / CHUNK_LANES, own_column = lane % CHUNK_LANES * 4;
-    const long steps = args->y.base | args->y.row | (HAS_RESIDUAL ? args->residual.base | args->residual.row : 0);
-    const bool is_regular = !BIAS_BY_ROW && (steps | args->columns) % 4 == 0;
-    staging += warp * STAGING_BYTES;
-    PIN(staging);
-    ROLLED for (uint chunk = 0; chunk < STRIPS * CHUNKS; chunk++) {
-        const uint warp_row = first_row + (STRIPS > 1 ? chunk / CHUNKS * STRIP_ROWS : 0) + warp % 4 * 16;
-        if (PTX && warp_row >= tile->rows) break;
-        Columns own = columns_at(4, args, tile, tile->column + chunk % CHUNKS * CHUNK + own_column, bias, post);
-        const uint row = warp_row + own_row;
-        const int rows = own.count ? tile->rows - row : 0;
-        put_chunk(staging, sums, chunk);
-        warp_barrier();
-        if (is_regular) {
-            Pack addends[PASSES], fours[PASSES];
-            global const uchar *from = residual + (own.residual_at + row * args->residual.row) * SIZE_OF(RESIDUAL);
-            UNROLL for (int pass = 0; pass < PASSES; pass++) {
-                if (HAS_RESIDUAL) PIN(from);
-                addends[pass] = zero_pack();
-                if (HAS_RESIDUAL && pass * ROWS_AT_ONCE < rows) addends[pass] = load_aligned(RESIDUAL, 4, from, 0);
-                from += ROWS_AT_ONCE * SIZE_OF(RESIDUAL) * args->residual.row;
-                const int down = pass * ROWS_AT_ONCE;
-                fours[pass] =
-                    load_local(U8, 16, staging, staged(own_row + down % 4, own_column) + down / 4 * 16 * CHUNK);
-            }
-            global uchar *to = y + (own.y_at + row * args->y.row) * SIZE_OF(DST);
-            UNROLL for (int pass = 0; pass < PASSES; pass++, to += ROWS_AT_ONCE * SIZE_OF(DST) * args->y.row) {
-                const Pack results = finish_four(&own, fours[pass], addends[pass]);
-                PIN(to);
-                if (pass * ROWS_AT_ONCE < rows) store_aligned(DST, 4, to, 0, results);
-            }
-        } else {
-            ROLLED for (int down = 0; down < min(rows, 16); down += ROWS_AT_ONCE) {
-                const Pack four = load_local(U8, 16, staging, staged(own_row + down, own_column));
-                const Pack addends = load_residual(4, &own, args, tile, row + down, residual);
-                store_columns(4, &own, args, row + down, four.words, addends, bias, y);
-            }
-        }
-        warp_barrier();
+// A lane's part of a chunk of the residual. `rows` and `columns` are those that the tile has from `from` on.
+INLINE void load_addends(Pack *addends, global const uchar *from, uint chunk, int rows, int columns, long row_step) {
+    from += chunk * CHUNK * SIZE_OF(RESIDUAL);
+    UNROLL for (int pass = 0; pass < PASSES; pass++, from += ROWS_AT_ONCE * SIZE_OF(RESIDUAL) * row_step) {
+        if (HAS_RESIDUAL) PIN(from);
+        const bool is_inside = HAS_RESIDUAL && pass * ROWS_AT_ONCE < rows && (int)chunk * CHUNK < columns;
+        addends[pass] = is_inside ? load_aligned(RESIDUAL, 4, from, 0) : zero_pack();
     }
 }
+
+// The loop stays rolled, so that the program holds the post-ops just once for each of a chunk's values.
+INLINE void store_tile(
+    int height, const uint *sums, local uchar *staging, const Place *place, const GemmArgs *given, Source bias,
+    Source residual, Target y, PostTable post
+) {
+    const GemmArgs moved = moved_to(place, given), *args = &moved;
+    const Tile tile = {{0}, 0, place->rows, place->column};
+    const uint lane = get_local_id(0) % WARP, warp_row = warp_uniform(get_local_id(0) / WARP) * 16;
+    if (PTX && warp_row >= tile.rows) return;
+    const uint own_row = lane / CHUNK_LANES, own_column = lane % CHUNK_LANES * 4, row = warp_row + own_row;
+    const long steps = args->y.base | args->y.row | (HAS_RESIDUAL ? args->residual.base | args->residual.row : 0);
+    const bool is_regular = !BIAS_BY_ROW && (steps | args->columns) % 4 == 0;
+    global const uchar *from =
+        residual + matrix_offset(&args->residual, &tile, row, tile.column + own_column) * SIZE_OF(RESIDUAL);
+    const int columns = is_regular ? min((int)(args->columns - tile.column), WIDTH) - own_column : 0;
+    Pack addends[AHEAD][PASSES];
+    UNROLL for (int i = 0; i < AHEAD; i++)
+        load_addends(addends[i], from, i, tile.rows - row, columns, args->residual.row);
+    ROLLED for (uint first = 0; first < CHUNKS; first += HAS_RESIDUAL ? AHEAD : 1) {
+        UNROLL for (int i = 0; i < (HAS_RESIDUAL ? AHEAD : 1); i++) {
+            const uint chunk = first + i;
+            if (PTX && chunk >= CHUNKS) break;
+            Columns own = columns_at(4, args, &tile, tile.column + chunk * CHUNK + own_column, bias, post);
+            const int rows = own.count && chunk < CHUNKS ? tile.rows - row : 0;
+            put_chunk(staging, sums, chunk);
+            warp_barrier();
+            if (is_regular) {
+                global uchar *to = y + (own.y_at + row * args->y.row) * SIZE_OF(DST);
+                Pack fours[PASSES];
+                UNROLL for (int pass = 0; pass < PASSES; pass++) fours[pass] =
+                    load_local(U8, 16, staging, staged(own_row + pass * ROWS_AT_ONCE, own_column));
+                UNROLL for (int pass = 0; pass < PASSES; pass++, to += ROWS_AT_ONCE * SIZE_OF(DST) * args->y.row) {
+                    const Pack results = finish_four(&own, fours[pass], addends[i][pass]);
+                    PIN(to);
+                    if (pass * ROWS_AT_ONCE < rows) store_aligned(DST, 4, to, 0, results);
+                }
+                load_addends(addends[i], from, chunk + AHEAD, tile.rows - row, columns, args->residual.row);
+            } else {
+                ROLLED for (int down = 0; down < min(rows, 16); down += ROWS_AT_ONCE) {
+                    const Pack four = load_local(U8, 16, staging, staged(own_row + down, own_column));
+                    const Pack addend = load_residual(4, &own, args, &tile, row + down, residual);
+                    store_columns(4, &own, args, row + down, four.words, addend, bias, y);
+                }
+            }
+            warp_barrier();
+        }
+    }
+}
+#endif

@@ -14,51 +14,54 @@ LINE_BYTES = 128
 class Tile(NamedTuple):
     height: int
     width: int
-    maps: bool = False
-    cluster: int = 1
-    pingpong: bool = False
-    panels: int = 0
+    panels: int = 1  # of a stage
 
     @property
     def name(self) -> str:
-        options = {"maps": self.maps, "cluster": self.cluster > 1, "pingpong": self.pingpong}
-        return "-".join([f"{self.height}x{self.width}", *(name for name, is_set in options.items() if is_set)])
+        return f"{self.height}x{self.width}"
 
 
 FLOAT_TILES = (
-    Tile(16, 8),
-    Tile(16, 16),
-    Tile(16, 32),
-    Tile(16, 48),
-    Tile(16, 64),
-    Tile(16, 128),
-    Tile(32, 32),
-    Tile(64, 32),
-    Tile(64, 48),
-    Tile(64, 64),
-    Tile(64, 128),
-    Tile(128, 64),
-    Tile(128, 96),
-    Tile(64, 256, maps=True),
-    Tile(128, 128, maps=True),
-    Tile(128, 192, maps=True),
-    Tile(128, 256, maps=True),
-    Tile(128, 256, maps=True, cluster=2),
-    Tile(128, 192, maps=True, pingpong=True),
-    Tile(128, 192, maps=True, cluster=2, pingpong=True),
+    Tile(8, 32, 4),
+    Tile(8, 64, 4),
+    Tile(16, 32, 4),
+    Tile(16, 64, 4),
+    Tile(32, 32, 4),
+    Tile(32, 64, 2),
+    Tile(64, 64, 2),
+    Tile(64, 128, 2),
+    Tile(64, 192),
+    Tile(64, 256),
+    Tile(128, 128),
+    Tile(128, 192),
+    Tile(128, 256),
+    Tile(192, 192),
 )
-CODE_TILES = (Tile(128, 256),)
+CODE_TILES = (Tile(8, 64, 4), Tile(32, 64, 4), Tile(128, 256, 2), Tile(144, 256))
 
 
-def cycles(call: GemmCall, tile: Tile, compute_units: int) -> float:
-    """About how long the busiest multiprocessor takes."""
-    rows = min(tile.height, math.ceil(call.rows_each))
-    multiply = 4 * groups_for(rows, STRIP_ROWS) * max(tile.width / 2, 16 + tile.width / 4, 24)
-    load = (rows + tile.width * (1 if tile.cluster == 1 else 0.8)) * LINE_BYTES / (50 if tile.maps else 44)
-    loop, store = groups_for(call.depth, PANEL) * max(multiply, load), 400 + rows * tile.width / 12
-    waves = groups_for(call.tiles(tile.cluster * tile.height, tile.width), max(compute_units // tile.cluster, 1))
-    total = waves * max(loop, store) + 1.5 * store if tile.pingpong else waves * (loop + store)
-    if tile.cluster > 1:
-        total = total * (1.2 if call.offsets else 0.96) + 500
-    memory = call.tiles(call.rows, 1) * call.depth * 2 / 2000
-    return max(total, memory) + 0.05 * min(total, memory) + 2000 * tile.maps + tile.height
+def _panel_cycles(call: GemmCall, tile: Tile, rows: int, is_transposed: bool) -> float:
+    if call.code_bits:  # dequantizing, or else the tensor cores
+        return max(220 + 2.5 * tile.height, tile.height * tile.width / 28)
+    strips = groups_for(tile.height, STRIP_ROWS)
+    lines = groups_for(tile.width, PANEL) * PANEL if is_transposed else tile.width
+    tensor_cores, local_memory = (
+        strips * (2 * tile.width + 28),
+        strips * (STRIP_ROWS + tile.width) + tile.height + lines,
+    )
+    return max(tensor_cores, 0.9 * local_memory, 2 * ((tile.height if call.offsets else rows) + lines))
+
+
+def cycles(call: GemmCall, tile: Tile, is_transposed: bool, compute_units: int) -> float:
+    """About how long the busiest multiprocessor takes. The numbers are fitted to timings."""
+    rows, panels = min(tile.height, math.ceil(call.rows_each)), groups_for(call.depth, PANEL)
+    across = call.tiles(call.rows, tile.width)
+    if call.offsets:  # an expert's last tile is half full on average, and tiles that are 16 rows taller avoid it
+        down = max(1, call.rows_each / tile.height + (0.5 if tile.height % STRIP_ROWS != 16 else 0.25))
+        waves, rows_past_end = max(1, across * down / compute_units + 0.5), 0
+    else:
+        waves, rows_past_end = groups_for(call.tiles(tile.height, tile.width), compute_units), -call.rows % tile.height
+    work = waves * (panels * _panel_cycles(call, tile, rows, is_transposed) + 1000) + rows * tile.width / 13
+    # Rows past the end of a matrix are slow to copy, though they are only zeros.
+    memory = call.tiles(call.rows, 1) * call.depth * call.weight_bits / 8 / 1700 + across * panels * rows_past_end / 16
+    return float((work**4 + memory**4) ** 0.25)

@@ -5,9 +5,9 @@
 #include "gemm_tiles.h"
 #include "vendor.h"
 
-#ifndef BAND
-#define BAND (16 / CLUSTER)
-#endif
+#define BAND 16
+// Of tiles that are 16 rows taller than a multiple of 64, only as many are that tall as spare one more tile.
+#define LOW_HEIGHT (HEIGHT > 64 ? HEIGHT / 64 * 64 : HEIGHT)
 #define WINDOW (PTX ? WARP : 1)  // the experts that are searched at once, one by each lane
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
 } Owner;
 
 INLINE Schedule first_of_schedule(void) {
-    const Schedule schedule = {(uint)get_group_id(0) / CLUSTER, 0, 0};
+    const Schedule schedule = {get_group_id(0), 0, 0};
     return schedule;
 }
 
@@ -45,14 +45,15 @@ INLINE uint count_lanes(bool is_counted) {
 }
 
 // The spare rows count as one more expert. False past them.
-INLINE bool find_expert(Owner *owner, Schedule *at, const GemmArgs *args, Source offsets, int span) {
+INLINE bool find_expert(Owner *owner, Schedule *at, const GemmArgs *args, Source offsets) {
     const uint lane = get_local_id(0) % WINDOW;
     ROLLED for (; at->expert <= args->offsets.count; at->expert += WINDOW) {
         const uint expert = at->expert + lane;
         const long given = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : args->rows;
         const uint end = running(true, clamp(given, (long)at->row, (long)args->rows), lane);
         const uint end_before = from_lane(end, lane - 1), start = lane ? end_before : at->row;
-        const uint own = (end - start + span - 1) / span * args->column_tiles.value, tiles = running(false, own, lane);
+        const uint own = (end - start + HEIGHT - 1) / HEIGHT * args->column_tiles.value,
+                   tiles = running(false, own, lane);
         const uint found = count_lanes(tiles <= at->number);
         if (found < WINDOW) {
             owner->batch = at->expert + found, owner->number = at->number - from_lane(tiles - own, found);
@@ -64,24 +65,25 @@ INLINE bool find_expert(Owner *owner, Schedule *at, const GemmArgs *args, Source
     return false;
 }
 
-// False if the work-group has no tile left. The work-groups of a cluster get tiles one below the other, of which the
-// lower may have no rows.
+// False if the work-group has no tile left.
 INLINE bool next_tile(Tile *tile, Schedule *at, const GemmArgs *args, Source offsets) {
-    const uint across = args->column_tiles.value, span = CLUSTER * HEIGHT;
+    const uint across = args->column_tiles.value;
     Owner owner = {quotient(quotient(at->number, args->column_tiles), args->row_tiles), 0, args->rows, 0};
     owner.number = at->number - owner.batch * args->row_tiles.value * across;
-    if (offsets && !find_expert(&owner, at, args, offsets, span)) return false;
-    at->number += (uint)get_num_groups(0) / CLUSTER;
+    if (offsets && !find_expert(&owner, at, args, offsets)) return false;
+    at->number += get_num_groups(0);
     UNROLL for (int axis = BATCH_RANK - 1; axis >= 0; axis--) {
         tile->batch[axis] = take_digit(&owner.batch, args->batch[axis]);
     }
     tile->is_spare = owner.batch;  // it lies past the last matrix
 
     const uint above = quotient(owner.number, args->column_tiles) / BAND * BAND, within = owner.number - above * across;
-    const uint band = min((owner.end - owner.start + span - 1) / span - above, (uint)BAND);
+    const uint down = (owner.end - owner.start + HEIGHT - 1) / HEIGHT, band = min(down - above, (uint)BAND);
     const uint column = band > 1 ? within / band : within;
     tile->column = column * WIDTH;
-    tile->row = owner.start + (above + within - column * band) * span + (uint)get_group_id(0) % CLUSTER * HEIGHT;
-    tile->rows = clamp((int)(owner.end - tile->row), 0, HEIGHT);
+    const uint number = above + within - column * band, rows = owner.end - owner.start;
+    const uint tall = (max(rows, down * LOW_HEIGHT) - down * LOW_HEIGHT + 15) / 16;
+    tile->row = owner.start + number * LOW_HEIGHT + min(number, tall) * 16;
+    tile->rows = min(owner.end - tile->row, number < tall ? HEIGHT : (uint)LOW_HEIGHT);
     return offsets || !tile->is_spare;
 }

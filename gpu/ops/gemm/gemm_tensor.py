@@ -8,13 +8,13 @@ import numpy as np
 from gpu.arch import Feature
 from gpu.include.addressing import INDEX_LIMIT, divisor
 from gpu.ops.gemm.gemm import GemmCall, Operand, dense_matrix, matrix_struct, packed_key
-from gpu.runtime.launch import Input, Launch, Output, Packed, Traits, Variant, groups_for, require
+from gpu.runtime.launch import Input, Launch, Output, Packed, Traits, Variant, groups_for, lacks_hopper_rule, require
 from layouts.dtypes import FLOATS, ITEMSIZE
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from opspec.ops.product import Matrix
 
-_BLOCK = 32  # columns
+BLOCK = 32  # columns
 _STAGE_BYTES = 128  # of a row of activations
 _DEEP_RING = 226 * 1024  # the bytes of local memory that the large tiles need
 _SHORT_RING = 96 * 1024  # and what they need with mma.sync
@@ -32,7 +32,7 @@ class Fragments:
     def __init__(self, call: GemmCall, traits: Traits) -> None:
         self.call, is_float = call, call.a.dtype in FLOATS
         require(call.arithmetic != "fma", "tensor cores do not round as an fma chain does")
-        follows_the_rule = traits.is_emulated or traits.arch.accumulate == "hopper"
+        follows_the_rule = not lacks_hopper_rule(traits)
         require(not is_float or follows_the_rule, "its tensor cores do not follow the hopper rule")
         require(call.depth and call.batches, "there is nothing to multiply")
         has_zeros, self.dequantizes = call.zeros.buffer is not None, is_float and call.scales is not None
@@ -44,15 +44,15 @@ class Fragments:
         # An emulation gains nothing from a second program that leaves these out.
         self.column_sums = not is_float and (call.op.zero_point != 0 or traits.is_emulated)
         depth = _STAGE_BYTES // ITEMSIZE[call.a.dtype]
-        self.stages, self.block_bytes = groups_for(call.depth, depth), _BLOCK * depth * call.weight_bits // 8
+        self.stages, self.block_bytes = groups_for(call.depth, depth), BLOCK * depth * call.weight_bits // 8
         self.stage_groups = depth // math.gcd(depth, call.group_size) if self.dequantizes else 0
-        self.qparams_bytes = _BLOCK * (4 if self.zero_points else 2) if self.dequantizes else 0
+        self.qparams_bytes = BLOCK * (4 if self.zero_points else 2) if self.dequantizes else 0
 
     def operand(self) -> tuple[Operand, Matrix]:
         """The packed weights, and where their quantization parameters lie in the same buffer."""
         call = self.call
         matrices = call.matrices(Operand.of(call.a), Operand.of(call.weights))
-        batch, blocks = call.own_batch(call.weights), groups_for(call.columns, _BLOCK)
+        batch, blocks = call.own_batch(call.weights), groups_for(call.columns, BLOCK)
         count = math.prod(batch) * blocks
         require(all(each.is_strided for name, each in matrices.items() if name != "a"), "a tensor is blocked")
         require(count * max(self.stages, call.groups) < INDEX_LIMIT, "an index needs more than 31 bits")
@@ -66,7 +66,7 @@ class Fragments:
             Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), args, divisor(self.stages)])
         ]
         if self.dequantizes:
-            entries = count * call.groups * _BLOCK
+            entries = count * call.groups * BLOCK
             buffers = [Operand.of(call.scales).buffer, call.zeros.buffer, Output(0)]
             numbers = [args, divisor(call.groups), np.int64(start), np.int64(entries)]
             launches.append(Launch(program, "gemm_qparams", groups_for(entries), buffers + numbers))
@@ -84,7 +84,7 @@ class Fragments:
         call, height = self.call, tile.heights[-1]
         slot = height * _STAGE_BYTES + tile.warps * (self.block_bytes + self.stage_groups * self.qparams_bytes)
         a, (weights, qparams) = call.aligned_activations(), self.operand()
-        groups, args = call.tiled_args(a, weights, height, tile.warps * _BLOCK)
+        groups, args = call.tiled_args(a, weights, height, tile.warps * BLOCK)
         program = call.program(
             "gemm_tensor.cl",
             WEIGHT_OPERAND=(call.a if self.dequantizes else call.weights).dtype.upper(),
@@ -113,7 +113,7 @@ def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     wanted = 0 if traits.is_emulated else call.rows_each * (1 if call.offsets is None else 2)
     height = next((each for each in (8, 16, 32) if each >= wanted), 64)
     # With few tiles the time is that of one chain. Narrow tiles spread better, and mma.sync has the shorter wait.
-    is_sparse = not traits.is_emulated and height == 8 and call.tiles(height, 4 * _BLOCK) < 2 * traits.compute_units
+    is_sparse = not traits.is_emulated and height == 8 and call.tiles(height, 4 * BLOCK) < 2 * traits.compute_units
     has_room = _is_roomy(traits) or _has_large_warp_tiles(traits)
     tile = Tile((height,), 4, 5) if has_room and not is_sparse else Tile((min(height, 16),), 2, 7)
     return Fragments(call, traits).launches(tile, traits)

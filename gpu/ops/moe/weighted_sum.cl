@@ -1,10 +1,12 @@
-// An item sums RUN neighbouring columns for one token.
+// An item sums RUN neighbouring columns for one token. It loads AHEAD slots at once.
 #include "memory.h"
 #include "post.h"
 
 typedef struct {
     long base, step;
 } Rows;
+
+INLINE long row_among(long given, long height) { return clamp(given < 0 ? given + height : given, 0l, height - 1); }
 
 kernel GROUP_OF(GROUP) void weighted_sum(
     Source x, Source rows, Source weights, Target y, PostTable post, Rows in_x, Rows in_rows, Rows in_weights,
@@ -16,14 +18,28 @@ kernel GROUP_OF(GROUP) void weighted_sum(
     const int count = min(width - column, (long)RUN);
     float sums[RUN], total = -0.0f;  // which leaves even a first weight of -0 as it is
     UNROLL for (int i = 0; i < RUN; i++) sums[i] = 0.0f;
-    for (int slot = 0; slot < slots; slot++) {
-        const long given = to_integer(ROW_TYPE, load_bits(ROW_TYPE, rows, in_rows.base + token * in_rows.step + slot));
-        const long row = clamp(given < 0 ? given + height : given, 0l, height - 1);
-        const long weight_at = in_weights.base + token * in_weights.step + slot;
-        const float weight = to_float(WEIGHT_TYPE, load_bits(WEIGHT_TYPE, weights, weight_at));
-        const Pack pack = load_pack(SRC, RUN, x, in_x.base + row * in_x.step + column, count);
-        UNROLL for (int i = 0; i < RUN; i++) sums[i] = fma(weight, to_float(SRC, pack_get(SRC, &pack, i)), sums[i]);
-        total += weight;
+    const bool is_whole = count == RUN && is_aligned(SRC, RUN, (in_x.base + column) | in_x.step);
+    ROLLED for (int first = 0; first < slots; first += AHEAD) {
+        ulong given[AHEAD], weight_bits[AHEAD];
+        UNROLL for (int n = 0; n < AHEAD; n++) {
+            const int slot = min(first + n, slots - 1);
+            given[n] = load_bits(ROW_TYPE, rows, in_rows.base + token * in_rows.step + slot);
+            weight_bits[n] = load_bits(WEIGHT_TYPE, weights, in_weights.base + token * in_weights.step + slot);
+        }
+        Pack packs[AHEAD];
+#define START(n) (in_x.base + row_among(to_integer(ROW_TYPE, given[n]), height) * in_x.step + column)
+        if (is_whole) {
+            UNROLL for (int n = 0; n < AHEAD; n++) packs[n] = load_aligned(SRC, RUN, x, START(n));
+        } else {
+            UNROLL for (int n = 0; n < AHEAD; n++) packs[n] = load_pack(SRC, RUN, x, START(n), count);
+        }
+        UNROLL for (int n = 0; n < AHEAD; n++) {
+            if (first + n >= slots) break;
+            const float weight = to_float(WEIGHT_TYPE, weight_bits[n]);
+            const Pack pack = packs[n];
+            UNROLL for (int i = 0; i < RUN; i++) sums[i] = fma(weight, to_float(SRC, pack_get(SRC, &pack, i)), sums[i]);
+            total += weight;
+        }
     }
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {

@@ -18,6 +18,7 @@ def _general(problem: Problem[WeightedSum], _: Traits) -> list[Launch]:
     sizes = *map(np.int64, (*x.shape, rows.shape[0])), np.int32(rows.shape[1]), np.int32(problem.op.normalize)
     dtypes = {"SRC": x, "ROW_TYPE": rows, "WEIGHT_TYPE": weights, "DST": y}
     defines = {name: each.dtype.upper() for name, each in dtypes.items()} | post.defines | {"RUN": run}
+    defines["AHEAD"] = 8 if rows.shape[1] > 4 else 4
     arguments = [*map(Input, range(3)), Output(0), post.table, *places, *sizes]
     groups = groups_for(y.shape[0] * groups_for(y.shape[1], run))
     return [Launch(Program.of("weighted_sum.cl", defines), "weighted_sum", groups, arguments)]

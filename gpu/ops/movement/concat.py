@@ -10,14 +10,19 @@ from opspec.ops.concat import Concat, parts
 from opspec.ops.reorder import conversion
 
 
-def _each(kernel: Callable[[Transform, Traits], Launch], problem: Problem[Concat], traits: Traits) -> list[Launch]:
+def _each(
+    kernel: Callable[[Transform, Traits], list[Launch]], problem: Problem[Concat], traits: Traits
+) -> list[Launch]:
     return [
-        kernel(Transform(part, part.inputs[0], part.output, conversion(part), source=Input(number)), traits)
+        launch
         for number, part in parts(problem)
+        for launch in kernel(
+            Transform(part, part.inputs[0], part.output, conversion(part), source=Input(number)), traits
+        )
     ]
 
 
 VARIANTS = (
-    Variant("parts", partial(_each, Transform.fastest)),
-    Variant("general", partial(_each, Transform.general)),
+    Variant("parts", partial(_each, Transform.with_table_if_faster)),
+    Variant("general", partial(_each, lambda transform, traits: [transform.general(traits)])),
 )

@@ -10,7 +10,7 @@ import numpy as np
 from gpu.include.addressing import UNUSED_AXIS, index_of, placement_struct, shape_struct
 from gpu.include.post import post_code
 from gpu.ops.movement.offset_table import PADDED, Vectors
-from gpu.ops.movement.transform import BITS_OF_SIZE
+from gpu.ops.movement.transform import conversion_defines
 from gpu.runtime.launch import Constant, Declined, Input, Launch, Output, Program, Traits, looping_groups, require
 from gpu.runtime.structs import Struct
 from layouts.dtypes import Array
@@ -106,8 +106,7 @@ class IndexSelect:
 
     def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
         post, path = post_code(self.problem), conversion(self.problem)
-        sides = self.problem.inputs[0], self.problem.output
-        source, target = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in sides)
-        shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": path.upper(), "TERMS": 0, "ROUNDS": self.rounds}
+        shared = conversion_defines(self.problem.inputs[0], self.problem.output, path)
+        shared |= {"TERMS": 0, "ROUNDS": self.rounds}
         program = Program.of(f"index_select_{kernel}.cl", shared | post.defines | defines)
         return Launch(program, f"index_select_{kernel}", groups, [self.source, Output(0), post.table, *arguments])

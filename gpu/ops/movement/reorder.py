@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from gpu.arch import Feature
 from gpu.include.addressing import UNUSED_AXIS
+from gpu.ops.movement import transform_blocks
 from gpu.ops.movement.transform import Terms, Transform
-from gpu.runtime.launch import Input, Launch, Traits, Variant
+from gpu.runtime.launch import Input, Launch, Traits, Variant, also_for_nvidia
 from opspec.op import Problem
 from opspec.ops.reorder import Reorder, conversion, mean_axes
 
@@ -30,12 +31,21 @@ def _may_stay_in_cache(problem: Problem[Reorder], traits: Traits) -> str | None:
     return "its result may stay in the cache" if problem.output.nbytes < _PAST_THE_CACHE else None
 
 
+def _blocks_are_slow(problem: Problem[Reorder], traits: Traits) -> str | None:
+    return transform_blocks.is_slow(problem, problem.inputs[0].axes, not _may_stay_in_cache(problem, traits))
+
+
 def _lacks_hints(traits: Traits) -> str | None:
     return "without an H100's cache hints it is to_packs" if traits.is_emulated else None
 
 
 VARIANTS = (
-    Variant("table", _by(Transform.table), slow_when=lambda problem, _: _transform(problem).table_is_slow()),
+    Variant(
+        "table",
+        lambda problem, traits: _transform(problem).table(traits),
+        slow_when=lambda problem, _: _transform(problem).table_is_slow(),
+    ),
+    *also_for_nvidia(Variant("blocks", transform_blocks.launches, slow_when=_blocks_are_slow)),
     Variant("runs", _by(Transform.runs)),
     Variant("packs", _by(Transform.packs)),
     Variant("hinted_to_packs", _by(Transform.to_packs), _may_stay_in_cache, Feature.CACHE_HINTS, _lacks_hints),

@@ -2,6 +2,7 @@
 // subtracted) or 3 (MVN's high, factor and shift, in a float4).
 #include "addressing.h"
 #include "post.h"
+#include "rounded_pack.h"
 
 #define COPY 0
 #define SATURATE 1
@@ -22,14 +23,19 @@ INLINE Step load_step(Terms terms, long term, PostTable post, long feature) {
     return step;
 }
 
+// The FLOAT path, for `rounded_pack` to finish.
+INLINE float unrounded(ulong bits, const Step *step) {
+    float x = to_float(SRC, bits);
+    if (TERMS) x -= step->terms.x;
+    if (TERMS == 3) x = fma(x, step->terms.y, step->terms.z);
+    return POST_CHAIN(x, step->post);
+}
+
 INLINE ulong transform(ulong bits, const Step *step) {
     if (PATH == COPY) return bits;
     if (PATH == WRAP) return low_bits(DST, to_integer(SRC, bits));
     if (PATH == SATURATE) return low_bits(DST, clamp(to_integer(SRC, bits), least_of(DST), greatest_of(DST)));
-    float x = to_float(SRC, bits);
-    if (TERMS) x -= step->terms.x;
-    if (TERMS == 3) x = fma(x, step->terms.y, step->terms.z);
-    return post_finish(DST, x, step->post);
+    return post_stored(DST, unrounded(bits, step));
 }
 
 // n elements of one feature.

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpu.runtime.launch import (
     Launch,
     Output,
     Program,
+    Scratch,
     Traits,
     groups_for,
     looping_groups,
@@ -31,7 +33,7 @@ _DEPTH = 4  # loads in flight per item
 _TILE_DEPTH = 2
 _TILE_FEATURES = 32
 BITS_OF_SIZE = {1: "u8", 2: "f16", 4: "i32", 8: "i64"}  # copies of one width share a program
-_TABLE_PAYS_FROM = 1 << 23  # elements; below that, too few work-groups share the cost of a table each
+_TABLE_PAYS_FROM = 1 << 21  # elements; below that, it saves less than its launch costs
 _ARGS = Struct("transform.h", "TransformArgs")
 
 
@@ -63,9 +65,14 @@ class Transform:
     terms: Terms | None = None
     source: Input = Input(0)  # noqa: RUF009
 
+    def with_table_if_faster(self, traits: Traits) -> list[Launch]:
+        with suppress(Declined):
+            require(not self.table_is_slow(), "")
+            return self.table(traits)
+        return [self.fastest(traits)]
+
     def fastest(self, traits: Traits) -> Launch:
-        methods = (self.table,) if self.table_is_slow() is None else ()
-        for method in (*methods, self.runs, self.packs, self.to_packs, self.from_packs):
+        for method in (self.runs, self.packs, self.to_packs, self.from_packs):
             try:
                 return method(traits)
             except Declined:
@@ -91,17 +98,18 @@ class Transform:
         require(view.source.positions.is_contiguous and view.target.positions.is_contiguous, "positions lie apart")
         require(positions >= min(8, self.y.count), "too few positions lie side by side")
         run = self._vector()
-        width, items = _spread(groups_for(positions + run - 1, run), _DEPTH, GROUP)
+        is_aligned = self.terms is not None and all(side.has_aligned_runs(run) for side in (view.source, view.target))
+        width, items = _spread(groups_for(positions + (0 if is_aligned else run - 1), run), _DEPTH, GROUP)
         arguments = [view.args, divisor(items), divisor(view.features), np.uint32(width)]
         groups = _groups(view.batches * view.features * items)
-        return self._launch("runs", {"RUN": run, "DEPTH": _DEPTH}, groups, arguments)
+        return self._launch("runs", {"RUN": run, "DEPTH": _DEPTH, "ALIGNED": is_aligned}, groups, arguments)
 
     def packs(self, traits: Traits) -> Launch:
         has_steps = self.terms is not None or self.problem.post_varies
         most = min(self._vector(), 8) if has_steps else self._vector()  # each feature's step takes registers
-        return self._packs(traits, most, 5 if has_steps else 1, table=False)
+        return self._packs(traits, most, 5 if has_steps else 1, table=False)[0]
 
-    def table(self, traits: Traits) -> Launch:
+    def table(self, traits: Traits) -> list[Launch]:
         require(self.path == "float" and self.x.itemsize == self.y.itemsize == 1, "needs arithmetic from 8 to 8 bits")
         return self._packs(traits, 16, 4, table=True)
 
@@ -118,7 +126,7 @@ class Transform:
         view = self._first_view([(0, 1)])
         return self._transpose(view, view.target, view.source, to_packs=False)
 
-    def _packs(self, traits: Traits, most: int, most_rounds: int, table: bool) -> Launch:
+    def _packs(self, traits: Traits, most: int, most_rounds: int, table: bool) -> list[Launch]:
         has_few_positions = math.prod(self.y.shape[2:]) < GROUP
         view = self._first_view([(None, 1), (0, 1)] if has_few_positions else [(0, 1)])
         require(view.source.has_packs and view.target.has_packs, "features lie apart")
@@ -138,7 +146,14 @@ class Transform:
         width, items = _spread(positions, depth * rounds, widest, widest if table else 1)
         arguments = [view.args, *map(divisor, (packs, items, tiles)), np.uint32(width), np.uint32(rounds)]
         defines = {"PACK": pack, "DEPTH": depth, "TABLE": table, "BLOCKED": min(blocks) > 1}
-        return self._launch("packs", defines, _groups(view.batches * tiles * items * packs), arguments)
+        launch = self._launch("packs", defines, _groups(view.batches * tiles * items * packs), arguments)
+        if not table:
+            return [launch]
+        source, target, terms, post, *_ = launch.arguments
+        rows = tiles * packs * pack
+        results, groups = Scratch(view.batches * rows * GROUP), _groups(view.batches * rows * GROUP)
+        tabulate = Launch(launch.program, "transform_table", groups, [results, terms, post, view.args, divisor(rows)])
+        return [tabulate, replace(launch, arguments=[source, target, results, post, *arguments])]
 
     def _transpose(self, view: _View, in_runs: Planes, in_packs: Planes, to_packs: bool) -> Launch:
         require(in_runs.positions.is_contiguous, "positions lie apart on both sides")
@@ -204,12 +219,14 @@ class Transform:
     def _launch(self, kernel: str, defines: dict[str, Any], groups: int, arguments: Sequence[Any]) -> Launch:
         post = post_code(self.problem)
         buffer, count = self.terms[:2] if self.terms else (None, 0)
-        source, target = (
-            BITS_OF_SIZE[side.itemsize] if self.path == "copy" else side.dtype for side in (self.x, self.y)
-        )
-        shared = {"SRC": source.upper(), "DST": target.upper(), "PATH": self.path.upper(), "TERMS": count}
+        shared = conversion_defines(self.x, self.y, self.path) | {"TERMS": count}
         program = Program.of(f"transform_{kernel}.cl", shared | post.defines | defines)
         return Launch(program, f"transform_{kernel}", groups, [self.source, Output(0), buffer, post.table, *arguments])
+
+
+def conversion_defines(x: Layout, y: Layout, path: str) -> dict[str, Any]:
+    source, target = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in (x, y))
+    return {"SRC": source.upper(), "DST": target.upper(), "PATH": path.upper()}
 
 
 def _spread(places: int, depth: int, widest: int, narrowest: int = 1) -> tuple[int, int]:

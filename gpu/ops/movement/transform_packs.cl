@@ -2,11 +2,25 @@
 // `rounds` times DEPTH positions. Neighbouring items take the packs of one tile of features, then the next position.
 //
 // With BLOCKED, both formats are blocked, so every pack is aligned and lies inside its buffer.
-// With TABLE, both dtypes are 8-bit and a work-group stays in one tile: it works out the 256 results of each feature
-// first, and then only looks them up.
+// With TABLE, both dtypes are 8-bit and a work-group stays in one tile. In place of `terms` it gets each feature's 256
+// results from transform_table, and only looks them up.
 #include "transform.h"
 
 #define TABLE_FEATURES 32
+
+#if TABLE
+
+// A work-group for each feature of each batch, those that only fill a tile included.
+kernel GROUP_OF(GROUP) void transform_table(
+    Target table, Terms terms, PostTable post, TransformArgs args, Divisor features
+) {
+    uint batch = get_group_id(0);
+    const uint feature = take_digit(&batch, features);
+    const Step step = step_at(&args, terms, post, batch, feature);
+    table[get_global_id(0)] = transform(get_local_id(0), &step);
+}
+
+#endif
 
 kernel GROUP_OF(GROUP) void transform_packs(
     Source x, Target y, Terms terms, PostTable post, TransformArgs args, Divisor packs, Divisor items, Divisor tiles,
@@ -16,13 +30,15 @@ kernel GROUP_OF(GROUP) void transform_packs(
     const uint pack = take_digit(&batch, packs), item = take_digit(&batch, items), tile = take_digit(&batch, tiles);
     const uint feature = (tile * packs.value + pack) * PACK;
 #if TABLE
-    local uchar table[TABLE_FEATURES * 256];
-    for (uint row = 0; row < packs.value * PACK; row++) {
-        const Step step = step_at(&args, terms, post, batch, tile * packs.value * PACK + row);
-        table[row * 256 + get_local_id(0)] = transform(get_local_id(0), &step);
+    local uint4 table[TABLE_FEATURES * 16];
+    const uint words = packs.value * PACK * 16;
+    global const uint4 *own = (global const uint4 *)terms + ((long)batch * tiles.value + tile) * words;
+    UNROLL for (uint first = 0; first < TABLE_FEATURES * 16; first += GROUP) {
+        const uint word = first + get_local_id(0);
+        table[word] = own[min(word, words - 1)];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    local const uchar *results = table + pack * PACK * 256;
+    local const uchar *results = (local const uchar *)table + pack * PACK * 256;
 #else
     Step steps[PACK];
     UNROLL for (int i = 0; i < PACK; i++) steps[i] = step_at(&args, terms, post, batch, feature + i);

@@ -1,5 +1,6 @@
 // The input's rows become the output's columns. A work-group turns a square tile round in local memory. It reads runs
 // of READ_RUN neighbours, and writes runs of WRITE_RUN; both are aligned, and never cross the end of a row.
+#include "dependent_launch.h"
 #include "transform.h"
 
 #define ITEMS 128
@@ -12,6 +13,7 @@ typedef struct {
     long source_row_step, target_column_step;
     Divisor row_tiles, column_tiles;
     uint rows, columns;
+    uint ahead;
 } TransposeArgs;
 
 // The runs of one column would otherwise all start in the same bank.
@@ -30,6 +32,8 @@ kernel GROUP_OF(ITEMS) void transpose_tiles(Source x, Target y, PostTable post, 
     const long source = walk_offset(args.source, plane) + (first_row + row) * args.source_row_step;
     global const uchar *from = x + (source + first_column + column) * SIZE_OF(SRC);
     int left = column < columns ? rows - row : 0;
+    fetch_ahead(x, args.ahead);
+    begin_reading();
     Pack runs[READS];
     UNROLL_ON_GPU for (int k = 0; k < READS; k++) {
         runs[k] = zero_pack();

@@ -1,13 +1,14 @@
 """A transpose whose input and output keep different axes side by side, through transpose_tiles.cl."""
 
 import math
-from typing import NamedTuple
 
 from gpu.include.addressing import INDEX_LIMIT, Walk, divisor
 from gpu.include.post import post_code
-from gpu.ops.movement.transform import BITS_OF_SIZE
-from gpu.runtime.launch import Declined, Input, Launch, Output, Program, Traits, groups_for, require
+from gpu.ops.movement.transform import conversion_defines
+from gpu.ops.movement.transform_blocks import Dimension, dimensions
+from gpu.runtime.launch import Declined, Input, Launch, Output, Program, Traits, bytes_ahead, groups_for, require
 from gpu.runtime.structs import Struct
+from layouts.layout import Axis
 from opspec.op import Problem
 from opspec.ops.reorder import conversion
 from opspec.ops.transpose import Transpose
@@ -16,14 +17,6 @@ from opspec.selection import as_reorder
 _ITEMS = 128
 _SIDE = 64
 _ARGS = Struct("transpose_tiles.cl", "TransposeArgs")
-
-
-class _Dimension(NamedTuple):
-    """Axes of the output that merge on both sides, with their strides."""
-
-    size: int
-    source: int
-    target: int
 
 
 def launches(problem: Problem[Transpose], traits: Traits) -> list[Launch]:
@@ -44,11 +37,7 @@ def launches(problem: Problem[Transpose], traits: Traits) -> list[Launch]:
 
     reorder = as_reorder(problem, x)
     post, path = post_code(reorder), conversion(reorder)
-    source_dtype, target_dtype = (BITS_OF_SIZE[side.itemsize] if path == "copy" else side.dtype for side in (x, y))
-    defines = {
-        "SRC": source_dtype.upper(),
-        "DST": target_dtype.upper(),
-        "PATH": path.upper(),
+    defines = conversion_defines(x, y, path) | {
         "TERMS": 0,
         "READ_RUN": run_of(source, columns.size, rows.source),
         "WRITE_RUN": run_of(target, rows.size, columns.target),
@@ -61,6 +50,7 @@ def launches(problem: Problem[Transpose], traits: Traits) -> list[Launch]:
         target_column_step=columns.target,
         row_tiles=divisor(row_tiles),
         column_tiles=divisor(column_tiles),
+        ahead=bytes_ahead(x),
         rows=rows.size,
         columns=columns.size,
     )
@@ -74,21 +64,17 @@ def is_slow(problem: Problem[Transpose], traits: Traits) -> str | None:
     return "its tiles would be mostly empty" if filled < 0.2 else None
 
 
-def _split(problem: Problem[Transpose]) -> tuple[_Dimension, _Dimension, list[_Dimension]]:
+def moved_axes(problem: Problem[Transpose]) -> list[Axis]:
+    """The input's axis for each of the output's."""
+    (x,) = problem.inputs
+    return [x.axes[axis] for axis, _ in problem.op.selection(x).moves if axis is not None]
+
+
+def _split(problem: Problem[Transpose]) -> tuple[Dimension, Dimension, list[Dimension]]:
     """The dimension that lies side by side in the output, the one that does in the input, and the others."""
     (x,), y = problem.inputs, problem.output
     require(all(axis.block == 1 for axis in (*x.axes, *y.axes)), "a format is blocked")
-    selection, merged = problem.op.selection(x), list[_Dimension]()
-    for axis in y.memory_order:
-        moved, _ = selection.moves[axis]
-        assert moved is not None
-        own = _Dimension(y.shape[axis], x.axes[moved].stride, y.axes[axis].stride)
-        if own.size == 1:
-            continue
-        if merged and merged[-1][1:] == (own.size * own.source, own.size * own.target):
-            own = own._replace(size=own.size * merged.pop().size)
-        merged.append(own)
-    require(merged and merged[-1].target == 1, "the output has no neighbours")
+    merged = dimensions(y.shape, moved_axes(problem), y.axes)[::-1]
     rows = merged.pop()
     columns = next((each for each in merged if each.source == 1), None)
     if columns is None:

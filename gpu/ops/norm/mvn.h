@@ -1,5 +1,6 @@
 // MVN's statistics for elements of dtype SRC, in the order that opspec/ops/mvn.py defines.
 #include "addressing.h"
+#include "warp.h"
 
 #define LANE_DEPTH 32
 
@@ -12,6 +13,7 @@ typedef struct {
 #if IS_FLOAT(SRC)
 
 typedef float4 Moments;  // count, high, low, m2
+#define AS_MOMENTS as_float4
 
 typedef struct {
     float pivot, mean, m2;
@@ -40,20 +42,28 @@ INLINE float2 split(float a, float b) {
 
 INLINE Moments lane_end(Lane lane, int count) { return (float4)((float)count, split(lane.pivot, lane.mean), lane.m2); }
 
+INLINE Moments merge_weighted(Moments a, Moments b, float w) {
+    const float d = (b.y - a.y) + (b.z - a.z);
+    return (float4)(a.x + b.x, split(a.y, fma(d, w, a.z)), fma(d * d, a.x * w, a.w + b.w));
+}
+
 // Only the right side can be empty alone.
 INLINE Moments merge(Moments a, Moments b) {
     if (b.x == 0.0f) return a;
-    const float count = a.x + b.x, d = (b.y - a.y) + (b.z - a.z);
     float w = 0.5f;
-    if (a.x != b.x) w = divide(b.x, count);
-    return (float4)(count, split(a.y, fma(d, w, a.z)), fma(d * d, a.x * w, a.w + b.w));
+    if (a.x != b.x) w = divide(b.x, a.x + b.x);
+    return merge_weighted(a, b, w);
 }
+
+// Both sides have the same count, which is not 0.
+INLINE Moments merge_equals(Moments a, Moments b) { return merge_weighted(a, (float4)(a.x, b.yzw), 0.5f); }
 
 INLINE float4 as_floats(Moments all, long length) { return all; }
 
 #else
 
 typedef long2 Moments;  // the sum, and the sum of squares
+#define AS_MOMENTS as_long2
 
 typedef struct {
     int sum, squares;
@@ -71,6 +81,7 @@ INLINE void lane_add(Lane *lane, ulong bits, int k) {
 
 INLINE Moments lane_end(Lane lane, int count) { return (long2)(lane.sum, lane.squares); }
 INLINE Moments merge(Moments a, Moments b) { return a + b; }
+INLINE Moments merge_equals(Moments a, Moments b) { return a + b; }
 
 INLINE float4 as_floats(Moments all, long n) {
     const long high = (long)((ulong)(2 * all.x + 257 * n) / (ulong)(2 * n)) - 128;  // the shift makes it a floor
@@ -111,8 +122,48 @@ INLINE Moments merge_next(Moments *waiting, ulong number, Moments leaf) {
     return leaf;
 }
 
-// Merges over each `width` neighbouring items (a power of two), and gives all of them the result.
-INLINE Moments merge_across_items(local Moments *shared, Moments own, uint width) {
+// `merge_across_items` merges over each `width` neighbouring items (a power of two), and gives all of them the result.
+// `are_equal` may promise that they all have the same count.
+#if PTX
+
+INLINE Moments swap_moments(Moments own, uint mask) {
+    const uint4 w = as_uint4(own);
+    const uint4 other = {swap_word(w.x, mask), swap_word(w.y, mask), swap_word(w.z, mask), swap_word(w.w, mask)};
+    return AS_MOMENTS(other);
+}
+
+// The first of each `width` lanes of a warp gets their result.
+INLINE Moments merge_in_warp(Moments own, uint width, bool are_equal) {
+    if (are_equal) {
+        UNROLL for (uint stride = 1; stride < WARP; stride *= 2) {
+            if (stride < width) own = merge_equals(own, swap_moments(own, stride));
+        }
+    } else {
+        ROLLED for (uint stride = 1; stride < width; stride *= 2) own = merge(own, swap_moments(own, stride));
+    }
+    return own;
+}
+
+INLINE Moments merge_across_items(local Moments *shared, Moments own, uint width, bool are_equal) {
+    const uint item = get_local_id(0), warps = width / WARP;
+    own = merge_in_warp(own, min(width, (uint)WARP), are_equal);
+    if (warps > 1) {
+        if (item % WARP == 0) shared[item / WARP] = own;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        own = merge_in_warp(shared[(item / WARP & -warps) + (item & (warps - 1))], warps, are_equal);
+    }
+    const uint4 w = as_uint4(own);
+    const uint first = item & -width & (WARP - 1);
+    const uint4 all = {
+        shuffle_from(w.x, first, 0), shuffle_from(w.y, first, 0), shuffle_from(w.z, first, 0),
+        shuffle_from(w.w, first, 0)
+    };
+    return AS_MOMENTS(all);
+}
+
+#else
+
+INLINE Moments merge_across_items(local Moments *shared, Moments own, uint width, bool are_equal) {
     const uint item = get_local_id(0);
     shared[item] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -123,6 +174,8 @@ INLINE Moments merge_across_items(local Moments *shared, Moments own, uint width
     }
     return shared[item & -width];
 }
+
+#endif
 
 // A group's only part becomes its terms at once.
 INLINE void store_part(global uchar *results, long group, long part, long parts, Moments moments, Rule rule) {

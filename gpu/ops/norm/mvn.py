@@ -29,6 +29,8 @@ from gpu.runtime.launch import (
     Scratch,
     Traits,
     Variant,
+    also_for_nvidia,
+    bytes_ahead,
     groups_for,
     power_of_two_above,
     require,
@@ -37,12 +39,11 @@ from gpu.runtime.structs import Struct
 from layouts import Layout
 from layouts.layout import Axis
 from opspec.op import Problem
-from opspec.ops.mvn import LANE_DEPTH, MAX_LANES, Mvn, lane_count
+from opspec.ops.mvn import LANE_DEPTH, Mvn, lane_count
 
 _STATE_BYTES = 16  # Moments, and a group's terms
 _ITEMS = 128  # a work-group that takes several rows; a small one waits less at barriers
 _FILL = 256  # items for each compute unit
-_LONGEST_ROW = LANE_DEPTH * MAX_LANES
 _LONGEST_COLUMN = 1024
 _RULE = Struct("mvn.h", "Rule")
 
@@ -84,7 +85,7 @@ class _Groups:
         return planes
 
     def in_stages(
-        self, parts: int, measure: Callable[[Scratch], Launch], apply: Callable[[Transform], Launch]
+        self, parts: int, measure: Callable[[Scratch], Launch], apply: Callable[[Transform], list[Launch]]
     ) -> list[Launch]:
         """`measure` writes `parts` states for each group, or its terms if there is only one."""
         terms = Scratch(self.count * _STATE_BYTES)
@@ -92,29 +93,32 @@ class _Groups:
         axes = [Axis(0, 1, strides[axis], 0) if axis in strides else UNUSED_AXIS for axis in range(self.x.rank)]
         last = apply(Transform(self.problem, self.x, self.y, terms=Terms(terms, 3, axes)))
         if parts == 1:
-            return [measure(terms), last]
+            return [measure(terms), *last]
         states = Scratch(self.count * parts * _STATE_BYTES)
-        width = min(GROUP, power_of_two_above(parts))
-        sizes = [np.int64(self.count), np.int64(parts), np.uint32(width), np.int64(power_of_two_above(parts) // width)]
+        fours = power_of_two_above(groups_for(parts, 4))
+        width = min(GROUP, fours)
+        sizes = [np.int64(self.count), np.int64(parts), np.uint32(width), np.int64(fours // width)]
         merge = Launch(
             self.program("general"), "mvn_merge", groups_for(self.count * width), [states, terms, self.rule, *sizes]
         )
-        return [measure(states), merge, last]
+        return [measure(states), merge, *last]
 
 
 def _rows(problem: Problem[Mvn], traits: Traits, fill: int = _FILL) -> list[Launch]:
     groups = _Groups(problem)
     x, y = groups.x, groups.y
-    require(groups.length <= _LONGEST_ROW, f"a group has more than {_LONGEST_ROW} elements")
     require(y.written == y.shape, "the output has tail lanes")
     walks = []
     for layout in (x, y):
         rows, elements = Walk.over(layout, groups.kept), Walk.over(layout, groups.reduced)
         require(elements.is_contiguous and len(elements.dims) <= 1, "a group's elements lie apart")
         walks.append(rows._replace(base=rows.base + elements.base))
-    depth = max(16, groups_for(groups.length, 8 * groups.lanes) * 8) if traits.is_gpu else LANE_DEPTH
     steps = [groups.length, *(walk.base for walk in walks), *(stride for walk in walks for _, stride in walk.dims)]
-    run = math.gcd(_lanes_per_item(groups, fill * traits.compute_units), *steps)
+    segments = power_of_two_above(groups.segments)
+    has_room = (
+        segments == 1 and groups.count * groups.lanes <= fill * traits.compute_units
+    )  # then shorter items end sooner
+    run = math.gcd(1 if has_room else 2, *steps)
     axis = problem.feature_axis
     in_row = problem.post_varies and axis in groups.reduced
     spans_batch = axis == 1 and 0 in groups.reduced and x.shape[0] > 1
@@ -123,39 +127,56 @@ def _rows(problem: Problem[Mvn], traits: Traits, fill: int = _FILL) -> list[Laun
         math.prod(x.shape[a] for a in axes if axis is not None and a > axis) for axes in (groups.kept, groups.reduced)
     ]
     features = divisor(after[0]), divisor(1 if in_row else problem.features), divisor(after[1])
-    width = groups.lanes // run
+    width = segments * groups.lanes // run
+    require(width <= (GROUP if traits.is_emulated else 2 * GROUP), "a group does not fit in a work-group's registers")
     require(groups.count * width < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
     items = max(_ITEMS, width) if traits.is_gpu else GROUP
-    changes = "NEVER" if not in_row else "WITH_EACH" if after[1] == 1 and run == 4 else "NOW_AND_THEN"
-    defines = {"RUN": run, "ROW_DEPTH": depth, "ITEMS": items, "FEATURE_CHANGES": changes, "IS_GPU": traits.is_gpu}
+    is_one_wave = has_room or (
+        traits.is_gpu and groups.length <= 16 * groups.lanes and groups.count * width <= 2 * fill * traits.compute_units
+    )
+    changes = "NEVER" if not in_row else "WITH_EACH" if after[1] == 1 else "NOW_AND_THEN"
+    defines = {"RUN": run, "ITEMS": items, "FEATURE_CHANGES": changes, "IS_GPU": traits.is_gpu}
+    defines |= {"SEGMENTS": segments, "EARLY": changes == "WITH_EACH" and is_one_wave, **_row_depths(groups, traits)}
     program = groups.whole_program("rows", **defines)
     buffers = Input(0), Output(0), post_code(problem).table
-    arguments = [*buffers, groups.rule, *(w.pack() for w in walks), divisor(width), np.uint32(groups.count), *features]
-    return [Launch(program, "mvn_rows", groups_for(groups.count * width, items), arguments, items)]
+    arguments = [*buffers, groups.rule, *(w.pack() for w in walks), np.uint32(groups.count), bytes_ahead(x), *features]
+    return [Launch(program, "mvn_rows", groups_for(groups.count * width, items), arguments, items, reads_early=(2,))]
 
 
-def _lanes_per_item(groups: _Groups, room: int) -> int:
-    """A row takes at most 64 registers of an item. If there is room for an item for each lane, that ends sooner."""
-    most = 2 if groups.length * groups.x.itemsize > 64 * groups.lanes else 4
-    return 1 if groups.count * groups.lanes <= room else most
+def _row_depths(groups: _Groups, traits: Traits) -> dict[str, Any]:
+    """The more is compiled in, the shorter is the kernel, and the more programs there are."""
+    step = 4 if not traits.is_emulated else 16 if traits.is_gpu else LANE_DEPTH
+    depth = min(groups_for(groups.length, step * groups.lanes) * step, LANE_DEPTH)
+    least = depth - step if groups.segments == 1 else 0
+    return {"ROW_DEPTH": depth, "LEAST_DEPTH": least, "LANES": "rule.lanes" if traits.is_emulated else groups.lanes}
 
 
 def _runs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     groups = _Groups(problem)
     origins, elements = Walk.over(groups.x, groups.kept), Walk.over(groups.x, groups.reduced)
     require(elements.is_contiguous, "a group's elements lie apart")
-    run = min(8, 16 // groups.x.itemsize)
+    steps = groups.length, origins.base + elements.base, *(stride for _, stride in origins.dims)
+    narrow = max(4, 8 // groups.x.itemsize)
+    is_aligned = len(elements.dims) == 1 and math.gcd(narrow, *steps) == narrow
+    run, depth = (narrow, 8) if is_aligned else (min(8, 16 // groups.x.itemsize), 4)
     width = groups.lanes // run
     items = groups.count * groups.segments * width
     require(items < INDEX_LIMIT - GROUP, "an index needs more than 31 bits")
-    program = groups.program("runs", RUN=run, DEPTH=4, ITEMS=_ITEMS)
-    sizes = [origins.pack(), elements.pack(), divisor(width), divisor(groups.segments), np.uint32(groups.count)]
+    program = groups.program("runs", RUN=run, DEPTH=depth, ALIGNED=is_aligned, ITEMS=_ITEMS)
+    sizes = [
+        origins.pack(),
+        elements.pack(),
+        bytes_ahead(groups.x),
+        divisor(width),
+        divisor(groups.segments),
+        np.uint32(groups.count),
+    ]
 
     def measure(results: Scratch) -> Launch:
         arguments = [Input(0), results, groups.rule, *sizes]
         return Launch(program, "mvn_runs", groups_for(items, _ITEMS), arguments, _ITEMS)
 
-    return groups.in_stages(groups.segments, measure, lambda transform: transform.fastest(traits))
+    return groups.in_stages(groups.segments, measure, lambda transform: transform.with_table_if_faster(traits))
 
 
 def _short_packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
@@ -163,15 +184,22 @@ def _short_packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     require(groups.segments == 1, "a group has more than one segment")
     source, target = groups.planes(groups.x), groups.planes(groups.y)
     require(target.covers_tails and groups.y.written[0] == groups.y.shape[0], "the output's batch has tail lanes")
-    pack, packs = min(source.feature_run(4), target.feature_run(4)), GROUP // groups.lanes
+    is_small = traits.is_gpu and groups.lanes <= 64 and groups.count * groups.lanes <= _FILL * traits.compute_units
+    most = 1 if is_small else 4
+    pack, packs = min(source.feature_run(most), target.feature_run(most)), GROUP // groups.lanes
     features, written = groups.y.shape[1], groups.y.written[1]
     tiles = groups_for(written, packs * pack)
     work_groups = groups.count // features * tiles
     require(max(work_groups, written) < INDEX_LIMIT // GROUP, "an index needs more than 31 bits")
-    program = groups.whole_program("short_packs", PACK=pack, DEPTH=8, BLOCKED=source.feature.block > 1)
+    program = groups.whole_program(
+        "short_packs",
+        PACK=pack,
+        DEPTH=16 if traits.is_gpu else 4,
+        BLOCKED=min(source.feature.block, target.feature.block) > 1,
+    )
     sizes = [source.pack(), target.pack(), divisor(packs), divisor(tiles), np.uint32(features), np.uint32(written)]
     arguments = [Input(0), Output(0), post_code(problem).table, groups.rule, *sizes]
-    return [Launch(program, "mvn_short_packs", work_groups, arguments)]
+    return [Launch(program, "mvn_short_packs", work_groups, arguments, reads_early=(2,))]
 
 
 def _packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
@@ -190,7 +218,7 @@ def _packs(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
     def measure(results: Scratch) -> Launch:
         return Launch(program, "mvn_packs", work_groups, [Input(0), results, groups.rule, *sizes])
 
-    return groups.in_stages(parts, measure, lambda transform: transform.fastest(traits))
+    return groups.in_stages(parts, measure, lambda transform: transform.with_table_if_faster(traits))
 
 
 def _columns(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
@@ -230,7 +258,7 @@ def _general(problem: Problem[Mvn], traits: Traits) -> list[Launch]:
         items = groups.count * groups.segments * groups.lanes
         return Launch(groups.program("general"), "mvn_measure", groups_for(items), arguments)
 
-    return groups.in_stages(groups.segments, measure, lambda transform: transform.general(traits))
+    return groups.in_stages(groups.segments, measure, lambda transform: [transform.general(traits)])
 
 
 def _part_of(x: Layout, axes: Sequence[int]) -> tuple[bytes, bytes]:
@@ -245,7 +273,7 @@ def _scratch_is_large(problem: Problem[Mvn], traits: Traits) -> str | None:
 
 def _wastes_bandwidth(problem: Problem[Mvn], traits: Traits) -> str | None:
     groups = _Groups(problem)
-    is_wasteful = groups.lanes > 64 and groups.x.count > 1 << 21
+    is_wasteful = groups.lanes > 64 and groups.x.count > 1 << (21 if groups.lanes == 128 else 19)
     return "its narrow loads cost a tensor this large more than the launches that it saves" if is_wasteful else None
 
 
@@ -255,10 +283,10 @@ def _groups_are_few(problem: Problem[Mvn], traits: Traits) -> str | None:
 
 
 VARIANTS = (
-    Variant("rows", _rows, tiles=lambda *_: {"few items": partial(_rows, fill=0)}),
-    Variant("runs", _runs, slow_when=_scratch_is_large),
-    Variant("short_packs", _short_packs, slow_when=_wastes_bandwidth),
-    Variant("packs", _packs, slow_when=_scratch_is_large),
+    *also_for_nvidia(Variant("rows", _rows, tiles=lambda *_: {"few items": partial(_rows, fill=0)})),
+    *also_for_nvidia(Variant("runs", _runs, slow_when=_scratch_is_large)),
+    *also_for_nvidia(Variant("short_packs", _short_packs, slow_when=_wastes_bandwidth)),
+    *also_for_nvidia(Variant("packs", _packs, slow_when=_scratch_is_large)),
     Variant("columns", _columns, slow_when=_groups_are_few),
     Variant("general", _general),
 )

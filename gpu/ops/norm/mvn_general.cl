@@ -1,4 +1,5 @@
 // Statistics in any layout, and the merge of the parts that any of the measuring kernels leave.
+#include "dependent_launch.h"
 #include "mvn.h"
 
 // One item per lane. `groups` places the axes that tell groups apart, and `elements` those inside a group.
@@ -20,22 +21,27 @@ kernel GROUP_OF(GROUP) void mvn_measure(
         if (k == 0) lane = lane_start(bits);
         lane_add(&lane, bits, k);
     }
-    const Moments all = merge_across_items(shared, lane_end(lane, count), rule.lanes);
+    const Moments all = merge_across_items(shared, lane_end(lane, count), rule.lanes, false);
     if (lane_number == 0 && group < group_count) store_part(results, group, segment, segments, all, rule);
 }
 
-// `width` items per group. Each item takes `each` neighbouring parts; both numbers are powers of two.
+// `width` items per group. Each item takes `each` times four neighbouring parts; both numbers are powers of two.
 kernel GROUP_OF(GROUP) void mvn_merge(
     global const Moments *parts, global float4 *terms, Rule rule, long group_count, long part_count, uint width,
     long each
 ) {
     local Moments shared[GROUP];
-    const long group = get_global_id(0) / width, first = (get_local_id(0) & (width - 1)) * each;
+    const long group = get_global_id(0) / width, first = (get_local_id(0) & (width - 1)) * each * 4;
     Moments waiting[40], own = 0;
+    begin_reading();
     for (long i = 0; i < each; i++) {
-        const bool exists = group < group_count && first + i < part_count;
-        own = merge_next(waiting, i, exists ? parts[group * part_count + first + i] : (Moments)0);
+        Moments four[4];
+        UNROLL for (int k = 0; k < 4; k++) {
+            const long part = first + 4 * i + k;
+            four[k] = group < group_count && part < part_count ? parts[group * part_count + part] : (Moments)0;
+        }
+        own = merge_next(waiting, i, merge_all(4, four));
     }
-    const Moments all = merge_across_items(shared, own, width);
+    const Moments all = merge_across_items(shared, own, width, false);
     if (first == 0 && group < group_count) terms[group] = terms_of(all, rule);
 }

@@ -1,6 +1,7 @@
 // Statistics of features that lie side by side. An item keeps one lane of PACK features. A work-group takes
 // `packs` packs and GROUP / packs neighbouring lanes of one segment, which make one part of each feature's tree.
 // An item has DEPTH loads in flight. In a BLOCKED format they are all aligned and inside the buffer.
+#include "dependent_launch.h"
 #include "mvn.h"
 
 #define CHUNK (PACK < 4 ? PACK : 4)  // features that pass through local memory at a time

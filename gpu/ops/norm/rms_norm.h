@@ -7,8 +7,11 @@ INLINE float sum_of_squares(const float *values) {
     return reduce_in_item(SUM, squares);
 }
 
+INLINE float inverse_root(float sum, float length, float epsilon) {
+    return divide(1.0f, square_root(divide(sum, length) + epsilon));
+}
+
 // From each item's part of the sum. Every item of the work-group must call this.
 INLINE float inverse_rms(float own, float epsilon, const Partition *split, local float (*shared)[GROUP]) {
-    const float mean = divide(reduce_across_items(SUM, own, split, shared), (float)split->length);
-    return divide(1.0f, square_root(mean + epsilon));
+    return inverse_root(reduce_across_items(SUM, own, split, shared), split->length, epsilon);
 }

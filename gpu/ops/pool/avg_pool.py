@@ -16,4 +16,4 @@ def _general(problem: Problem[AvgPool], traits: Traits) -> list[Launch]:
     return pool_launches(problem, traits, WITH_PADS=problem.op.count_include_pad)
 
 
-VARIANTS = (WINDOWS, Variant("packs", _packs), Variant("general", _general))
+VARIANTS = (*WINDOWS, Variant("packs", _packs), Variant("general", _general))

@@ -13,4 +13,4 @@ def _packs(problem: Problem[MaxPool], traits: Traits) -> list[Launch]:
     return pool_launches(problem, traits, pack_size(problem, _PACK))
 
 
-VARIANTS = (WINDOWS, Variant("packs", _packs), Variant("general", pool_launches))
+VARIANTS = (*WINDOWS, Variant("packs", _packs), Variant("general", pool_launches))

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpu.include.post import post_code
 from gpu.ops.movement.zero_tails import zero_tails
-from gpu.ops.reduce.tree_reduce import DEPTH, Partition, span
-from gpu.runtime.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, groups_for
+from gpu.ops.reduce.tree_reduce import DEPTH, Partition, has_aligned_chunks, span
+from gpu.runtime.launch import Input, Launch, Output, Program, Scratch, Traits, Variant, also_for_nvidia, groups_for
 from layouts import Layout
 from layouts.dtypes import FLOATS
 from opspec.op import Problem
@@ -40,7 +40,8 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
         sizes = split.pack(chunks, feature_every, problem.features)
         arguments = [buffer, Output(0), parts, post.table, sizes, *spans, np.float32(whole.length)]
         groups = (split.work_groups, groups_for(split.length, DEPTH * split.size * chunks) if parts else 1)
-        return Launch(Program.of("reduce.cl", defines | {"SRC": source.dtype.upper()}), "reduce", groups, arguments)
+        own = {"SRC": source.dtype.upper(), "ALIGNED": strided and has_aligned_chunks(source, axes[1])}
+        return Launch(Program.of("reduce.cl", defines | own), "reduce", groups, arguments)
 
     if whole.chunks <= _MOST_CHUNKS:
         return [launch(Input(0), x, (kept, reduced), whole.chunks, None), *zero_tails(y, traits)]
@@ -56,4 +57,7 @@ def _launches(strided: bool, problem: Problem[Reduce], traits: Traits) -> list[L
     ]
 
 
-VARIANTS = (Variant("strided", partial(_launches, True)), Variant("general", partial(_launches, False)))
+VARIANTS = (
+    *also_for_nvidia(Variant("strided", partial(_launches, True))),
+    Variant("general", partial(_launches, False)),
+)

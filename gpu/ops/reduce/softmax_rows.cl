@@ -4,12 +4,15 @@
 //   SRC, DST, and the macros of post.h
 //   HELD, RUN, ITEMS   powers of two; HELD is from BATCH to 32
 //   WIDTH              `width`, or 0 if that is known only at run time
+//   LAST_RUN           the last that any item has, so that all have those before it; or -1 if that is not compiled in
 //   IS_CONTIGUOUS      both steps along a row are 1
 //   IN_PARTS           selects the three kernels for long rows
 //   DROPS_TINY         the store turns every quotient below 2^-100 into 0
 #include "addressing.h"
+#include "dependent_launch.h"
 #include "post.h"
 #include "rounded_pack.h"
+#include "warp.h"
 
 #define RUNS (HELD / RUN)
 #define BATCH (RUN > 4 ? RUN : 4)  // elements that are skipped together where a row ends early
@@ -20,6 +23,7 @@ typedef struct {
     long from_step, to_step;
     Divisor parts, rows_per_feature, features;
     uint rows, length, width_shift, is_along_features;
+    uint ahead;
 } SoftmaxArgs;
 
 INLINE uint width_shift_of(const SoftmaxArgs *args) { return WIDTH ? 31 - clz((uint)WIDTH) : args->width_shift; }
@@ -28,6 +32,7 @@ INLINE uint width_shift_of(const SoftmaxArgs *args) { return WIDTH ? 31 - clz((u
 typedef struct {
     uint row, first, stride;
     int left;
+    bool exists;  // items past the last row repeat it
 } Share;
 
 INLINE Share share_of(const SoftmaxArgs *args) {
@@ -37,17 +42,26 @@ INLINE Share share_of(const SoftmaxArgs *args) {
     share.row = (uint)get_group_id(0) * (ITEMS >> width_shift) + (item >> width_shift);
     share.first = item * RUN & (share.stride - 1);
     if (IN_PARTS) share.first += take_digit(&share.row, args->parts) * (ITEMS * HELD);
-    share.left = share.row < args->rows ? args->length - share.first : 0;
+    share.left = args->length - share.first;
+    share.exists = share.row < args->rows, share.row = min(share.row, args->rows - 1);
     return share;
 }
 
-INLINE bool holds(Share share, int i) { return (int)(i / RUN * share.stride) < share.left; }
+INLINE bool may_hold(int i) { return LAST_RUN < 0 || i / RUN <= LAST_RUN; }
+
+INLINE bool holds(Share share, int i) {
+    return i / RUN < LAST_RUN || (may_hold(i) && (int)(i / RUN * share.stride) < share.left);
+}
+
+// With LAST_RUN, a branch would cost more than it saves.
+INLINE bool skips(Share share, int first) { return LAST_RUN < 0 ? !holds(share, first) : !may_hold(first); }
 
 INLINE void load_share(float *values, Source x, const SoftmaxArgs *args, Share share) {
     const long step = IS_CONTIGUOUS ? 1 : args->from_step,
                origin = walk_offset(args->from, share.row) + share.first * step;
     const uint minus_infinities = SRC == F32 ? 0xFF800000u : SRC == F16 ? 0xFC00FC00u : 0xFF80FF80u;
     global const uchar *from = x + origin * SIZE_OF(SRC);
+    begin_reading();
     Pack runs[RUNS];
     UNROLL_ON_GPU for (int k = 0; k < RUNS; k++) {
         UNROLL for (int w = 0; w < 4; w++) runs[k].words[w] = minus_infinities;
@@ -92,6 +106,14 @@ typedef struct __attribute__((aligned(16))) {
 INLINE float join_items(bool is_sum, float own, const SoftmaxArgs *args, local Meeting *meeting) {
     if (WIDTH == 1) return own;
     const uint item = get_local_id(0), width = 1 << width_shift_of(args);
+#if PTX
+    UNROLL for (uint stride = 1; stride < min(WIDTH, WARP); stride *= 2) own =
+        join(is_sum, own, swap_float(own, stride));
+    if (WIDTH <= WARP) return own;
+    if (item % WARP == 0) meeting->fans[item / WARP] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return join_slots(is_sum, meeting->fans, item / WARP, width / WARP);
+#else
     meeting->items[item] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
     own = join_slots(is_sum, meeting->items, item, min(width, (uint)FAN_IN));
@@ -99,24 +121,21 @@ INLINE float join_items(bool is_sum, float own, const SoftmaxArgs *args, local M
     if (item % FAN_IN == 0) meeting->fans[item / FAN_IN] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
     return width > FAN_IN ? join_slots(is_sum, meeting->fans, item / FAN_IN, width / FAN_IN) : own;
+#endif
 }
 
-// The bits of `exponential` for x <= 0 or NaN, in fewer steps. The polynomial is scaled by 2^-63, which is exact, and
-// the low bits of `shifted` are the exponent field of 2^(k + 63). The offset 190 is even, which keeps ties as they are.
+// The bits of `exponential` for x <= 0 or NaN, in fewer steps.
 INLINE float exponential_to_one(float x) {
-    const float bounded = at_least(x, -104.0f), rounder = ROUNDER + 190.0f, one = 0x1p-63f;
-    const float shifted = bounded * 1.4426950408889634f + rounder, k = shifted - rounder;
-    const float r = fma(k, 2.12194440e-4f, fma(k, -0.693359375f, bounded));
-    float value = fma(fma(1.98412698e-4f * one, r, 1.38888889e-3f * one), r, 8.33333333e-3f * one);
-    value = fma(fma(fma(value, r, 4.16666667e-2f * one), r, 1.66666667e-1f * one), r, 0.5f * one);
-    return fma(fma(value, r, one), r, one) * as_float(as_uint(shifted) << 23);
+    const float2 factors = exponential_factors(at_least(x, -104.0f), 63);
+    return factors.x * factors.y;
 }
 
 INLINE void exponentials(float *values, float greatest, Share share) {
     UNROLL_ON_GPU for (int first = 0; first < HELD; first += BATCH) {
         float *batch = values + first;
-        if (holds(share, first)) {
-            UNROLL_ON_GPU for (int i = 0; i < BATCH; i++) batch[i] = exponential_to_one(batch[i] - greatest);
+        if (!skips(share, first)) {
+            UNROLL_ON_GPU for (int i = 0; i < BATCH; i++) batch[i] =
+                may_hold(first + i) ? exponential_to_one(batch[i] - greatest) : 0.0f;
         } else {
             UNROLL_ON_GPU for (int i = 0; i < BATCH; i++) batch[i] = 0.0f;
         }
@@ -134,7 +153,7 @@ INLINE float subtree_sum(const float *values, const SoftmaxArgs *args, local flo
         const uint slot = (item - rank) * RUNS + rank + (k << width_shift);
         turned[slot + slot / RUNS] = join_all(true, RUN, values + k * RUN);
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    barrier_among(WIDTH);
     UNROLL_ON_GPU for (int k = 0; k < RUNS; k++) each[k] = turned[item * (RUNS + 1) + k];
     return join_all(true, RUNS, each);
 }
@@ -161,7 +180,7 @@ INLINE void store_share(float *values, float total, Target y, PostTable post, co
     uint rest = quotient(share.row, args->rows_per_feature);
     const uint row_feature = take_digit(&rest, args->features);
     UNROLL_ON_GPU for (int first = 0; first < HELD; first += BATCH) {
-        if (!holds(share, first)) continue;
+        if (skips(share, first)) continue;
         divide_batch(values + first, total, reciprocal);
         UNROLL_ON_GPU for (int within = 0; within < BATCH / RUN; within++) {
             const int k = first / RUN + within;
@@ -172,7 +191,7 @@ INLINE void store_share(float *values, float total, Target y, PostTable post, co
                 run[i] = POST_CHAIN(run[i], p);
             }
             const Pack done = rounded_pack(DST, RUN, run);
-            if (holds(share, k * RUN)) store_aligned(DST, RUN, to, 0, done);
+            if (share.exists && holds(share, k * RUN)) store_aligned(DST, RUN, to, 0, done);
             to += share.stride * step * SIZE_OF(DST);
         }
     }
@@ -185,6 +204,7 @@ kernel GROUP_OF(ITEMS) void softmax_rows(Source x, Target y, PostTable post, Sof
     local float turned[TURNED];
     const Share share = share_of(&args);
     float values[HELD];
+    fetch_ahead(x, args.ahead);
     load_share(values, x, &args, share);
     exponentials(values, join_items(false, join_all(false, HELD, values), &args, meetings), share);
     const float total = join_items(true, subtree_sum(values, &args, turned), &args, meetings + 1);
@@ -205,6 +225,7 @@ INLINE float join_parts(
 kernel GROUP_OF(ITEMS) void softmax_maxima(Source x, global float *maxima, SoftmaxArgs args) {
     local Meeting meeting;
     float values[HELD];
+    fetch_ahead(x, args.ahead);
     load_share(values, x, &args, share_of(&args));
     const float greatest = join_items(false, join_all(false, HELD, values), &args, &meeting);
     if (get_local_id(0) == 0) maxima[get_group_id(0)] = greatest;

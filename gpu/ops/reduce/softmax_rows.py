@@ -15,6 +15,7 @@ from gpu.runtime.launch import (
     Scratch,
     Traits,
     Variant,
+    bytes_ahead,
     groups_for,
     power_of_two_above,
     require,
@@ -64,6 +65,7 @@ def _launches(problem: Problem[Softmax], traits: Traits, fill: int = _FILL) -> l
         parts=divisor(parts),
         rows_per_feature=divisor(math.prod(x.shape[a] for a in range(feature + 1, x.rank) if a != axis)),
         features=divisor(problem.features),
+        ahead=bytes_ahead(x),
         rows=count,
         length=length,
         width_shift=width.bit_length() - 1,
@@ -76,6 +78,7 @@ def _launches(problem: Problem[Softmax], traits: Traits, fill: int = _FILL) -> l
     held = min(_MOST_HELD, max(_LEAST_HELD, run, power_of_two_above(groups_for(length, width))))
     defines |= {"IS_GPU": traits.is_gpu, "HELD": held if traits.is_gpu else _MOST_HELD}
     defines["WIDTH"] = width if traits.is_gpu or not is_contiguous else 0
+    defines["LAST_RUN"] = -1 if traits.is_emulated or parts > 1 else (length - 1) // (width * run)
     program, groups = Program.of("softmax_rows.cl", defines | post.defines), groups_for(count * parts * width, items)
     if parts == 1:
         return [Launch(program, "softmax_rows", groups, [Input(0), Output(0), post.table, args], items)]

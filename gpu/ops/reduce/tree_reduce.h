@@ -3,6 +3,7 @@
 // tree_reduce.py fills the structs.
 #include "addressing.h"
 #include "post.h"
+#include "warp.h"
 
 #define DEPTH 8
 
@@ -77,11 +78,17 @@ INLINE long feature_of(const Partition *split, long group) {
 
 #define VECTOR (SIZE_OF(SRC) == 8 ? 4 : DEPTH)  // what a Pack holds
 
-// Elements from `length` on are `missing`.
+// Elements from `length` on are `missing`. With ALIGNED, a group is a run of whole, aligned chunks.
 INLINE void load_values(
     Value *values, Source x, long origin, const Span *span, long first, long length, Value missing
 ) {
-#if STRIDED
+#if ALIGNED
+    UNROLL for (int part = 0; part < DEPTH; part += VECTOR) {
+        const Pack pack = load_aligned(SRC, VECTOR, x, origin + span->base + (first < length ? first : 0) + part);
+        UNROLL for (int i = 0; i < VECTOR; i++) values[part + i] =
+            first < length ? VALUE_OF(pack_get(SRC, &pack, i)) : missing;
+    }
+#elif STRIDED
     if (span->step == 1 && first + DEPTH <= length && stays_in_line(*span, first, DEPTH)) {
         UNROLL for (int part = 0; part < DEPTH; part += VECTOR) {
             const Pack pack = load_whole(SRC, VECTOR, x, origin + span_offset(span, first) + part);
@@ -90,6 +97,14 @@ INLINE void load_values(
         return;
     }
     // Loads that do not branch are all in flight at once.
+    if (is_one_line(*span)) {
+        const int count = clamp(length - first, 0L, (long)DEPTH);
+        Source start = x + (origin + span->base + (count ? first : 0) * span->step) * SIZE_OF(SRC);
+        ulong bits[DEPTH];
+        UNROLL for (int i = 0; i < DEPTH; i++) bits[i] = load_bits(SRC, start, i < count ? i * span->step : 0);
+        UNROLL for (int i = 0; i < DEPTH; i++) values[i] = i < count ? VALUE_OF(bits[i]) : missing;
+        return;
+    }
     UNROLL for (int i = 0; i < DEPTH; i++) {
         const uint index = max(min(first + i, length - 1), 0L), line = quotient(index, span->length);
         const long gaps = line * span->line_gap + quotient(line, span->lines) * span->slab_gap;
@@ -121,6 +136,19 @@ INLINE Value reduce_stage(int how, local const Value *shared, uint shift, uint c
 #define STAGES 3
 
 INLINE Value reduce_across_items(int how, Value own, const Partition *split, local Value (*shared)[GROUP]) {
+#if PTX && IS_FLOAT(SRC)
+    if (split->rank_shift == 0) {
+        UNROLL for (uint shift = 0; shift < 5; shift++) {
+            if (shift < split->size_shift) own = join(how, own, swap_float(own, 1 << shift));
+        }
+        if (split->size_shift <= 5) return own;
+        shared[0][get_local_id(0)] = own;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        own = reduce_stage(how, shared[0], 5, 1u << (split->size_shift - 5));
+        barrier(CLK_LOCAL_MEM_FENCE);
+        return own;
+    }
+#endif
 #define STAGE(stage)                      \
     shared[stage][get_local_id(0)] = own; \
     barrier(CLK_LOCAL_MEM_FENCE);         \

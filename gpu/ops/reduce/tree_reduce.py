@@ -60,6 +60,13 @@ class Partition(NamedTuple):
         )
 
 
+def has_aligned_chunks(layout: Layout, axes: Sequence[int]) -> bool:
+    """Whether each group of elements along these axes is one run of whole, aligned chunks."""
+    elements, groups = Walk.over(layout, axes), Walk.over(layout, [a for a in range(layout.rank) if a not in axes])
+    steps = elements.size, elements.base + groups.base, *(stride for _, stride in groups.dims)
+    return len(elements.dims) == 1 and elements.is_contiguous and math.gcd(DEPTH, *steps) == DEPTH
+
+
 def span(layout: Layout, axes: Sequence[int], strided: bool, base: int = 0) -> bytes:
     if not strided:
         placement = placement_struct([layout.axes[a] for a in axes], base)

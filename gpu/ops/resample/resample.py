@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpu.ops.movement.index_select import OUTSIDE, Along, IndexSelect
+from gpu.ops.resample import resample_doubled
 from gpu.ops.resample.blend import Blend
 from gpu.ops.resample.resample_taps import nearest_indices, outside, taps_of
-from gpu.runtime.launch import Input, Launch, Output, Scratch, Traits, Variant, require
+from gpu.runtime.launch import Input, Launch, Output, Scratch, Traits, Variant, also_for_nvidia, require
 from layouts import Layout
 from layouts.dtypes import FLOATS, Array, as_bits
 from opspec.op import Problem
@@ -67,6 +68,7 @@ def _general(problem: Problem[Resample], traits: Traits) -> Sequence[Launch]:
 
 
 VARIANTS = (
+    *also_for_nvidia(Variant("doubled", resample_doubled.launches)),
     Variant("packs", partial(_nearest, IndexSelect.packs)),
     Variant("repeats", partial(_nearest, IndexSelect.repeats)),
     Variant("lanes", partial(_nearest, IndexSelect.lanes)),

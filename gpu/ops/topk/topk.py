@@ -32,6 +32,7 @@ _ANY_INDEX_BITS = 48
 _SORT_BYTES = 1 << 14  # the local memory of the histograms, which the sort takes over
 _CHUNK_SHIFTS = (4, 5, 6)
 _LAUNCH_COST = 24_000  # elements that one work-group selects from in the time of a launch
+_LEAST_RANKED = 16  # topk_ranks.cl's BATCH
 _LONGEST_RUN = 1024
 _LEAST_PART = 4096  # elements
 _CUT_BYTES, _TALLY_BYTES = 32, 16  # at their widest
@@ -68,6 +69,20 @@ class Selection:
         self.operands = Input(0), Output(0), Output(1)
         self.source, self.results = self._rows_struct(self.x), self._rows_struct(self.values)
         require(self.values.axes == self.indices.axes, "the two outputs differ in format or padding")
+
+    def ranks(self) -> list[Launch]:
+        require(self.length <= GROUP, f"a row has more than {GROUP} elements")
+        require(self.by_value, "the results are not sorted by value")
+        require(self.rows < INDEX_LIMIT, "a row's number needs more than 31 bits")
+        lanes = max(_LEAST_RANKED, power_of_two_above(self.length))
+        shape = np.uint32(self.rows), np.uint32(lanes.bit_length() - 1)
+        arguments = *self.operands, self.source, self.results, self.order, *shape
+        program = self._program("topk_ranks.cl", _LOCAL_INDEX_BITS)
+        return [Launch(program, "topk_ranks", groups_for(self.rows * lanes), arguments)]
+
+    def ranks_is_slow(self) -> str | None:
+        pairs = self.rows * max(_LEAST_RANKED, self.length) ** 2
+        return "the rows are many" if pairs > self.k * self.traits.compute_units << 14 else None
 
     def short(self) -> list[Launch]:
         depth = 1 if self.k == 1 else max(4, power_of_two_above(self.k))
@@ -226,6 +241,7 @@ def _variant(
 
 
 VARIANTS = (
+    _variant(Selection.ranks, Selection.ranks_is_slow),
     _variant(Selection.short, Selection.short_is_slow),
     _variant(Selection.radix, Selection.radix_is_slow),
     _variant(Selection.pyramid),

@@ -8,5 +8,5 @@ from samebits.runtime.model import Model
 from samebits.runtime.taps import Dump
 from samebits.volumes.sliding import sliding_window
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Dump", "Graph", "LanguageModel", "Model", "backend", "load", "sliding_window"]

@@ -106,7 +106,7 @@ class Reshape:
     """A dense input's own buffer under another shape. It costs no launch."""
 
     name = "reshape"
-    source: Layout | None = None  # for a skipped reorder, the layout that the input must have instead
+    source: Layout | None = None  # where the input is not dense, the layout that it must have instead
 
 
 @dataclass(frozen=True)

@@ -63,15 +63,18 @@ class Batch:
         while waiting or active:
             free = [slot for slot in range(self._cache.slots) if slot not in active]
             joining = {slot: waiting.popleft() for slot in free[: len(waiting)]}
-            # The step takes the last token.
-            self._fill_slots({slot: each.prompt[:-1] for slot, each in joining.items() if each.prompt[1:]})
+            # The step takes the last token, unless a lone sequence's prefill has carried it to the last layer.
+            resumes = self._cache.slots == 1 and self._chunks.has_room_for_last(len(joining[0].prompt))
+            prompts = {slot: each.prompt if resumes else each.prompt[:-1] for slot, each in joining.items()}
+            self._fill_slots({slot: prompt for slot, prompt in prompts.items() if prompt})
             active |= joining
             self._load(step, active)
             members, started = len(active), deque[Callable[[], tuple[list[int], Array]]]()
             while len(active) == members or (active and started):
                 left = min(request.max_tokens - len(request.tokens) for request in active.values())
                 while len(active) == members and len(started) < min(most_started, left):
-                    step.run()
+                    (step.resume if resumes else step.run)()
+                    resumes = False
                     started.append(step.sampled())
                 (tokens, logprobs), logits = started.popleft()(), step.logits() if with_logits else None
                 self._require_finite(logprobs[list(active)])

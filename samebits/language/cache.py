@@ -23,6 +23,7 @@ class Cache:
         self._epsilon = weights.config.epsilon
         layout = _layout(weights, slots, capacity)
         self._layers = [ops.zeros(layout.shape, layout.dtype) for _ in weights.layers]
+        self.last_hidden = ops.zeros((slots, weights.config.hidden))  # see `Decoder.fill_cache`
 
     def append(self, ops: Recorder, layer: int, qkv: Value, *operands: Any) -> tuple[Value, Value, Value]:
         """`rotate_and_cache` on a layer's own memory. Gives the queries, all keys, and all values."""

@@ -32,5 +32,9 @@ class Chunks(NamedTuple):
             best = max(best, (gain - self._cost(lengths[slot], slots), count))
         return set(order[: best[1]])
 
+    def has_room_for_last(self, length: int) -> bool:
+        """Whether a lone prompt's last token costs less in its prefill than in a pass of its own."""
+        return self._cost(length, 1) - self._cost(length - 1, 1) < self.pass_cost
+
     def _cost(self, length: int, slots: int) -> int:
         return sum(self.pass_cost + slots * width for _, width in self.cut(0, length, slots))

@@ -34,8 +34,28 @@ class Decoder:
             dtype="f32",
         )
 
-    def hidden(self, is_needed: bool) -> Value:
-        """Fills the cache, and gives the last layer's result [B T, hidden]. If that is not needed, it stops short."""
+    def hidden(self) -> Value:
+        """Fills the cache, and gives the last layer's result [B T, hidden]."""
+        return self.last_layer(self._before_last_layer())
+
+    def fill_cache(self) -> Value:
+        """Stops short in the last layer. Gives what enters that layer for each sequence's last token, [B, hidden]."""
+        x, number = self._before_last_layer(), self._config.layers - 1
+        self._heads(x, number)
+        last = f"x0[i0 * {self._width} + max(x1[i0] - 1, 0), i1]"
+        return self._ops.elementwise(last, x, self._counts, shape=(self._slots, self._config.hidden), dtype="f32")
+
+    def last_layer(self, x: Any) -> Value:
+        return self._layer(x, self._config.layers - 1)
+
+    def logits(self, x: Value) -> Value:
+        self._ops.begin("head")
+        h = self._norm(x, self._weights.final_norm)
+        logits = self._ops.matmul(h, self._weights.head, transpose_b=True, accumulate=self._float_mode, dtype="f32")
+        divisor = self._config.logits_divisor
+        return logits if divisor == 1 else self._ops.elementwise(f"x0 / {divisor!r}", logits)
+
+    def _before_last_layer(self) -> Value:
         ops, config = self._ops, self._config
         ops.begin("embedding")
         x = ops.elementwise(
@@ -45,22 +65,19 @@ class Decoder:
             shape=(self._slots * self._width, config.hidden),
             dtype="f32",
         )
-        for number, layer in enumerate(self._weights.layers):
-            ops.begin(f"layer {number}")
-            q, k, v = self._heads(self._norm(x, layer.attention_norm), layer, number)
-            if is_needed or number + 1 < config.layers:
-                x = self._add_linear(x, self._attend(q, k, v, config.windows[number]), layer.output)
-                x = self._add_mlp(x, self._norm(x, layer.mlp_norm), layer)
+        for number in range(config.layers - 1):
+            x = self._layer(x, number)
         return x
 
-    def logits(self, x: Value) -> Value:
-        self._ops.begin("head")
-        h = self._norm(x, self._weights.final_norm)
-        logits = self._ops.matmul(h, self._weights.head, transpose_b=True, accumulate=self._float_mode, dtype="f32")
-        divisor = self._config.logits_divisor
-        return logits if divisor == 1 else self._ops.elementwise(f"x0 / {divisor!r}", logits)
+    def _layer(self, x: Value, number: int) -> Value:
+        layer = self._weights.layers[number]
+        x = self._add_linear(x, self._attend(*self._heads(x, number), self._config.windows[number]), layer.output)
+        return self._add_mlp(x, self._norm(x, layer.mlp_norm), layer)
 
-    def _heads(self, h: Value, layer: Layer, number: int) -> tuple[Value, Value, Value]:
+    def _heads(self, x: Value, number: int) -> tuple[Value, Value, Value]:
+        self._ops.begin(f"layer {number}")
+        layer = self._weights.layers[number]
+        h = self._norm(x, layer.attention_norm)
         qkv = self._ops.reshape(self._linear(h, layer.qkv), (self._slots, self._width, -1))
         norm = () if layer.qk_norm is None else (layer.qk_norm,)
         return self._cache.append(self._ops, number, qkv, self._rotation, self._starts, self._counts, *norm)

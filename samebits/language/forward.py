@@ -1,6 +1,7 @@
 """One pass of the model over a fixed shape of tokens, as one recording."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from samebits.language.cache import Cache
 from samebits.language.decoder import Decoder
 from samebits.language.sampling import Sampling, sample
 from samebits.language.weights import Weights
+from samebits.runtime.executable import Executable
 from samebits.runtime.pool import Pool
 from samebits.runtime.recorder import Recorder
 from samebits.runtime.targets import Target
+
+_FEWEST_STREAMED_ROWS = 1024  # with these, kernels take longer than their launches
 
 
 class ForwardPass:
@@ -32,22 +36,13 @@ class ForwardPass:
         width: int,
         sampling: Sampling | None,
     ) -> None:
-        self._target, self._ops, slots, recorder = target, target.ops, cache.slots, Recorder(target)
-        zeros = self._ops.zeros
+        self._target, self._pool, self._cache, self._sampling = target, pool, cache, sampling
+        self._weights, self._accumulate, zeros, slots = weights, accumulate, target.ops.zeros, cache.slots
         self._tokens, self._states = zeros((slots, width), "i32"), zeros((slots,), "i64")
         self._starts, self._counts = zeros((slots,), "i32"), zeros((slots,), "i32")
-        decoder = Decoder(recorder, weights, accumulate, cache, self._tokens, self._starts, self._counts)
-        hidden = decoder.hidden(is_needed=sampling is not None)
         if sampling is not None:
-            logits = decoder.logits(hidden)
-            recorder.begin("sampling")
-            tokens, logprobs = sample(recorder, logits, sampling, self._states, self._starts)
-            self._logits, self._logprobs = zeros(logits.shape), zeros(logprobs.shape)
-            recorder.store(logits, self._logits)
-            recorder.store(logprobs, self._logprobs)
-            recorder.store(recorder.elementwise("x0", recorder.reshape(tokens, (slots, width))), self._tokens)
-            recorder.store(recorder.elementwise("x0", decoder.ends), self._starts)
-        self._executable = recorder.executable(pool)
+            self._logits, self._logprobs = zeros((slots * width, weights.config.vocabulary)), zeros((slots * width, 1))
+        self._executable = self._recorded(resumes=False)
 
     def load(self, tokens: Sequence[Sequence[int]], starts: Sequence[int], states: Sequence[int]) -> None:
         """For each slot: up to `width` tokens, the position of the first, and its generator's state."""
@@ -62,6 +57,10 @@ class ForwardPass:
     def run(self) -> None:
         self._executable.run({})
 
+    def resume(self) -> None:
+        """`run` at a width of 1, for the tokens that the cache was last filled with: just the last layer is left."""
+        self._resumption.run({})
+
     def sampled(self) -> Callable[[], tuple[list[int], Array]]:
         """The function waits for each row's next token and its log-probability. The next run may start before that."""
         tokens, logprobs = self._target.fetch(self._tokens), self._target.fetch(self._logprobs)
@@ -71,5 +70,24 @@ class ForwardPass:
         """[slots * width, vocabulary]. The next run may overwrite them."""
         return np.asarray(self._logits)
 
+    @cached_property
+    def _resumption(self) -> Executable:
+        return self._recorded(resumes=True)
+
+    def _recorded(self, resumes: bool) -> Executable:
+        recorder, cache = Recorder(self._target), self._cache
+        decoder = Decoder(recorder, self._weights, self._accumulate, cache, self._tokens, self._starts, self._counts)
+        if self._sampling is None:
+            recorder.store(decoder.fill_cache(), cache.last_hidden)
+            return recorder.executable(self._pool, is_streamed=self._tokens.layout.count >= _FEWEST_STREAMED_ROWS)
+        logits = decoder.logits(decoder.last_layer(cache.last_hidden) if resumes else decoder.hidden())
+        recorder.begin("sampling")
+        tokens, logprobs = sample(recorder, logits, self._sampling, self._states, self._starts)
+        recorder.store(logits, self._logits)
+        recorder.store(logprobs, self._logprobs)
+        recorder.store(recorder.elementwise("x0", recorder.reshape(tokens, self._tokens.shape)), self._tokens)
+        recorder.store(recorder.elementwise("x0", decoder.ends), self._starts)
+        return recorder.executable(self._pool)
+
     def _write(self, tensor: Any, values: Any) -> None:
-        self._ops.elementwise("x0", np.asarray(values, NUMPY[tensor.dtype]), out=tensor)
+        self._target.write(tensor, np.asarray(values, NUMPY[tensor.dtype]))

@@ -81,14 +81,11 @@ def _why_not_integers(source: Coded | None, kernel: Coded | None, groups: _Group
 def _without_zero_points(ops: Tracer, data: Quantized, pads: list[tuple[int, int]]) -> Quantized:
     """`conv` takes one zero point. So each feature is padded with its own here, and `_offsets` takes them all out."""
     codes = data.codes
-    if any(map(any, pads)):
-        axes = [(axis, lower, codes.shape[axis], upper) for axis, (lower, upper) in enumerate(pads, 2)]
-        is_inside = " & ".join(f"(i{axis} >= {lower}) & (i{axis} < {lower + size})" for axis, lower, size, _ in axes)
-        place = ", ".join(f"i{axis} - {lower}" for axis, lower, _, _ in axes)
-        fill = data.zero_point.astype(NUMPY[codes.dtype]).reshape(-1, *[1] * len(axes))
-        shape = (*codes.shape[:2], *(lower + size + upper for _, lower, size, upper in axes))
-        expression = f"where({is_inside}, x0[i0, i1, {place}], x1)"
-        codes = ops.elementwise(expression, codes, fill, shape=shape, dtype=codes.dtype)
+    fill = data.zero_point.astype(NUMPY[codes.dtype]).reshape(-1, *[1] * len(pads))
+    for axis, sides in enumerate(pads, 2):  # as concats, which the producer of the codes can write into
+        if any(sides):
+            lower, upper = (ops.expand(fill, (*codes.shape[:axis], n, *codes.shape[axis + 1 :])) for n in sides)
+            codes = ops.concat([lower, codes, upper], axis)
     return data._replace(codes=codes, zero_point=np.zeros(1, np.int64))
 
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Collection
 
 from samebits.ir.steps import Trace, Value, copy_step
+from samebits.passes.codes import read_codes
 from samebits.passes.concat import concat_in_place
 from samebits.passes.constants import fold_constants
 from samebits.passes.epilogues import fuse_epilogues, fuse_layer_norms, fuse_silu
 from samebits.passes.expressions import fuse_expressions
 from samebits.passes.formats import choose_formats
 from samebits.passes.fusion import fuse_post_ops
+from samebits.passes.global_pools import reduce_in_blocks
 from samebits.passes.heads import split_heads_in_place, view_transposes
 from samebits.passes.reshapes import hoist_over_reshapes
-from samebits.passes.skip import skip_idle_reorders
+from samebits.passes.skip import skip_idle_reorders, skip_idle_requantizing
 from samebits.passes.transposes import absorb_transposes
 from samebits.runtime.targets import Target
 
@@ -25,10 +27,13 @@ _PIPELINE: tuple[tuple[str, Callable[[Trace, Target], None]], ...] = (
     ("fusion", hoist_over_reshapes),
     ("fusion", fuse_post_ops),
     ("fusion", fuse_epilogues),
+    ("fusion", read_codes),
     ("fusion", fuse_layer_norms),
     ("fusion", fuse_expressions),
     ("skip", skip_idle_reorders),
+    ("skip", skip_idle_requantizing),
     ("formats", choose_formats),
+    ("formats", reduce_in_blocks),
     ("skip", skip_idle_reorders),
     ("concat", concat_in_place),
     ("fusion", view_transposes),

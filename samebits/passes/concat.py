@@ -1,9 +1,13 @@
 """A concat runs in place: each input's producer writes straight into its part of the joint buffer."""
 
-from layouts import Layout
+import math
+
+import numpy as np
+
+from layouts import Layout, Tensor
 from layouts.arguments import axis_index
 from opspec.ops.concat import Concat
-from samebits.ir.steps import Joined, Part, Reshape, Step, Trace, Value, copy_step
+from samebits.ir.steps import Constant, Joined, Part, Reshape, Step, Trace, Value, copy_step
 from samebits.runtime.targets import Target
 
 
@@ -24,8 +28,11 @@ def concat_in_place(trace: Trace, target: Target) -> None:
             part = joint.layout.view(axis, start, stop)
             if not value.layout.count:
                 continue
-            if obstacle := _obstacle(value, part, step, producers, readers, target):
-                copies.append(copy_step(step.name, value, Value(part), f"copies an input into place: {obstacle}"))
+            if _place_reshaped(value, part, step, producers, readers, target):
+                has_placed = True
+            elif obstacle := _obstacle(value, part, step, producers, readers, target):
+                source = _in_format(value, part.format)
+                copies.append(copy_step(step.name, source, Value(part), f"copies an input into place: {obstacle}"))
                 copies[-1].output.base = joint.root
             else:
                 for each, layout in _with_parts(value, part, readers).items():
@@ -39,6 +46,14 @@ def concat_in_place(trace: Trace, target: Target) -> None:
         else:
             step.notes += dict.fromkeys(copy.notes[0].replace(" an input into place", "") for copy in copies)
     trace.steps = [each for step in trace.steps for each in (*copies_before.get(step, ()), step)]
+
+
+def _in_format(value: Value, format: str) -> Value:
+    """A constant changes its format once, here, and not in every run."""
+    if value.constant is None or value.layout.format == format:
+        return value
+    tensor = Tensor.from_array(np.asarray(value.constant.tensor), format)
+    return Value(tensor.layout, Constant(tensor))
 
 
 def _rejoined(values: list[Value], axis: int, producers: dict[Value, Step]) -> list[Value]:
@@ -59,6 +74,42 @@ def _rejoined(values: list[Value], axis: int, producers: dict[Value, Step]) -> l
         if source is not None and reached == source.shape[axis]:
             result[first:], source = [source], None
     return result
+
+
+def _place_reshaped(
+    value: Value,
+    part: Layout,
+    concat: Step,
+    producers: dict[Value, Step],
+    readers: dict[Value, list[Step | None]],
+    target: Target,
+) -> bool:
+    """If a value is an image with its last axes flattened, has the image written into the part, and says so."""
+    reshape = producers.get(value)
+    if reshape is None or reshape.op != Reshape() or readers[value] != [concat]:
+        return False
+    image, producer = reshape.inputs[0], producers.get(reshape.inputs[0])
+    if producer is None or not producer.launches or readers[image] != [reshape] or image.base or image.is_pinned:
+        return False
+    if (layout := _unflattened(part, image.shape)) is None:
+        return False
+    if target.speed(producer.problem({image: layout})).level > target.speed(producer.problem()).level:
+        return False
+    image.layout, value.layout, reshape.op = layout, part, Reshape(layout)
+    image.base = value.base = concat.output.root
+    return True
+
+
+def _unflattened(part: Layout, shape: tuple[int, ...]) -> Layout | None:
+    """The same memory with the last axis split as in `shape`. Its padding must be whole rows."""
+    last = part.rank - 1
+    row, (lower, upper) = math.prod(shape[last + 1 :]), part.padding[last]
+    if not part.order.is_plain or len(shape) < part.rank or shape[:last] != part.shape[:last]:
+        return None
+    if lower % row or upper % row:
+        return None
+    padding = [*part.padding[:last], (lower // row, upper // row), *[(0, 0)] * (len(shape) - part.rank)]
+    return Layout(shape, part.dtype, padding=padding)
 
 
 def _with_parts(value: Value, layout: Layout, readers: dict[Value, list[Step | None]]) -> dict[Value, Layout]:

@@ -5,12 +5,15 @@ The rounding of the store that stood between two steps stays, as a `RoundTo`.
 
 from dataclasses import replace
 
+from layouts import Layout
 from layouts.dtypes import FLOATS
 from opspec import LeakyRelu, PostOp, Quantize, Relu, RoundTo, Silu
 from opspec.ops.concat import Concat
+from opspec.ops.conv import Conv
 from opspec.ops.grouped_gemm import GroupedGemm
+from opspec.ops.reduce import Reduce
 from opspec.ops.reorder import Reorder
-from samebits.ir.steps import Step, Trace, Value
+from samebits.ir.steps import Reshape, Step, Trace, Value
 from samebits.passes.formats import best_speed
 from samebits.runtime.targets import Target
 
@@ -19,7 +22,7 @@ _LONGEST_CHAIN = 16  # each post-op's parameters take registers
 
 def fuse_post_ops(trace: Trace, target: Target) -> None:
     _fuse_chains(trace, target)
-    if _move_before_concats(trace):
+    if any([_move_before_concats(trace), _move_before_reshapes(trace)]):
         _fuse_chains(trace, target)
 
 
@@ -71,6 +74,7 @@ def _joined(step: Step, follower: Step) -> tuple[PostOp, ...]:
     dtype, kinds = step.output.dtype, {type(each) for each in follower.post}
     last = step.post[-1] if step.post and getattr(step.op, "residual_at", None) != len(step.post) else None
     is_rounded = isinstance(last, (Quantize, RoundTo)) and last.dtype == dtype
+    is_rounded |= follower.post[:1] == (RoundTo(dtype),)
     # Even f32 is marked before a bare conversion to integers, which a resample would round in its own way.
     needs_no_mark = bool(kinds) and RoundTo not in kinds and (Quantize in kinds or follower.output.dtype in FLOATS)
     rounding = () if is_rounded or (dtype == "f32" and needs_no_mark) else (RoundTo(dtype),)
@@ -91,4 +95,23 @@ def _move_before_concats(trace: Trace) -> bool:
             step.inputs, step.post, step.fused = parts, (), []
         steps.append(step)
     has_moved, trace.steps = len(steps) > len(trace.steps), steps
+    return has_moved
+
+
+def _move_before_reshapes(trace: Trace) -> bool:
+    """Post-ops that are the same for all features go in front of the reshape behind a convolution or a reduction."""
+    producers, readers, has_moved = trace.producers(), trace.readers(), False
+    for step in trace.steps:
+        if step.conversion != "float" or step.problem().post_varies or not step.output.layout.is_dense:
+            continue
+        reshape = producers.get(step.inputs[0])
+        if not (reshape and reshape.op == Reshape() and readers[reshape.output] == [step]):
+            continue
+        source, producer = reshape.inputs[0], producers.get(reshape.inputs[0])
+        if producer and isinstance(producer.op, (Conv, Reduce)) and readers[source] == [reshape]:
+            between = Value(Layout(source.shape, step.output.dtype))
+            first = replace(step, inputs=[source], outputs=[between])
+            vars(step).update(vars(replace(reshape, inputs=[between], outputs=step.outputs)))
+            vars(reshape).update(vars(first))
+            has_moved = True
     return has_moved

@@ -1,10 +1,11 @@
-"""A reorder that changes nothing for these shapes is skipped."""
+"""A reorder that changes nothing for these shapes is skipped, and so is a requantize that keeps every code."""
 
 import numpy as np
 
 from layouts import Layout
 from layouts.dtypes import BYTES, integer_range
 from opspec import Dequantize, Quantize
+from opspec.ops.max_pool import MaxPool
 from samebits.ir.steps import Reshape, Step, Trace, Value
 from samebits.runtime.targets import Target
 
@@ -27,9 +28,18 @@ def skip_idle_reorders(trace: Trace, target: Target) -> None:
     trace.redirect(replaced)
 
 
+def skip_idle_requantizing(trace: Trace, target: Target) -> None:
+    """Behind a pool of codes."""
+    for step in trace.steps:
+        if isinstance(step.op, MaxPool) and _keeps_codes(step):
+            step.post = ()
+
+
 def _keeps_values(step: Step) -> bool:
-    if step.conversion != "float":
-        return step.conversion == "copy"
+    return _keeps_codes(step) if step.conversion == "float" else step.conversion == "copy"
+
+
+def _keeps_codes(step: Step) -> bool:
     dtype = step.output.dtype
     if [type(each) for each in step.post] != [Dequantize, Quantize] or not step.inputs[0].dtype == dtype in BYTES:
         return False

@@ -10,6 +10,7 @@ from layouts import ArgumentError, ArgumentTypeError
 from layouts.tensor import BaseTensor
 from opspec.backend import Plan
 from samebits.ir.steps import Constant, Step, Tap, Trace, Value
+from samebits.runtime.branches import MOST_STEPS, Branches
 from samebits.runtime.pool import Need, Pool, Slot
 from samebits.runtime.progress import watched
 from samebits.runtime.targets import Target
@@ -54,8 +55,9 @@ class Executable:
         pool: Pool,
         constants: Constants,
         state: Mapping[Value, BaseTensor] | None = None,
+        is_streamed: bool = False,
     ) -> None:
-        self.trace, self._target, self._pool = trace, target, pool
+        self.trace, self._target, self._pool, self._is_streamed = trace, target, pool, is_streamed
         self.work = [step for step in trace.steps if step.launches or isinstance(step.op, Tap)]
         launching = [step for step in self.work if step.launches]
         self.plans = {step: self._plan(step) for step in watched(launching)}
@@ -72,9 +74,17 @@ class Executable:
         self._arrived: list[tuple[Step, Plan]] = []
         self._is_specializing = False
         self._is_recorded = False
+        self._predecessors: list[list[int]] | None = None
         self._record()
         self.needs = self._tensor_needs() + self._scratch_needs
+        # Several values of the state may lie in one tensor, which `Branches` would not see.
+        may_branch = target.runs_branches and not state and len(launching) == len(self.work) <= MOST_STEPS
+        branches = Branches(launching) if may_branch else None
+        if branches:
+            self.needs = branches.prolonged(self.needs)
         self.slots: dict[Hashable, Slot] = pool.assign(self.needs)
+        if branches:
+            self._predecessors = self._replay.predecessors = branches.predecessors(self.needs, self.slots)
 
     def allocate(self) -> None:
         self._pool.provide(self.needs, self.slots)
@@ -156,6 +166,7 @@ class Executable:
 
     def _record(self) -> None:
         self._replay, self._bound_at = self._target.replay(), -1
+        self._replay.predecessors, self._replay.is_streamed = self._predecessors, self._is_streamed
         self._scratch_needs: list[Need] = []
         self.launch_counts: dict[Step, int] = {}
         self.scratch_bytes: dict[Step, int] = {}

@@ -119,10 +119,10 @@ class Model(LoadedAgain):
             seconds = executable.measure(self._resident(_with_data(given))) if measure else {}
             return report(executable, self._target, self._enabled, self._is_preallocated, seconds, self._precision)
 
-    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = None) -> None:
-        """Finds the fastest kernels for these inputs, builds them with their sizes compiled in, and waits for that.
+    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = 0) -> None:
+        """Builds the kernels for these inputs with their sizes compiled in, and waits for that.
 
-        `inputs` is as for `plan`, and `tuning_seconds` as the `seconds` of `gpu.tune`.
+        `inputs` is as for `plan`, and `tuning_seconds` as the `seconds` of `gpu.tune`, which comes first.
         """
         tuning_seconds = checked_seconds(tuning_seconds, "tuning_seconds")
         if self._specialize_at is None:

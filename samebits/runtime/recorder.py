@@ -39,9 +39,9 @@ class Recorder(Tracer):
         assert x.layout.size == x.layout.count
         return self._view(Reshape(x.layout), x, Layout(shape, x.dtype))
 
-    def executable(self, pool: Pool) -> Executable:
+    def executable(self, pool: Pool, is_streamed: bool = False) -> Executable:
         """Its runs take no inputs and give no outputs, so they allocate nothing."""
         self.trace.link_views()
-        executable = Executable(self.trace, self._runs_on, pool, Constants(self._runs_on), self._state)
+        executable = Executable(self.trace, self._runs_on, pool, Constants(self._runs_on), self._state, is_streamed)
         executable.allocate()
         return executable

@@ -45,7 +45,7 @@ class SectionedModel(Model):
         ]
         return dataclasses.replace(report, removed=(*report.removed, *later))
 
-    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = None) -> None:
+    def specialize(self, inputs: Any = None, *, tuning_seconds: float | None = 0) -> None:
         if first := self._first():
             first.specialize(inputs, tuning_seconds=tuning_seconds)
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from gpu import DeviceTensor, GpuBackend
 from gpu.arch import Feature
+from gpu.ops.conv.conv_im2col import TENSOR_IM2COL
+from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_strips import TENSOR_STRIPS
 from gpu.runtime.choice import variants_of
 from gpu.runtime.recording import Later, Recording
@@ -21,6 +23,7 @@ from layouts.tensor import BaseTensor
 from opspec import Ops
 from opspec.backend import Plan
 from opspec.op import Problem
+from refimpl.runtime.scratch import aligned
 
 Deliver = Callable[[Any, bool], Any]  # takes a tensor, and whether it holds truth values
 
@@ -38,6 +41,9 @@ class Speed(NamedTuple):
 class Replay(Protocol):
     """Plans in order. A tensor whose buffer is not yet known holds a key in its place."""
 
+    predecessors: Sequence[Sequence[int]] | None  # if given before the first run, each plan need wait only for these
+    is_streamed: bool  # if set before the first run, launches go one by one; long kernels then start sooner
+
     def add(self, plan: Any, inputs: Sequence[Any], outputs: Sequence[Any], scratch: Callable[[int], Any]) -> int: ...
 
     def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None: ...
@@ -52,6 +58,11 @@ class Target(ABC):
 
     @property
     def is_gpu(self) -> bool:
+        return False
+
+    @property
+    def runs_branches(self) -> bool:
+        """Whether a replay can run plans side by side."""
         return False
 
     def blocked_format(self, layout: Layout) -> str | None:
@@ -80,6 +91,10 @@ class Target(ABC):
 
     @abstractmethod
     def fill(self, buffer: Any, byte: int) -> None: ...
+
+    @abstractmethod
+    def write(self, tensor: BaseTensor, values: Array) -> None:
+        """Copies a contiguous array into a dense tensor of its size and dtype, after the work so far."""
 
     @abstractmethod
     def tensor(self, layout: Layout, buffer: Any) -> BaseTensor:
@@ -146,15 +161,18 @@ class Target(ABC):
 class CpuTarget(Target):
     def reserve(self, nbytes: int) -> Any:
         try:
-            return np.empty(nbytes, np.uint8)
+            return aligned((nbytes,), np.uint8)
         except MemoryError:
             raise ArgumentError(f"this machine cannot allocate {nbytes:,} bytes; work on the input in parts") from None
 
     def fill(self, buffer: Any, byte: int) -> None:
         buffer.fill(byte)
 
+    def write(self, tensor: BaseTensor, values: Array) -> None:
+        tensor.buffer[:] = values.reshape(-1)
+
     def tensor(self, layout: Layout, buffer: Any) -> Tensor:
-        return _host_tensor(layout, buffer)
+        return Tensor.over(layout, buffer)
 
     def stand_in(self, layout: Layout, key: Hashable) -> Any:
         return layout, key
@@ -164,6 +182,9 @@ class CpuTarget(Target):
 
 
 class _CpuReplay:
+    predecessors: Sequence[Sequence[int]] | None = None
+    is_streamed = False
+
     def __init__(self) -> None:
         self._calls: list[tuple[Plan, Sequence[Any], Sequence[Any]]] = []
 
@@ -173,14 +194,10 @@ class _CpuReplay:
 
     def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None:
         def tensors(side: Sequence[Any]) -> list[Tensor]:
-            return [each if isinstance(each, Tensor) else _host_tensor(each[0], buffers[each[1]]) for each in side]
+            return [each if isinstance(each, Tensor) else Tensor.over(each[0], buffers[each[1]]) for each in side]
 
         for each, inputs, outputs in self._calls if plan is None else [self._calls[plan]]:
             each.run(tensors(inputs), tensors(outputs))
-
-
-def _host_tensor(layout: Layout, buffer: Any) -> Tensor:
-    return Tensor(layout, buffer.view(np.uint8)[: layout.nbytes].view(NUMPY[layout.dtype]))
 
 
 class GpuTarget(Target):
@@ -191,6 +208,10 @@ class GpuTarget(Target):
     def is_gpu(self) -> bool:
         return self.ops.device.traits.is_gpu
 
+    @property
+    def runs_branches(self) -> bool:
+        return self.ops.device.driver.runs_branches
+
     def _rate(self, problem: Problem[Any]) -> Speed:
         choice, names = self.ops.choose(problem), [variant.name for variant in variants_of(problem.op.name)]
         reasons = [f"{name}: {reason}" for name, reason in choice.declined.items()]
@@ -200,13 +221,19 @@ class GpuTarget(Target):
             reasons.append(f"{choice.variant}: no fast kernel fits one of its stages, which runs on {general[0]}")
         is_general = bool(choice.launches) and len(names) > 1 and (is_last or bool(general))
         is_graded = problem.op.cost_class == "compute" and choice.launches
-        return Speed(names.index(choice.variant) if is_graded else int(is_general), "; ".join(reasons), is_general)
+        # Estimates choose between these two, so a change from one to the other is no loss.
+        ranked = TENSOR_CORES.name if choice.variant == TENSOR_IM2COL.name else choice.variant
+        return Speed(names.index(ranked) if is_graded else int(is_general), "; ".join(reasons), is_general)
 
     def reserve(self, nbytes: int) -> Any:
         return self.ops.device.driver.allocate_unpooled(nbytes)
 
     def fill(self, buffer: Any, byte: int) -> None:
         self.ops.device.driver.fill(buffer, buffer.size, byte)
+
+    def write(self, tensor: BaseTensor, values: Array) -> None:
+        self.ops.device.driver.require_same_process()
+        self.ops.device.driver.write(tensor.buffer, values.reshape(-1).view(np.uint8))
 
     def tensor(self, layout: Layout, buffer: Any) -> BaseTensor:
         return DeviceTensor(layout, buffer, self.ops.device)

@@ -25,7 +25,6 @@ NARROW, HOPPER = 'precision="f16" (or "bf16") and accumulate="hopper"', 'accumul
         (PORTABLE, {}, {}),
     ],
 )
-@pytest.mark.usefixtures("with_unproven")
 def test_the_plan_names_the_settings(monkeypatch, arch, options, counts):
     monkeypatch.setattr(gpu.GpuBackend, "_traits", H100._replace(arch=arch))
     monkeypatch.setattr(Executable, "_plan", lambda *_: SimpleNamespace(variant="", tile="", is_tuned=False))

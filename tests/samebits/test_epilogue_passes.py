@@ -10,7 +10,7 @@ import pytest
 import refimpl
 import samebits
 from layouts.dtypes import NUMPY
-from opspec import Affine, Relu
+from opspec import Affine, Relu, Sigmoid
 from tests.graph_helpers import graph_of, launched, normal, plans_on_and_off
 
 
@@ -112,3 +112,17 @@ def test_only_an_mvn_over_the_last_axis_runs_on_rows(ops, axes, steps):
         return graph.elementwise("fma(x0, x1, x2)", graph.mvn(x, axes), normal(6, seed=1), normal(6, seed=2))
 
     assert fused_steps(ops, build, (2, 6, 6), "f16") == steps
+
+
+@pytest.mark.parametrize(("side", "steps"), [(8, ["conv", "conv"]), (6, ["conv", "conv", "reorder"])])
+def test_a_detectors_heads_are_written_into_their_joint_tensor(side, steps):
+    """8 * 8 + 4 * 4 positions are whole rows of both images, but 6 * 6 + 3 * 3 only of the second."""
+
+    def build(graph, x):
+        heads = [graph.conv(x, normal(5, 6, 1, 1, seed=stride), strides=stride) for stride in (1, 2)]
+        joint = graph.concat([graph.reshape(head, (2, 5, -1)) for head in heads], -1)
+        return graph.reorder(joint, post=Sigmoid())
+
+    x = normal(2, 6, side, side)
+    plan, _ = plans_on_and_off(graph_of(build, x.shape), refimpl.backend, x, "concat")
+    assert launched(plan) == ["reorder", *steps]

@@ -202,3 +202,10 @@ def test_the_graph_fuzzer_notices_a_fusion_that_drops_a_rounding(monkeypatch):
     monkeypatch.setattr("samebits.passes.fusion._joined", lambda step, follower: step.post + follower.post)
     faults = (fault_of(draw_recipe(Dice(0, "test", number)), CPU) for number in range(200))
     assert "elements differ" in next(filter(None, faults))
+
+
+def test_a_global_pool_reads_blocks_of_features_in_place():
+    x = normal(2, 32, 7, 5)
+    graph = graph_of(lambda g, x: g.reduce(x, "mean", (2, 3), keepdims=True), x.shape, format=FSV16)
+    plan, _ = plans_on_and_off(graph, gpu.backend, x, "formats")
+    assert [(row.op, row.variant) for row in plan.rows if row.launches] == [("reduce", "strided")]

@@ -26,9 +26,3 @@ def pytest_collection_modifyitems(config, items):
 def ops(request):
     """Each backend in turn."""
     return refimpl.backend if request.param == "cpu" else gpu.backend
-
-
-@pytest.fixture
-def with_unproven(monkeypatch):
-    """Automatic choice may take any variant, on a GPU too."""
-    monkeypatch.setenv("SAMEBITS_UNPROVEN", "1")

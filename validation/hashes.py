@@ -67,6 +67,7 @@ def _modes(case: Case) -> set[tuple[Any, ...]]:
     return {
         (op.name, main_mode, *dtypes),
         *([(op.name, "residual", *dtypes)] if getattr(op, "residual_at", None) is not None else []),
+        *([(op.name, "residual codes")] if getattr(op, "residual_scale", 1) != 1 else []),
         *((op.name, name, value) for name, value in words.items()),
         *((step.name,) for step in problem.post),
     }

@@ -12,7 +12,7 @@ from validation.proof.mutations import MUTATIONS, Mutation
 
 def test_every_kernel_file_has_a_mutation():
     files = {path.name for path in Path(gpu.__file__).parent.rglob("*") if path.suffix in (".cl", ".h")}
-    assert {mutation.file for mutation in MUTATIONS} == files
+    assert {mutation.file for mutation in MUTATIONS} == files - {"dependent_launch.h"}  # on a CPU it has no code
 
 
 def test_every_mutation_changes_its_file_and_names_a_variant():

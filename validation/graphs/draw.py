@@ -73,9 +73,11 @@ def draw_recipe(dice: Dice) -> Recipe:
         (dice.choice((1, 2, 3)), first.features, *(dice.choice((2, 1, 3, 4, 7)) for _ in range(rank - 2)))
         for _ in range(3)
     ]
-    lookup = draw_lookup(dice)
+    lookup, images = draw_lookup(dice), list(drawer.held)  # dense layers will have their features last
     if dice.chance(0.3):  # drawn last, so that a replay string without these choices keeps its graph
-        outputs.append(drawer.dense_layers(dice.choice(drawer.held)).number)
+        outputs.append(drawer.dense_layers(dice.choice(images)).number)
+    if dice.chance(0.15):
+        outputs.append(dice.choice((drawer.quantized_block, drawer.heads))(dice.choice(images)).number)
     return Recipe(first, rank, drawer.calls, outputs, [*shapes, shapes[0]], lookup)
 
 
@@ -203,6 +205,23 @@ class _Drawer:
         is_residual = x.features == shortcut.features and self.dice.chance(0.4)
         other = shortcut if is_residual else self.array((x.features,), self.dice.choice((x.dtype, "f32")))
         return self.emit(x, "elementwise", text, x, other, dtype=x.dtype)
+
+    def quantized_block(self, x: Held) -> Held:
+        """A shortcut that was dequantized, and perhaps pooled, joins a convolution."""
+        codes = (
+            x if x.dtype in BYTES else self.emit(x._replace(dtype="u8"), "reorder", x, post=Quantize(0.04, 99, "u8"))
+        )
+        shortcut = self.emit(x._replace(dtype="f32"), "reorder", codes, post=Dequantize(0.03, 2))
+        if self.dice.chance(0.4):
+            shortcut = self.emit(shortcut, "max_pool", shortcut, 3, pads=1)
+        weights = self.array((x.features, x.features, *[1] * len(self.space)), "i8")
+        branch = self.emit(shortcut, "conv", codes, weights, post=Affine(1e-4))
+        return self.emit(codes, "elementwise", "x0 + x1", shortcut, branch, post=Quantize(0.05, 3, codes.dtype))
+
+    def heads(self, x: Held) -> Held:
+        """As at the end of a detector."""
+        x = x if x.dtype in FLOATS else self.cast(x, "f32")
+        return self.emit(x, "heads", x, self.array((5, x.features, *[1] * len(self.space)), x.dtype))
 
     def add(self, x: Held) -> Held:
         other = self.dice.choice([each for each in self.held if each[1:] == x[1:]])

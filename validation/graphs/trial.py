@@ -78,7 +78,12 @@ def _project(ops: Any, reshape: Reshape, x: Any, weights: Array, accumulate: str
     return reshape(product, [*product.shape[:2], *x.shape[2:]])
 
 
-_COMPOSITES: dict[str, Callable[..., Any]] = {"flat_relu": _flat_relu, "project": _project}
+def _heads(ops: Any, reshape: Reshape, x: Any, weights: Array) -> Any:
+    images = [ops.conv(x, weights, strides=stride) for stride in (1, 2)]
+    return ops.reorder(ops.concat([reshape(image, [*image.shape[:2], -1]) for image in images], 2), post=Relu())
+
+
+_COMPOSITES: dict[str, Callable[..., Any]] = {"flat_relu": _flat_relu, "project": _project, "heads": _heads}
 
 
 def _in_graph(graph: samebits.Graph, op: str, *arguments: Any, **keywords: Any) -> Any:

@@ -31,6 +31,7 @@ DEFINITION = definition
 _MOST_PRODUCTS = 3_000_000
 _FLOAT_KINDS = ("normal", "normal", "ties", "hostile", "bits", "tiny", "large", "offset", "constant")
 _QUANTIZED = ("affine*", "leaky_relu", "quantize:i8")
+_BLOCK_END = ("affine*", "quantize:u8", "dequantize", "quantize:u8")  # of a quantized residual block
 
 Features = Callable[[Dice], tuple[int, int, int]]  # groups, and the inputs and outputs of each
 
@@ -69,6 +70,10 @@ def _depthwise(dice: Dice) -> tuple[int, int, int]:
     return 1 + draw.size(dice, 70, (7, 15, 31)), 1, dice.choice((1, 1, 1, 2, 3))
 
 
+def _dense_layer(dice: Dice) -> tuple[int, int, int]:
+    return 1, 8 * draw.size(dice, 40, (4, 8, 16)), 8 * draw.size(dice, 20, (4, 8, 16))
+
+
 def _in_packs(dice: Dice) -> tuple[int, int, int]:
     return 4 * draw.size(dice, 20, (4, 8)), 1, 1
 
@@ -90,10 +95,17 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
     square = [
         Kind(_in_packs, narrow, narrow, narrow, narrow, ("affine*",), "hopper", narrow, 1),
         Kind(_in_packs, wide, "f32", wide),
-        Kind(_in_packs, byte, dice.choice(BYTES), "i8", "i32", _QUANTIZED),
+        Kind(_in_packs, byte, dice.choice(BYTES), "i8", "i32", _QUANTIZED, "fma", "i8", 2),
     ]
     cases: list[Family] = [partial(_case, op_type, kind) for kind in kinds]
-    return cases if op_type is Deconv else [*cases, *(partial(_square_depthwise_case, kind) for kind in square)]
+    if op_type is Conv:
+        cases += [partial(_square_depthwise_case, kind) for kind in square]
+        cases.append(partial(_case, Conv, Kind(_medium, "u8", "i8", "u8", "i32", _BLOCK_END, "fma", "u8", 3)))
+    layers = [
+        Kind(_dense_layer, "u8", "i8", "u8", "i32", ("affine*", "quantize:u8"), "fma", "u8", 1),
+        Kind(_first_layer if op_type is Conv else _dense_layer, narrow, narrow, narrow, "f32", ("relu",), "hopper"),
+    ]
+    return [*cases, *(partial(_layer_case, op_type, kind) for kind in layers)]
 
 
 def _any_kind(dice: Dice) -> Kind:
@@ -147,6 +159,7 @@ def _case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     case = draw.case(
         dice, replace(op, residual_at=kind.residual_at), operands, kind.target, kind.post, blocking, values
     )
+    case = _with_residual_codes(dice, case) if kind.residual in BYTES else case
     is_scaled = kind.source in BYTES and kind.post and kind.post[0].startswith("affine")
     return _scaled_into_range(case, math.prod(kernel) * inputs) if is_scaled else case
 
@@ -172,7 +185,32 @@ def _square_depthwise_case(kind: Kind, dice: Dice) -> Case:
         replace(op, residual_at=kind.residual_at), operands, out=draw.in_packs(dice, shape, kind.target, 4)
     )
     case = Case(draw.with_post(dice, problem, kind.post), tuple(values))
+    case = _with_residual_codes(dice, case) if kind.residual in BYTES else case
     return _scaled_into_range(case, taps * taps) if kind.source in BYTES else case
+
+
+def _layer_case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
+    """As in image and volume networks: small images of many features side by side, or a first layer's planes."""
+    _, inputs, outputs = kind.features(dice)
+    count, batch, is_transposed = dice.choice((2, 2, 3)), dice.integer(1, 5), op_type is Deconv
+    usual = [(1, 1, 0), (2, 2, 0), *[(3, 1, 1), (3, 2, 1), (1, 2, 0), (3, 1, 0)] * (not is_transposed)]
+    taps, stride, pad = dice.choice([*usual, *[(7, 2, 3), (5, 1, 2), (8, 8, 0)] * (inputs <= 4 and count == 2)])
+    op = op_type(strides=stride, pads=pad, accumulate=kind.accumulate, residual_at=kind.residual_at)
+    if kind.source in BYTES:
+        op = replace(op, zero_point=_zero_points(dice, kind, outputs)["zero_point"])
+    work = batch * max(inputs, FEATURE_BLOCK) * outputs * taps**count
+    sizes = draw.split_size(dice, draw.size(dice, max(4, min(300, 2 * _MOST_PRODUCTS // work)), (49, 64)), count)
+    shape = (batch, inputs, *(size if is_transposed else (size - 1) * stride + taps - 2 * pad for size in sizes))
+    x = Layout(shape, kind.source) if inputs <= 4 else draw.in_packs(dice, shape, kind.source, 16)
+    leading = (inputs, outputs) if is_transposed else (outputs, inputs)
+    operands = [x, Layout((*leading, *[taps] * count), kind.weights), Layout((outputs,), kind.bias)]
+    shape = describe(replace(op, residual_at=None), operands).output.shape
+    operands += [draw.in_packs(dice, shape, kind.residual, 8)] if kind.residual else []
+    values = [draw.data(dice) if kind.source in BYTES else draw.data(dice, _FLOAT_KINDS) for _ in operands]
+    values[1:] = [Data("normal", each.seed) for each in values[1:]]
+    problem = describe(op, operands, out=draw.in_packs(dice, shape, kind.target, 8))
+    case = Case(draw.with_post(dice, problem, kind.post), tuple(values))
+    return _scaled_into_range(case, taps**count * inputs) if kind.source in BYTES else case
 
 
 def _window(dice: Dice, count: int, is_transposed: bool, is_depthwise: bool) -> tuple[list[int], dict[str, Any]]:
@@ -200,6 +238,16 @@ def _zero_points(dice: Dice, kind: Kind, features: int) -> dict[str, Any]:
 
     per_feature = np.random.RandomState(dice.seed()).randint(*integer_range(kind.weights), features).tolist()
     return {"zero_point": one(kind.source), "weight_zero_point": dice.choice((0, 0, one(kind.weights), per_feature))}
+
+
+def _with_residual_codes(dice: Dice, case: Case) -> Case:
+    problem = case.problem
+    low, high = integer_range(problem.inputs[-1].dtype)
+    scale = dice.choice((dice.integer(1, 999) / 9973, 0.03, 1, 1e-42, 1e37))
+    op = replace(
+        problem.op, residual_scale=scale, residual_zero_point=dice.choice((dice.integer(low, high), low, high))
+    )
+    return replace(case, problem=replace(problem, op=op))
 
 
 def _scaled_into_range(case: Case, length: int) -> Case:
@@ -238,7 +286,10 @@ def oracle(problem: Problem[Conv], inputs: Sequence[Array]) -> list[Array | Esti
         value, bias = whole.astype(np.float64), np.zeros(1)
     total = value + bias.astype(np.float64)
     estimate = Estimate(total, error + ULP * np.nan_to_num(abs(value) + abs(total), posinf=0))
-    return [estimate if op.residual_at is None else with_residual(problem, estimate, inputs[-1])]
+    if op.residual_at is None:
+        return [estimate]
+    addends = (inputs[-1].astype(np.float64) - op.residual_zero_point) * op.residual_scale  # exact
+    return [with_residual(problem, estimate, addends.astype(np.float32))]
 
 
 def _sums(problem: Problem[Conv], x: Array, weights: Array) -> Array:

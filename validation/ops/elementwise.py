@@ -38,7 +38,19 @@ def families(dice: Dice) -> list[Family]:
         _subscripts,
         partial(_case, "x0 - x1", ("i64", "i32"), "i64", ("round_to:i32", "clamp_wide")),
         *(_scalar_family(name, dice) for name in SCALAR_FUNCTIONS),
+        partial(_aligned_case, "sigmoid(x0 * x1)", dice.choice(("f16", "bf16")), ()),
+        partial(_aligned_case, "max(x0 + x1, i2 - i1)", "f32", ("affine*",)),
     ]
+
+
+def _aligned_case(text: str, dtype: str, post: Sequence[str], dice: Dice) -> Case:
+    """Rows of whole vectors, now and then enough of them to fill a GPU."""
+    rows = dice.integer(130, 200) if dice.chance(0.3) else draw.size(dice, 20) + 1
+    shape = dice.integer(1, 2), rows, 8 * (dice.integer(135, 150) if rows > 100 else draw.size(dice, 40))
+    other = dice.choice((shape, shape, shape[2:], (*shape[:2], 1)))
+    inputs = [draw.padded_rows(dice, dims, dtype) for dims in (shape, other)]
+    problem = describe(Elementwise(text), inputs, out=draw.padded_rows(dice, shape, dtype))
+    return Case(draw.with_post(dice, problem, post), (draw.data(dice), draw.data(dice)))
 
 
 def _scalar_family(name: str, dice: Dice) -> Family:

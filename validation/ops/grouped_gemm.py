@@ -42,6 +42,7 @@ def families(dice: Dice) -> list[Family]:
         Form(byte, any_code, "i8", post=("quantize:i8",), group=dice.choice((32, 288)), has_zero_points=True),
         Form(byte, "i8", "i32", post=("clamp_wide*",)),
         Form(half, any_code, half, "int8", group=32, has_zero_points=dice.chance(0.5)),
+        Form("f32", "f32", "f32"),
     ]
     return [partial(_case, form) for form in forms]
 

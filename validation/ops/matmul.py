@@ -59,8 +59,10 @@ def families(dice: Dice) -> list[Family]:
             (
                 Form("f32", "i8", "f32", "int8", group=0, residual="f32", residual_at=0),
                 Form("f16", dice.choice(("i4", "u8")), "f16", "int8", ("affine*",), group=0, scales="f32"),
+                Form("bf16", dice.choice(("i8", "u4")), "bf16", "int8", group=32, has_zero_points=dice.chance(0.5)),
             )
         ),
+        Form("bf16", "u4", "bf16", "hopper", group=32, has_zero_points=True),
     ]
     return [partial(_case, form, number == 0) for number, form in enumerate(forms)]
 
@@ -68,7 +70,11 @@ def families(dice: Dice) -> list[Family]:
 def _case(form: Form, any_bias: bool, dice: Dice) -> Case:
     batch = [dice.choice((2, 1, 3)) for _ in range(dice.choice((0, 0, 1, 2, 2, 3, 4)))]
     rows = draw.size(dice, max(4, 200 // math.prod(batch)), (8, 16, 128)) * (not dice.chance(0.02))
+    if form.accumulate == "int8" and dice.chance(0.4):  # a token's, which has a kernel of its own
+        batch, rows = [], 1
     columns, depth = draw_sizes(dice, form, math.prod(batch), rows)
+    if form.accumulate == "int8" and (batch, rows) == ([], 1) and dice.chance(0.4):
+        columns, depth = dice.choice(((columns + 9000, 192), (columns, depth + 8192)))
     is_coded = form.group is not None
     depth *= is_coded or not dice.chance(0.02)
     transposed = dice.chance(0.3), is_coded or dice.chance(0.5)

@@ -40,7 +40,18 @@ def families(dice: Dice) -> list[Family]:
             draw.FOUR,
             post=dice.choice((("relu",), ("clamp_wide*",))),
         ),
+        partial(_whole_blocks_case, "f16", "f16", ()),
+        partial(_whole_blocks_case, *dice.choice(((narrow, "f32", ("dequantize",)), (narrow, narrow, ())))),
     ]
+
+
+def _whole_blocks_case(source: str, target: str, post: Sequence[str], dice: Dice) -> Case:
+    shape = dice.integer(1, 3), 32 * dice.integer(1, 3), draw.size(dice, 9), draw.size(dice, 40)
+    x, y = (
+        draw.in_packs(dice, shape, dtype, 32) if dice.chance(0.6) else draw.padded_rows(dice, shape, dtype)
+        for dtype in (source, target)
+    )
+    return Case(draw.with_post(dice, describe(Reorder(), [x], out=y), post), (draw.data(dice),))
 
 
 def _case(

@@ -45,7 +45,22 @@ def families(dice: Dice) -> list[Family]:
         _Kind(PILLOW_MODES, "u8", "u8", draw.WIDE, most_axes=2),
         _Kind(_LINEAR[:1], dice.choice(("i8", "bf16")), "i32", draw.FOUR, 2, crops=False, post=("relu", "clamp*")),
     ]
-    return [partial(_case, kind) for kind in kinds]
+    doubled = [
+        ("nearest", narrow, narrow, ()),
+        ("linear_onnx", "f16", "f16", ()),
+        ("linear", "f32", "i8", ("affine*",)),
+    ]
+    return [*(partial(_case, kind) for kind in kinds), *(partial(_doubled_case, *each) for each in doubled)]
+
+
+def _doubled_case(mode: str, source: str, target: str, post: Sequence[str], dice: Dice) -> Case:
+    """Each side of an image or a volume is doubled, and features lie in aligned packs."""
+    sides = [draw.size(dice, most) + 1 for most in dice.choice(((20, 20), (4, 5, 6)))]
+    coordinates = dice.choice(("half_pixel", "asymmetric", "half_pixel", "align_corners"))
+    op = Resample(scales=(2,) * len(sides), mode=mode, coordinates=coordinates)
+    x = draw.in_packs(dice, (dice.integer(1, 2), 16 * dice.integer(1, 3), *sides), source, 16)
+    problem = describe(op, [x], out=draw.in_packs(dice, describe(op, [x]).output.shape, target, 16))
+    return Case(draw.with_post(dice, problem, post), (draw.data(dice),))
 
 
 def _case(kind: _Kind, dice: Dice) -> Case:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from layouts.dtypes import Array
-from opspec.op import Problem
+from opspec.op import Problem, describe
 from opspec.ops.rms_norm import RmsNorm
 from validation.cases import draw
 from validation.cases.case import Case, Family
@@ -19,7 +19,16 @@ def families(dice: Dice) -> list[Family]:
     return [
         partial(_case, ("f32", "f32"), half, (), dice.choice((2048, 4096, 8192))),
         partial(_case, (half, half), dice.choice(("f32", "i8")), ("affine*",), 20_000),
+        partial(_aligned_case, dice.choice(("f32", half)), half, dice.choice(((), ("relu",)))),
     ]
+
+
+def _aligned_case(source: str, target: str, post: Sequence[str], dice: Dice) -> Case:
+    most = dice.choice((16, 128, 512, 1024))
+    shape = dice.integer(1, 2), draw.size(dice, 2048 // most), 8 * dice.integer(most // 2 + 1, most)
+    inputs = [draw.padded_rows(dice, dims, source) for dims in (shape, shape[-1:])]
+    problem = describe(RmsNorm(dice.choice((1e-6, 0.0))), inputs, out=draw.padded_rows(dice, shape, target))
+    return Case(draw.with_post(dice, problem, post), (draw.data(dice), draw.data(dice)))
 
 
 def _case(dtypes: Sequence[str], target: str, post: Sequence[str], longest: int, dice: Dice) -> Case:

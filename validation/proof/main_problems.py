@@ -24,6 +24,11 @@ def _matmul(dtype: str, rows: int, accumulate: str = "fma") -> Problem[Any]:
     return describe(Matmul(transpose_b=True, accumulate=accumulate), inputs)
 
 
+def _int8_row() -> Problem[Any]:
+    inputs = [Layout((1, 4096), "bf16"), Layout((4096, 4096), "i8"), Layout((4096, 128), "bf16")]
+    return describe(Matmul(transpose_b=True, accumulate="int8", code_type="i8"), inputs)
+
+
 def _attention(queries: int, accumulate: str) -> Problem[Any]:
     inputs = [Layout((1, 32, queries, 128), "bf16"), *[Layout((1, 8, 4096, 128), "bf16")] * 2]
     return describe(Attention(causal=True, accumulate=accumulate), inputs)
@@ -38,6 +43,7 @@ MAIN_PROBLEMS = {
     "matmul, f32": _matmul("f32", 4096),
     "matmul, bf16 hopper": _matmul("bf16", 4096, "hopper"),
     "matmul, bf16, one row": _matmul("bf16", 1),
+    "matmul, int8, one row": _int8_row(),
     "attention, prefill": _attention(4096, "fma"),
     "attention, decode": _attention(1, "fma"),
     "attention, prefill, hopper": _attention(4096, "hopper"),

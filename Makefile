@@ -54,7 +54,7 @@ mutations: $(READY)
 	$(PYTHON) -m validation.proof.mutate $(ARGS)
 
 cross: $(READY:ready=ready-for-cross)
-	SAMEBITS_UNPROVEN=1 $(PYTHON) -m validation.proof.cross $(ARGS)
+	$(PYTHON) -m validation.proof.cross $(ARGS)
 
 .venv/ready: setup.cfg
 	python3 -m venv .venv

@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--no-portable", action="store_true", help="leave out the portable kernels, which are slow")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="prepare rows in N processes (default: 1)")
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for each row (default: 900)")
+    parser.add_argument("--files", type=Path, metavar="FOLDER", help="keep the models' exports here, and reuse them")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too, as they arrive")
     return parser
 
@@ -71,7 +72,8 @@ def main() -> int:
     if options.jobs > 1:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # or each process starts a compiler for each core
     with TemporaryDirectory() as folder, closing(Processes(options.jobs, options.timeout)) as processes:
-        machine = Machine(is_gpu, device, Path(folder), not options.no_peers, not options.no_portable, options.seed)
+        (files := options.files or Path(folder)).mkdir(parents=True, exist_ok=True)
+        machine = Machine(is_gpu, device, files, not options.no_peers, not options.no_portable, options.seed)
         jobs = jobs_for([each for each in chosen if each.id not in skipped], machine, options.jobs)
         results.missing |= {task.name: _UNFINISHED for job in jobs for task in job if task.kind != "kernels"}
         started = time.monotonic()
@@ -87,7 +89,8 @@ def main() -> int:
 
 def _hardware(is_gpu: bool, name: str) -> str:
     if not is_gpu:
-        return f"{platform.machine()} CPU, {refimpl.thread_count()} threads"
+        threads = refimpl.thread_count()
+        return f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
     device = gpu.on(name).device
     return device.title if device.driver.name == "CUDA" else f"{device.title} through {device.driver.name}"
 

@@ -7,7 +7,7 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +19,10 @@ _LONGEST_ALONE = 30  # seconds
 
 class Task(Protocol):
     """It is pickled."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Variables that its process must have had from the start."""
 
     def run(self, alone: Alone) -> Any: ...
 
@@ -33,10 +37,10 @@ class Outcome(NamedTuple):
 
 
 class _Worker:
-    def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.environment, context = environment, multiprocessing.get_context("spawn")
         self.pipe, other_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(other_end,))
+        self._process = context.Process(target=_serve, args=(other_end, environment))
         self._process.start()
         other_end.close()
         self.tasks: deque[Task] = deque()  # the first is under way
@@ -68,7 +72,7 @@ class Processes:
         self._jobs: deque[Sequence[Task]] = deque()
 
     def run(self, jobs: Iterable[Sequence[Task]]) -> Iterator[Outcome]:
-        """Jobs start in this order. The tasks of one job follow each other in one process."""
+        """Jobs start in this order. The tasks of one job follow each other, in one process if they can."""
         self._jobs.extend(jobs)
         while busy := self._hand_out():
             ready = wait([each.pipe for each in busy], max(0, min(each.deadline for each in busy) - time.monotonic()))
@@ -86,11 +90,15 @@ class Processes:
 
     def _hand_out(self) -> list[_Worker]:
         while self._jobs:
-            worker = next((each for each in self._workers if not each.tasks), None)
+            idle, environment = [each for each in self._workers if not each.tasks], self._jobs[0][0].environment
+            worker = next((each for each in idle if each.environment == environment), None)
             if worker is None:
                 if len(self._workers) == self._count:
-                    break
-                self._workers.append(worker := _Worker())
+                    if not idle:
+                        break
+                    self._workers.remove(idle[0])
+                    idle[0].end()
+                self._workers.append(worker := _Worker(environment))
             worker.tasks.extend(self._jobs.popleft())
             self._start_next(worker)
         return [each for each in self._workers if each.tasks]
@@ -113,6 +121,9 @@ class Processes:
             yield Outcome(worker.tasks[0], content)
         elif kind == "ready":
             worker.tasks.popleft()
+            if worker.tasks and worker.tasks[0].environment != worker.environment:
+                self._jobs.appendleft(list(worker.tasks))
+                worker.tasks.clear()
             self._start_next(worker)
         elif kind == "failed":
             yield from self._dismiss(worker, content)
@@ -140,8 +151,9 @@ class Processes:
             yield Outcome(task, failure=reason)
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, environment: Mapping[str, str]) -> None:
     os.setpgid(0, 0)
+    os.environ.update(environment)
 
     @contextlib.contextmanager
     def alone() -> Iterator[None]:

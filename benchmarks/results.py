@@ -75,6 +75,12 @@ class Results:
             row.reached = min(workload.over_floor * row.floor / row.ours, speedup or math.inf)
         elif self._is_gpu and workload.tera_ops and row.tera_ops:
             row.target, row.reached = f"{workload.tera_ops} TOP/s", row.tera_ops / workload.tera_ops
+        elif workload.microseconds:
+            row.target, row.reached = f"{workload.microseconds:,.0f} us", workload.microseconds / row.ours
+        elif workload.within:
+            factor, other = workload.within
+            row.target = f"{factor}x {other}"
+            row.reached = factor * self.measured[other].ours / row.ours if other in self.measured else None
         elif not self._is_gpu and workload.cpu_seconds:
             row.target, row.reached = f"{workload.cpu_seconds} s", workload.cpu_seconds * 1e6 / row.ours
         elif wanted:

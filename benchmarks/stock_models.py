@@ -98,6 +98,19 @@ class _FirstOutput(torch.nn.Module):  # type: ignore[misc]
         return self.inner(x)[0]
 
 
+def with_fused_attention(module: Any) -> Any:
+    """In a graph, transformers 5.17 passes a mask of ones, which keeps PyTorch from its fused attention.
+
+    An implementation under a name of its own gets no mask.
+    """
+    if isinstance(module, _FirstOutput):
+        from transformers import AttentionInterface
+
+        AttentionInterface.register("unmasked", AttentionInterface()["sdpa"])
+        module.inner.set_attn_implementation("unmasked")
+    return module
+
+
 def _vit(folder: Path) -> Any:
     import transformers
 

@@ -5,8 +5,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
-TEXT_COLUMNS = ("Id", "Workload", "Variant", "Target")
-_FAMILY_ORDER = "RMTSCGANYEL"
+_FAMILY_ORDER = "ENYLRMTSCGAKP"
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:

@@ -38,6 +38,15 @@ class Task:
     workload_id: str = ""
     share: int = 0  # of the kernels
 
+    @property
+    def environment(self) -> dict[str, str]:
+        pose = self.kind == "row" and self._workload.pose
+        return {"SAMEBITS_POSE": pose} if pose else {}
+
+    @property
+    def _workload(self) -> Workload:
+        return all_workloads(self.machine.seed)[self.workload_id, self.machine.is_gpu]
+
     def run(self, alone: Alone) -> Any:
         threads = refimpl.thread_count()
         torch.set_num_threads(min(threads, _PREPARING_THREADS) if self.machine.is_gpu else threads)
@@ -45,7 +54,7 @@ class Task:
         torch.backends.cudnn.allow_tf32 = False  # a peer in f32 computes in f32
         if self.kind == "bandwidth":
             return run.copy_bandwidth(self.machine, alone)
-        workload = all_workloads(self.machine.seed)[self.workload_id, self.machine.is_gpu]
+        workload = self._workload
         machine = replace(self.machine, calls=workload.calls)
         if self.kind == "row":
             return run.measure(workload, machine, alone)

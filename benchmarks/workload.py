@@ -92,9 +92,12 @@ class Workload:
     speedup: float | None = None  # the GPU's target: at least this many times as fast as the peer
     over_floor: float | None = None  # or at most this many times the floor, and no slower than the peer
     tera_ops: float | None = None  # or at least this many 10^12 operations a second
+    microseconds: float | None = None  # or at most this long
+    within: tuple[float, str] | None = None  # or at most this many times as long as another row
     cpu_speedup: float | None = 1.0  # None: not run on the CPU
     cpu_seconds: float | None = None  # the CPU's target in place of a speed-up: at most this long
     on_gpu: bool = True
+    pose: str = ""  # that the GPU takes for it
     with_portable: bool = True  # whether the portable variants are timed too
     calls: int = 16  # in a graph, on both sides: enough to last a millisecond or more. Each of ours keeps its result
     peer: SharedPeer | None = None  # in place of the contest's peers

@@ -1,8 +1,6 @@
-"""`python -m benchmarks.sweeps.report FILE`: puts the sweeps of a `--json` file into docs/performance.md."""
+"""Sums up the sweeps of a run, for the terminal and for docs/performance.md."""
 
-import json
 import re
-import sys
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -16,7 +14,6 @@ from benchmarks.table import Row, speedup
 
 Run = dict[str, Any]
 
-_DOCS = Path(__file__).parents[2] / "docs"
 _PLACE = re.compile(r"(?<=<!-- sweeps -->\n).*?(?=<!-- end of sweeps -->)", re.DOTALL)
 _TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8)
 _LARGE_MATMUL = 2 * 4096**3  # operations
@@ -37,6 +34,7 @@ def summaries(run: Run) -> list[dict[str, str]]:
             "Problems": str(count) if len(rows) == count else f"{len(rows)} of {count}",
             "Mean": f"{geometric_mean(map(speedup, rows)):.2f}x",
             "Worst": f"{speedup(worst):.2f}x",
+            "PyTorch ahead in": str(sum(speedup(row) < 1 for row in rows)),
             "Worst problem": worst["title"],
             "Target": target,
         }
@@ -71,7 +69,7 @@ def _chart(run: Run, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def publish(run: Run, docs: Path = _DOCS) -> None:
+def publish(run: Run, docs: Path) -> None:
     lines = summaries(run) if run.get("sweeps") else []
     if not lines:
         raise SystemExit("the file has no sweeps with peers; run the benchmarks with --seed")
@@ -86,9 +84,3 @@ def publish(run: Run, docs: Path = _DOCS) -> None:
     before, after = _PLACE.split(page.read_text())
     _chart(run, docs / "sweeps.png")
     page.write_text(before + "\n\n".join(parts) + after)
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        raise SystemExit(__doc__)
-    publish(json.loads(Path(sys.argv[1]).read_text()))

@@ -16,7 +16,7 @@ _CHECKED_LAYERS = 2
 
 def _contest(document: Document, batch: int, decodes: bool, weights: str | None, machine: Machine) -> Contest:
     length, accumulate = _CONTEXT if decodes else _PROMPT, "int8" if weights == "i8" else "hopper"
-    device = backend(machine.device, True) if accumulate == "int8" else backend(machine.device)
+    device = backend(machine.device)
 
     @cache
     def is_shallow_model_right() -> bool:
@@ -36,7 +36,7 @@ def _contest(document: Document, batch: int, decodes: bool, weights: str | None,
     return Contest(ours, peers, is_right=lambda _: is_shallow_model_right(), has_own_graph=True)
 
 
-def _row(name: str, title: str, speedup: float, *arguments: Any) -> Workload:
+def _row(name: str, title: str, speedup: float, *arguments: Any, pose: str = "") -> Workload:
     return Workload(
         name,
         title,
@@ -46,6 +46,7 @@ def _row(name: str, title: str, speedup: float, *arguments: Any) -> Workload:
         with_portable=False,
         calls=4,
         needs="safetensors",
+        pose=pose,
         group="L",  # one after the other, since each can take 60 GB
         seconds=60,
     )
@@ -58,7 +59,7 @@ WORKLOADS = [
     _row("L3-qwen3", "Qwen3-0.6B, prefill of 4096 tokens", 0.85, QWEN3_SMALL, 1, False, None),
     _row("L3-llama", "Llama-3.1-8B, the same", 0.9, LLAMA, 1, False, None),
     _row("L4-1", "8 layers of Qwen3-30B-A3B, 4-bit weights, one token", 2.0, QWEN3_MIXTURE, 1, True, "u4"),
-    _row("L4-32", "the same, batch 32", 2.0, QWEN3_MIXTURE, 32, True, "u4"),
-    _row("P3-qwen3", "L1 with int8, on portable kernels", 1.0, QWEN3_SMALL, 1, True, "i8"),
-    _row("P3-llama", "L2-1 with int8, on portable kernels", 1.5, LLAMA, 1, True, "i8"),
+    _row("L4-32", "8 layers of Qwen3-30B-A3B, 4-bit weights, batch 32", 2.0, QWEN3_MIXTURE, 32, True, "u4"),
+    _row("P3-qwen3", "L1 with int8, in the portable pose", 1.0, QWEN3_SMALL, 1, True, "i8", pose="portable"),
+    _row("P3-llama", "L2-1 with int8, in the portable pose", 1.5, LLAMA, 1, True, "i8", pose="portable"),
 ]

@@ -11,7 +11,7 @@ import torch
 import samebits
 from benchmarks.prebuild import build_share
 from benchmarks.stock_forms import DEFAULT, F16, NNCF, QDQ, Form
-from benchmarks.stock_models import BERT_BASE, OUTPUT, RESNET50, VIT_B16, YOLO26N, StockModel
+from benchmarks.stock_models import BERT_BASE, OUTPUT, RESNET50, VIT_B16, YOLO26N, StockModel, with_fused_attention
 from benchmarks.workload import Call, Contest, Machine, SharedPeer, Workload, resident
 from gpu import GpuBackend
 from layouts.dtypes import Array
@@ -86,7 +86,8 @@ def _peers(run: _Run, machine: Machine) -> dict[str, Call]:
     """In f16, unless we run with default settings."""
     is_f32 = run.form == DEFAULT
     x = machine.peer_tensor(run.stock.samples(run.batch, "f32" if is_f32 else "f16"))
-    module = run.stock.module(machine.folder).to(x.device, torch.float32 if is_f32 else torch.float16)
+    module = with_fused_attention(run.stock.module(machine.folder))
+    module = module.to(x.device, torch.float32 if is_f32 else torch.float16)
     if x.ndim == 4:
         x, module = x.contiguous(memory_format=torch.channels_last), module.to(memory_format=torch.channels_last)
     return machine.peers(module, x, compiled=not is_f32)

@@ -10,11 +10,18 @@ from typing import NamedTuple
 class Scripted(NamedTuple):
     script: str
     folder: Path = Path()
+    colour: str = ""
+
+    @property
+    def environment(self):
+        return {"COLOUR": self.colour} if self.colour else {}
 
     def run(self, alone):
         pid, done = self.folder / "pid", self.folder / "done"
         if self.script == "raise":
             raise ValueError("wrong")
+        if self.script == "colour":
+            return os.environ.get("COLOUR")
         if self.script == "die":
             os._exit(1)
         if self.script == "hang":

@@ -20,6 +20,12 @@ def test_a_task_that_fails_loses_no_other():
     assert outcomes["spoil"] != outcomes["first"] == outcomes["second"]  # the ids of their processes
 
 
+def test_a_task_gets_its_own_environment_and_leaves_it_to_no_other():
+    with closing(Processes(1, 60)) as processes:
+        outcomes = processes.run([[Scripted("colour", colour=each) for each in ("", "red", "")]])
+        assert [each.result for each in outcomes] == [None, "red", None]
+
+
 def test_a_task_that_hangs_is_ended():
     assert outcomes_of([[Scripted("hang")]], 1, timeout=0.1) == {"hang": "no result within 0.1 s"}
 
@@ -29,21 +35,23 @@ def test_other_processes_are_paused_for_a_task_that_is_alone(tmp_path):
     assert outcomes["alone"] == "paused" and isinstance(outcomes["bystander"], int)
 
 
-def test_publishing_replaces_one_table_and_names_what_is_missing(tmp_path):
-    kept = "### CPU, 2 threads, PyTorch 1\n\n| Id |\n|---|\n| R1 |\n<!-- end -->\nafter\n"
+def test_publishing_replaces_one_table_and_names_what_is_missing(tmp_path, capsys):
+    kept = "<!-- end of models -->\n<!-- cpu -->\n| R1 |\n<!-- end of cpu -->\n"
     page = tmp_path / "performance.md"
-    page.write_text(f"before\n<!-- table -->\n### GPU, PyTorch 1\n\n| Id | Portable |\n| stale | 9 |\n\n{kept}")
-    peer = SharedPeer("peer", None, 1)
-    results = Results("GPU", "2", True, [Workload(name, "title", None, 4, peer=peer) for name in ("T1", "T2")])
-    results.measured["T1"] = Row("T1", "title", ours=10, plain=15)
+    page.write_text(f"before\n<!-- models -->\n| stale | 9 |\n{kept}")
+    peer, names = SharedPeer("peer", None, 1), ("E1", "E2", "E3", "N2")
+    results = Results("GPU", "2", True, [Workload(name, "title", None, 4, peer=peer) for name in names])
+    for name, time in ("E1", 10), ("E2", 40), ("N2", 1):
+        results.measured[name] = Row(name, "title", ours=time, plain=45)
     results.peers["peer"] = PeerTimes({"eager": 30, "compiled": 20}, {"eager": "it synchronizes"})
-    results.missing["T2"] = "it hung"
+    results.missing["E3"] = "it hung"
     results.write(tmp_path / "run.json")
     publish.main([tmp_path / "run.json"], tmp_path)
     assert page.read_text() == (
-        "before\n<!-- table -->\n### GPU, PyTorch 2\n\n"
-        "| Id | Workload | Ours | Plain | Peer | Speed-up | Target | Reached |\n|---|---|--:|--:|--:|--:|---|--:|\n"
-        "| T1 | title | 10 | 15 | 20 (eager: no graph) | 2.00x | 4x peer | 50% |\n\n"
-        f"Not measured: T2.\n\n{kept}"
+        "before\n<!-- models -->\nGPU, PyTorch 2:\n\n"
+        "| Id | Workload | Ours | Plain | Peer | Speed-up |\n|---|---|--:|--:|--:|--:|\n"
+        "| E1 | title | 10 | 45 | 20 (eager: no graph) | 2.00x |\n"
+        f"| E2 | title | 40 | 45 | 20 (eager: no graph) | **0.50x** |\n{kept}"
     )
+    assert capsys.readouterr().err == "not measured: E3\n"
     assert (tmp_path / "performance.png").exists()

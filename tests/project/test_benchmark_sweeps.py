@@ -47,5 +47,5 @@ def test_the_report_has_the_mean_the_worst_and_how_many_are_missing(tmp_path):
     run = results.as_json()
     report.publish(run, tmp_path)
     assert not run["rows"] and "stale" not in page.read_text()
-    assert f"| W2 | convolution, f16 hopper | 2 of 40 | 0.50x | 0.12x | {workloads[1].title} |" in page.read_text()
+    assert f"| W2 | convolution, f16 hopper | 2 of 40 | 0.50x | 0.12x | 1 | {workloads[1].title}" in page.read_text()
     assert (tmp_path / "sweeps.png").exists()

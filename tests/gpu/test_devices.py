@@ -6,7 +6,7 @@ import pytest
 import gpu
 import refimpl
 import samebits
-from gpu.drivers.opencl import discovery
+from gpu.drivers.opencl import discovery, pocl_wheel
 from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.runtime import devices
 from gpu.runtime.choice import choose, variants_of
@@ -37,6 +37,23 @@ def test_auto_survives_a_damaged_pocl_cache(tmp_path):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     code = "import samebits; print(samebits.backend().reorder([1, 2]))"
     assert python(code, POCL_CACHE_DIR=str(tmp_path), PYOPENCL_NO_CACHE="1") == "[1 2]\n"
+
+
+ON_AN_UNKNOWN_PROCESSOR = """
+import ctypes, gpu, numpy as np
+from gpu.drivers.opencl.pocl_wheel import LLVM_CPU_OFFSET, WHEEL_VERSION
+device = next(each for each in gpu.list_devices() if each.platform.version == WHEEL_VERSION)
+name = ctypes.create_string_buffer(b"generic")
+ctypes.c_size_t.from_address(device.int_ptr + LLVM_CPU_OFFSET).value = ctypes.addressof(name)
+assert device.version.endswith("-generic")
+print(gpu.on(device).elementwise("x0 * 2", np.float32([1, 2])))
+"""
+
+
+def test_the_pocl_wheel_builds_on_a_processor_that_its_llvm_does_not_know(tmp_path):
+    if all(device.platform.version != pocl_wheel.WHEEL_VERSION for device in gpu.list_devices()):
+        pytest.skip("PoCL's wheel is not installed")
+    assert python(ON_AN_UNKNOWN_PROCESSOR, POCL_CACHE_DIR=str(tmp_path), PYOPENCL_NO_CACHE="1") == "[2. 4.]\n"
 
 
 def test_auto_says_why_it_passed_a_gpu_over(monkeypatch):

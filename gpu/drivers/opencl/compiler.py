@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from gpu.drivers.opencl.loader import opencl, translated_errors
+from gpu.drivers.opencl.pocl_wheel import name_unknown_processor
 from gpu.errors import DeviceError
 
 _INEXACT_OPTIONS = re.compile(
@@ -16,6 +17,7 @@ _INEXACT_OPTIONS = re.compile(
 class Compiler:
     def __init__(self, device: Any, context: Any = None) -> None:
         cl = opencl()
+        name_unknown_processor(device)
         with translated_errors():
             self.device, self.context = device, context or cl.Context([device])
         self._options = ["-cl-std=CL1.2", "-w"]

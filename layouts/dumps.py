@@ -115,7 +115,7 @@ def _read_binary(path: Path) -> Tensor:
     if record.exists():
         try:
             layout = layout.replace(padding=json.loads(record.read_text(encoding="utf-8-sig"))["padding"])
-        except (ValueError, KeyError, TypeError, ArgumentTypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError, ArgumentTypeError) as error:
             raise ArgumentError(f'{record} must hold {{"padding": [[lower, upper], ...]}} ({error})') from None
     if (size := path.stat().st_size) != layout.nbytes:
         raise ArgumentError(

@@ -265,3 +265,43 @@ def test_dumps_of_the_first_release_compare_whole(tmp_path, text):
         status, printed = diff(first, released)
         assert (status, f"\n{count} compared, 0 wrong\n" in printed) == (0, True), printed
     assert diff(dump(model, tmp_path / "other", -x), released)[0] == 1
+
+
+def test_a_tolerance_does_not_excuse_an_overflow(tmp_path):
+    np.save(tmp_path / "a.npy", np.float32([70000, 1]))
+    np.save(tmp_path / "b.npy", np.float16([np.inf, 1]))
+    status, printed = diff(tmp_path / "a.npy", tmp_path / "b.npy", "--ulps", 1)
+    assert (status, "1 do not fit f16" in printed) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["y.npz", "y.nii.gz", "y_dst0__f32__1__bfyx.bin.gz", "run2/y_dst0.txt", "more/y.npy"])
+def test_no_tensor_in_a_folder_is_passed_over(tmp_path, name):
+    good, dumps = other_engine(tmp_path / "good"), other_engine(tmp_path / "dumps")
+    for path in (dumps / "logs" / "run.txt", dumps / "__MACOSX" / "._y_dst0.txt", dumps / name):
+        assert diff(good, dumps)[0] == 0
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    status, printed = diff(good, dumps)
+    assert (status, "5 compared, 0 wrong, 1 not compared" in printed) == (2, True)
+    assert diff(good, dumps, "--skip", name.partition("/")[0])[0] == 0
+
+
+def test_an_empty_name_is_not_the_current_folder():
+    with pytest.raises(SystemExit, match="2"):
+        diff("", "")
+
+
+def test_a_wrong_index_that_the_next_layer_cannot_take_is_still_blamed(tmp_path):
+    model = parsed(tmp_path, "(float[3] x, int64[1] i) => (float[1] y) { j = Identity(i)  y = Gather(x, j) }")
+    np.savez(tmp_path / "arrays.npz", x=np.float32([1, 2, 3]), i=[1], j=[9], y=np.float32([3]))
+    status, printed = diff(model, tmp_path / "arrays.npz")
+    assert (status, "The first layer that is wrong: j" in printed) == (1, True), printed
+
+
+def test_the_rounding_of_text_is_not_blamed_on_a_layer_that_magnifies_it(tmp_path):
+    nodes = "k = Constant<value_float = 1e4>()  a = Div(x, k)  y = Mul(a, k)"
+    model, x = parsed(tmp_path, f"(float[3] x) => (float[3] y) {{ {nodes} }}"), np.float32([1.234, -2.345, 0.456])
+    for status, y in enumerate((x, x * 1.001)):
+        for layer, values in {"x": x, "a": x / 10000, "y": y}.items():
+            write_dump(tmp_path / "dumps", layer, "dst0", Tensor.from_array(values), text=True)
+        assert diff(model, tmp_path / "dumps")[0] == status

@@ -40,10 +40,9 @@ class Allowance:
         if theirs.is_text and value.dtype not in FLOATS and _is_whole(theirs.array):
             theirs = Values(theirs.array.astype(np.int64))
         if self._tolerance is not None:
-            return Comparison.of(Values(ours), theirs, self._tolerance)
-        return Comparison.of(
-            Values(ours), theirs, self._usual(ours, theirs.array, _level_step(ops, value)), has_masks=True
-        )
+            return Comparison.of(Values(ours), theirs, self._tolerance, may_overflow=True)
+        usual = self._usual(ours, theirs.array, _level_step(ops, value))
+        return Comparison.of(Values(ours), theirs, usual, has_masks=True, may_overflow=True)
 
     def codes_in(self, value: Value, theirs: Values) -> Values | None:
         """The 8-bit codes that the dump of a dequantized value holds, if it does.

@@ -105,10 +105,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add(
         "first",
-        type=Path,
+        type=_named,
         help="what is expected: a dump, .npy, .npz or NIfTI file, a dump folder, or an .onnx or .xml model",
     )
-    add("second", type=Path, help="what to check: such a file, a dump folder, or a folder of .npy files")
+    add("second", type=_named, help="what to check: such a file, a dump folder, or a folder of .npy files")
     add("--skip", action="append", default=[], metavar="PATTERN", help="leave out these layers, tensors or files")
     add("--ulps", type=int, metavar="N", help="allow this many steps of the dtype; 0 asks for equal bits")
     add("--atol", type=float, metavar="X", help="allow this difference")
@@ -119,6 +119,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--precision", choices=PRECISIONS, help="recompute an f32 model in f16 or bf16")
     add("--accumulate", choices=PRODUCT_MODES, help="how dot products round (default: fma)")
     return parser
+
+
+def _named(text: str) -> Path:
+    if not text:  # as from a variable that is not set; it would stand for the current folder
+        raise argparse.ArgumentTypeError("the name is empty")
+    return Path(text)
 
 
 def _held(arrays: Mapping[str, Values]) -> str:
@@ -145,7 +151,12 @@ def _check_layers(options: argparse.Namespace, tolerance: Tolerance | None, verd
     graph = read_graph(options.first)
     inputs = read_inputs(graph, options.input, lambda path: {key: x.array for key, x in read_values(path).items()})
     recomputation = Recomputation(graph, _opened(options.second, options, verdict).entries, tolerance)
-    recomputation.run(inputs, options.accumulate or "fma", options.precision, verdict.add)
+    try:
+        recomputation.run(inputs, options.accumulate or "fma", options.precision, verdict.add)
+    except ArgumentError as error:
+        if not verdict.wrong:
+            raise
+        verdict.stop(error)  # a wrong shape or index may be one that no later layer can take
 
 
 def _draw(options: argparse.Namespace, verdict: Verdict, comparison: Comparison | None) -> None:

@@ -35,10 +35,13 @@ class Comparison:
     is_void: bool = False  # text has lost every value, so that agreement says nothing
 
     @classmethod
-    def of(cls, first: Values, second: Values, tolerance: Tolerance, has_masks: bool = False) -> "Comparison":
+    def of(
+        cls, first: Values, second: Values, tolerance: Tolerance, has_masks: bool = False, may_overflow: bool = False
+    ) -> "Comparison":
         """Floats meet in the coarser of their dtypes. A text dump is allowed the decimals that it has lost.
 
         With `has_masks`, a few vast values do not widen a relative tolerance for the others.
+        With `may_overflow`, a tolerance lets an infinity stand for a value that the coarser dtype cannot hold.
         """
         if not same_shape(first.array.shape, second.array.shape):
             raise ArgumentError(f"the shapes differ: {list(first.array.shape)} and {list(second.array.shape)}")
@@ -52,7 +55,8 @@ class Comparison:
             notes.append(f"{names[0]} and {names[1]}, compared as {dtype}")
         with np.errstate(all="ignore"):
             a, b = (x.astype(NUMPY.get(dtype, np.float64), copy=False) for x in given)
-            lost = _lost(given[0], a) | _lost(given[1], b) if tolerance.is_exact else np.False_
+            counts_losses = tolerance.is_exact or (all(map(is_float, given)) and not may_overflow)
+            lost = _lost(given[0], a) | _lost(given[1], b) if counts_losses else np.False_
         if lost.any():
             notes.append(f"{np.count_nonzero(lost)} do not fit {dtype}")
         has_text = (first.is_text or second.is_text) and is_float(a)

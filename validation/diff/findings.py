@@ -61,6 +61,9 @@ class Verdict:
         if finding.non_finite and self._first_non_finite is None:
             self._first_non_finite = finding._replace(comparison=None)
 
+    def stop(self, reason: object) -> None:
+        self.say(f"{'-':5} the later layers: not compared: {reason}")
+
     def conclude(self, noun: str, verb: str, is_ordered: bool) -> None:
         counts = {"not compared": self.unjudged, "skipped": self.skipped}
         rest = "".join(f", {count} {state}" for state, count in counts.items() if count)

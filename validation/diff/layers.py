@@ -13,6 +13,7 @@ import numpy as np
 from layouts import ArgumentError, Layout, Tensor
 from layouts.dtypes import FLOATS, NUMPY, Array
 from layouts.ieee import ieee_arithmetic
+from layouts.text_dumps import LAST_DECIMAL
 from samebits.ir import signature
 from samebits.ir.graph import Graph, Node
 from samebits.ir.steps import Port, Value
@@ -287,7 +288,20 @@ class Recomputation:
         codes = self._allowance.codes_in(value, theirs)
         if value.quantized is not None and codes is None and self._equals(ops, value, theirs):
             return value
-        return ops.in_place_of(value, (codes or theirs).array, codes is not None)
+        return ops.in_place_of(value, codes.array if codes else _with_lost_digits(ops, value, theirs), bool(codes))
+
+
+def _with_lost_digits(ops: Tracer, value: Value, theirs: Values) -> Array:
+    """Ours where text agrees with them, or a layer that magnifies its input would be blamed for the text's rounding."""
+    if not theirs.is_text or value.dtype not in FLOATS:
+        return theirs.array
+    try:
+        ours = ops.known(value).astype(np.float64)
+    except ValuesNeeded:
+        return theirs.array
+    written = theirs.array.reshape(ours.shape).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(ours - written) <= LAST_DECIMAL, ours, written)
 
 
 def _shapes(value: Value, theirs: Values) -> str:

@@ -19,6 +19,8 @@ from validation.diff.names import without_run_prefix
 from validation.diff.values import Values, comparable, read_dumped, read_values
 
 _LIKE_A_DUMP = re.compile(r"_(src|dst|intermediates_)[0-9]")
+_PACKED_DUMP = re.compile(rf"{_LIKE_A_DUMP.pattern}.*\.(bin|txt)\.(?!json$)")  # such as .bin.gz, or .txt.part
+_ARCHIVES = (".npz", ".nii", ".nii.gz", ".npy.gz")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ def read_source(path: Path, skips: Sequence[str], inputs: Collection[Path] = ())
         files = _files_of_last_run(source, record)
         taken = {each.resolve() for each in inputs}
         for file in files:
-            if file.suffix.lower() != ".npy" or file.resolve() not in taken:
+            if file.suffix.lower() in SUFFIXES or file.resolve() not in taken:
                 _add_file(source, file, record)
     except OSError as error:
         raise ArgumentError(f"{error.filename} cannot be read: {error.strerror}") from None
@@ -81,25 +83,34 @@ def _files_of_last_run(source: Source, record: RunRecord | None) -> list[Path]:
     for name, layer in listed.items():
         if name not in present:
             source.refuse(name, f"{RECORD} lists it, but it is not in {source.path}", (layer,))
-    others = [path for name, path in present.items() if name not in listed]
-    if not record and not any(_LIKE_A_DUMP.search(name) for name in present):
-        others += source.path.glob("*/**/*.npy")  # a tensor's name may hold slashes
-    others = [path for path in others if path.suffix.lower() in (*SUFFIXES, ".npy") and not _is_metadata(path)]
+    others = [path for name, path in present.items() if name not in listed and _may_hold_tensors(path)]
+    has_dumps = bool(record) or any(_LIKE_A_DUMP.search(name) for name in present)
+    for folder in sorted(path for path in source.path.iterdir() if path.is_dir() and path.name not in earlier):
+        inside = [path for path in folder.rglob("*") if not path.is_dir() and _may_hold_tensors(path)]
+        if any(_LIKE_A_DUMP.search(path.name) or (has_dumps and path.suffix.lower() == ".npy") for path in inside):
+            source.refuse(folder.name, f"{folder} holds tensors of its own; compare it by itself")
+        else:  # a tensor's name may hold slashes
+            others += [path for path in inside if path.suffix.lower() == ".npy"]
     if stale := sum(path.name in earlier for path in others):
         source.notes.append(f"left out: {stale} file{'s' * (stale > 1)} in {source.path} from before its last run")
     added = sorted((path for path in others if path.name not in earlier), key=lambda path: _natural(str(path)))
     return [*(present[name] for name in listed if name in present), *added]
 
 
-def _is_metadata(path: Path) -> bool:
-    """An archive from macOS has a `._name` beside each file."""
-    return path.name.startswith("._") and path.with_name(path.name[2:]).exists()
+def _may_hold_tensors(path: Path) -> bool:
+    """Not the record of a dump's padding, nor the `._name` that an archive from macOS has beside each file."""
+    name = path.name.lower()
+    if not name.endswith((*SUFFIXES, ".npy", *_ARCHIVES)) and not _PACKED_DUMP.search(name):
+        return False
+    return not (name.startswith("._") and (path.with_name(path.name[2:]).exists() or "__MACOSX" in path.parts))
 
 
 def _add_file(source: Source, path: Path, record: RunRecord | None) -> None:
     file = path.relative_to(source.path).as_posix()
     if path.suffix.lower() == ".npy":
         source.entries.append(Entry(file, file[:-4], "", lambda: read_values(path)[""]))
+    elif path.name.lower().endswith(_ARCHIVES):
+        source.refuse(file, f"only dumps and .npy files are read from a folder; compare {path} by itself")
     elif _LIKE_A_DUMP.search(path.name):
         try:
             layer, port, _ = parse_dump_name(path)

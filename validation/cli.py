@@ -1,6 +1,7 @@
 """The `samebits-validate` command."""
 
 import argparse
+import io
 import shlex
 import sys
 import time
@@ -17,7 +18,7 @@ from layouts.text import printable
 from validation.cluster.connection import ClusterError
 from validation.cluster.fleet import Fleet
 from validation.diff.cli import diff
-from validation.options import adopt, kept_arguments, parser, settings_of
+from validation.options import adopt, kept_arguments, parser, require_nothing_to_run, settings_of
 from validation.own.files import KernelFiles
 from validation.reporting.document import read_report
 from validation.reporting.files import ReportFiles
@@ -38,11 +39,13 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if all is well, 1 for a failure, and 2 if the run could not be made."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot encode every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     try:
         return diff(console, words[1:]) if words[:1] == ["diff"] else _validate(console, parser().parse_args(words))
-    except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost, ClusterError) as error:
-        print(f"samebits-validate: {error}", file=sys.stderr)
+    except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost, ClusterError, OSError, MemoryError) as error:
+        print(_inert(f"samebits-validate: {str(error) or 'out of memory'}"), file=sys.stderr)
         return 1 if isinstance(error, DeviceLost) else 2
     except KeyboardInterrupt:
         print("samebits-validate: interrupted", file=sys.stderr)
@@ -53,7 +56,9 @@ def _validate(console: Console, options: argparse.Namespace) -> int:
     say, files = partial(_say, console), ReportFiles(options)
     earlier = read_report(options.resume) if options.resume else None
     if earlier and not earlier.resumption:
+        require_nothing_to_run(options, {row.kernel for each in earlier.outcomes for row in each.rows})
         files.prepare()
+        say(f"nothing is run: this is what {options.resume} holds")
         status = _conclude(console, earlier, files, None)
         if earlier.interrupted:
             raise ArgumentError(f"{options.resume} does not say which cases have run, so its campaign cannot go on")
@@ -85,7 +90,7 @@ def _validate(console: Console, options: argparse.Namespace) -> int:
             if files.json and unfinished.resumption:
                 say(f"to go on: {_resuming_command(options, files)}")
         raise
-    except Exception:
+    except BaseException:  # a closed pipe behind the output comes as SystemExit
         files.checkpoint(report)
         raise
     return _conclude(console, report(), files, settings)
@@ -138,6 +143,19 @@ def _resuming_command(options: argparse.Namespace, files: ReportFiles) -> str:
 
 
 def _conclude(console: Console, report: Report, files: ReportFiles, settings: Settings | None) -> int:
+    """The files come first, since the output may have no reader left. If they cannot be written, it is still shown."""
+    try:
+        bundles = list(files.write(report))
+    finally:
+        _show(console, report, settings)
+    for path in bundles:
+        _say(console, f"saved {path}")
+    verdict = "interrupted" if report.interrupted else "no mismatch" if report.passed else "FAILED"
+    console.print(f"\n{report.cases} case{'s' * (report.cases != 1)} in {report.seconds:.0f} s: {verdict}")
+    return 0 if report.passed else 1
+
+
+def _show(console: Console, report: Report, settings: Settings | None) -> None:
     if settings is None or settings.replay is None or report.is_of_cluster:
         print_table(console, report)
     else:
@@ -145,15 +163,14 @@ def _conclude(console: Console, report: Report, files: ReportFiles, settings: Se
         passed = [f"  {row.variant}: ok" for row in report.outcomes[0].rows if row.status == "passed"]
         _say(console, "\n".join([subject.described(subject.from_string(settings.replay)), *passed]))
     print_failures(console, report)
-    for path in files.write(report):
-        _say(console, f"saved {path}")
-    verdict = "interrupted" if report.interrupted else "no mismatch" if report.passed else "FAILED"
-    console.print(f"\n{report.cases} case{'s' * (report.cases != 1)} in {report.seconds:.0f} s: {verdict}")
-    return 0 if report.passed else 1
 
 
 def _say(console: Console, text: str) -> None:
-    console.print("\n".join(map(printable, text.splitlines())), soft_wrap=True)
+    console.print(_inert(text), soft_wrap=True)
+
+
+def _inert(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs().splitlines()))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import refimpl
@@ -11,7 +11,7 @@ import samebits
 from layouts import ArgumentError
 from validation.cases.case import from_replay_string
 from validation.graphs.subject import GRAPHS, REPLAY_PREFIX
-from validation.own.loading import kernel_names
+from validation.own.loading import kernel_names, load_kernel
 from validation.reporting.bundle import read_bundle
 from validation.runner.batch import built_in_names
 from validation.runner.campaign import Settings
@@ -89,8 +89,7 @@ def _op_list(text: str) -> list[str]:
 
 
 def settings_of(options: argparse.Namespace, say: Callable[[str], None]) -> Settings:
-    kernels = list(dict.fromkeys(name for choice in options.kernel or () for name in kernel_names(choice)))
-    shard, device = options.shard or (1, 1), options.device
+    kernels, shard, device = _kernels(options), options.shard or (1, 1), options.device
     if kernels and options.huge:
         raise ArgumentError("--huge has cases for our own variants only; leave out --huge or --kernel")
     if options.quick and (options.duration or options.huge or shard != (1, 1)):
@@ -102,7 +101,8 @@ def settings_of(options: argparse.Namespace, say: Callable[[str], None]) -> Sett
     subjects = kernels or options.ops or built_in_names()
     if options.replay is not None:
         options.replay = replay = _replay_string(options.replay, bool(kernels), say)
-        subjects = kernels or [GRAPHS if REPLAY_PREFIX in replay[:16] else from_replay_string(replay).problem.op.name]
+        op = GRAPHS if REPLAY_PREFIX in replay[:16] else from_replay_string(replay).problem.op.name
+        subjects = [name for name in kernels if load_kernel(name).op == op] or kernels or [op]
     most_jobs = _MOST_JOBS if options.scheduler else min(refimpl.thread_count(), _MOST_JOBS)
     return Settings(
         subjects,
@@ -135,6 +135,21 @@ def adopt(options: argparse.Namespace, arguments: list[str]) -> None:
             raise ArgumentError(f"{given} does not fit the campaign of {options.resume}, which {had}; leave it out")
         setattr(options, name, getattr(kept, name))
     options.timeout = options.timeout or kept.timeout
+
+
+def require_nothing_to_run(options: argparse.Namespace, kernels: Collection[str | None]) -> None:
+    """A report with no cases left is only shown, so its status must not pass for that of other cases."""
+    words = [word for name in _CHOOSING if (word := _word(options, name))]
+    words += [f"--kernel={name}" for name in _kernels(options) if name not in kernels]
+    if words:
+        raise ArgumentError(
+            f"{options.resume} has no cases left to run, so {words[0]} would check nothing; "
+            "leave that out to show the report, or --resume to start a new campaign"
+        )
+
+
+def _kernels(options: argparse.Namespace) -> list[str]:
+    return list(dict.fromkeys(name for choice in options.kernel or () for name in kernel_names(choice)))
 
 
 def _word(options: argparse.Namespace, name: str) -> str | None:

@@ -1,6 +1,8 @@
 """Users' kernels under the harness; crashes and hangs; reports, bundles and shards."""
 
+import io
 import json
+import sys
 import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,7 +13,7 @@ import pytest
 import gpu
 from layouts.dtypes import NUMPY
 from validation import cli
-from validation.cases.case import from_replay_string
+from validation.cases.case import from_replay_string, to_replay_string
 from validation.cases.dice import Dice
 from validation.checks.tolerance import Tolerance, ulps_apart
 from validation.checks.variants import families_of
@@ -322,3 +324,45 @@ def test_distances_between_the_widest_integers():
     a, b = np.array([[-(2**63), 2**62], [2**63 - 1, 2**62 + 2]])
     assert ulps_apart(a, b).tolist() == [2**64 - 1, 2]
     assert Tolerance(atol=1).exceeded(a, b).tolist() == [True, True]
+
+
+def test_kernels_of_one_name_are_all_checked_and_none_ends_the_command(validate):
+    python = """
+        def made(function):
+            return python_kernel("reorder", dtypes="f32", values="normal")(function)
+
+        exits, copies = made(lambda *_: __import__("sys").exit(0)), made(lambda problem, inputs, outputs: inputs[0])
+    """
+    status, printed, report = validate(python)
+    assert (status, "it called sys.exit(0)" in printed) == (1, True)
+    assert [(row["variant"], row["status"]) for row in report["rows"]] == [("exits", "failed"), ("copies", "passed")]
+
+
+def test_a_replay_takes_the_kernels_of_its_op(validate):
+    python = """
+        @python_kernel("tile")
+        def other(problem, inputs, outputs): ...
+
+        @python_kernel("reorder")
+        def mine(problem, inputs, outputs): ...
+    """
+    status, _, report = validate(python, "--replay", to_replay_string(Accepts("reorder").draw(Dice(0))))
+    assert (status, [row["variant"] for row in report["rows"]]) == (1, ["mine"])
+
+
+@pytest.mark.parametrize("field", ["arguments=np.int32(1)", "scratch=64", "options='-w'", "defines=['A']"])
+def test_a_field_of_a_run_that_is_no_list_is_named(validate, field):
+    status, printed, _ = validate(DECLARE_COPY.replace("local_size=1", field), opencl="")
+    assert (status, f"a Run's {field.partition('=')[0]} must be" in printed) == (2, True)
+
+
+def test_text_reaches_any_output_as_text(tmp_path, monkeypatch, capsys):
+    bundle = json.loads((Path(__file__).parents[1] / "data" / "failure-v1.json").read_text())
+    (path := tmp_path / "bundle.json").write_text(json.dumps(bundle | {"kernel": "\x1b[2J"}))
+    assert cli.main(["--replay", str(path)]) == 2
+    assert "a failure of \\x1b[2J" in capsys.readouterr().err
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    np.savez(path := tmp_path / "arrays.npz", a=[1], **{"\u540d": [2]})
+    assert cli.main(["diff", str(path), str(path)]) == 0
+    assert b"ok    \\u540d: the same bits" in written.getvalue()
+    assert cli.main(["diff", "x" * 300, str(path)]) == 2

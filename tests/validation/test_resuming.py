@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,18 @@ def test_a_damaged_report_is_refused(tmp_path, capsys, text, message):
     (tmp_path / "report.json").write_text(text)
     assert cli.main(["--resume", str(tmp_path / "report.json")]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_finished_report_does_not_pass_for_other_cases(validate):
+    _, _, report = validate("--cases", 1, "--json", "report.json")
+    Path("other.py").write_text(KERNELS)
+    for word in ("--cases=999", "--seed=1", "--kernel=other.py"):
+        status, errors, after = validate("--resume", "report.json", word)
+        assert (status, after, f"so {word}" in errors) == (2, report, True)
+
+
+def test_a_report_outlives_the_reader_of_the_output(validate, monkeypatch):
+    monkeypatch.setattr(cli, "print_table", lambda *_: sys.exit(1))  # as rich does at a closed pipe
+    with pytest.raises(SystemExit):
+        validate("--cases", 1, "--json", "report.json")
+    assert json.loads(Path("report.json").read_text())["cases"] == 40

@@ -168,7 +168,10 @@ class Fleet:
 
     def _lose(self, member: _Member) -> None:
         """If it is there after all, it is surveyed again."""
-        self._say(f"lost {member.address}; its cases will run elsewhere")
+        if any(call.member is member and not call.work for call in self._calls.values()):
+            self._leave_out(member, "it was lost before it had named its devices")
+        else:
+            self._say(f"lost {member.address}; its cases will run elsewhere")
         del self._members[member.address]
         for share, job in self._withdraw(member):
             share.lose(job, member.address)

@@ -1,5 +1,6 @@
 """A user's kernel as the subject of a campaign, and the decorators that declare one."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +31,15 @@ class OwnKernel(Subject):
         self.files = self._source.files if self._source else []  # the source, and the headers that it includes
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._function(*arguments, **keywords)
+        try:
+            return self._function(*arguments, **keywords)
+        except SystemExit as exit:  # with --jobs 0 it would end the command, perhaps with status 0
+            raise RuntimeError(f"it called sys.exit({exit.code!r})") from exit
+
+    def renamed(self, name: str) -> "OwnKernel":
+        twin = copy.copy(self)
+        twin.name = name
+        return twin
 
     def families(self, seed: int) -> Sequence[Callable[[Dice], Case | None]]:
         return [self._accepts.draw] * STREAMS
@@ -49,13 +58,13 @@ class OwnKernel(Subject):
         trial = OwnTrial(case, self._tolerance)
         watch(self.name)
         if self._source is None:
-            yield Verdict(self.name, fault_of(lambda: trial.check_function(self._function)))
+            yield Verdict(self.name, fault_of(lambda: trial.check_function(self)))
             return
         backend, runs = gpu.on("opencl:" + (device or "").removeprefix("opencl:")), list[Any]()
-        if fault := fault_of(lambda: runs.append(self._function(case.problem))):
+        if fault := fault_of(lambda: runs.append(self(case.problem))):
             yield Verdict(self.name, fault)
             return
-        plan = OpenclPlan(backend.device, self._source, self.name, runs[0], case.problem)
+        plan = OpenclPlan(backend.device, self._source, self._function.__name__, runs[0], case.problem)
         yield Verdict(self.name, fault_of(lambda: trial.check_plan(plan), backend), plan.programs)
 
 

@@ -52,7 +52,15 @@ def _declared_in(file: Path) -> dict[str, OwnKernel]:
         raise type(error)(f"{script}: {error}") from None
     except (Exception, SystemExit):
         raise ArgumentError(f"{script} cannot be imported:\n{traceback.format_exc(limit=-2)}") from None
-    declared = {each.name: each for each in vars(module).values() if isinstance(each, OwnKernel)}
+    declared = _named({each: name for name, each in vars(module).items() if isinstance(each, OwnKernel)})
     if not declared:
         raise ArgumentError(f"{script} declares no kernel; use opencl_kernel or python_kernel from validation.own")
     return declared
+
+
+def _named(variables: dict[OwnKernel, str]) -> dict[str, OwnKernel]:
+    """By their functions' names; or by their variables', where a factory or a lambda leaves those the same."""
+    names = {each.name: each for each in variables}
+    if len(names) == len(variables) and all(name.isidentifier() for name in names):
+        return names
+    return {name: each.renamed(name) for each, name in variables.items()}

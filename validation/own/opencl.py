@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,8 @@ class OpenclPlan:
         self.device, self._runs = device, list(runs) if isinstance(runs, (list, tuple)) else [runs]
         if not self._runs or not all(isinstance(run, Run) for run in self._runs):
             raise ArgumentTypeError(f"{name} must return a Run or a list of them, not {runs!r}")
+        for run in self._runs:
+            _check_fields(run)
         built = [source.kernel(device, run, run.kernel or name) for run in self._runs]
         self._kernels, self.programs = [kernel for kernel, _ in built], [key for _, key in built]
         for kernel, run in zip(self._kernels, self._runs, strict=True):
@@ -110,6 +112,14 @@ def _with_includes(path: Path) -> list[Path]:
 
 def _sizes(sizes: Any) -> tuple[int, ...]:
     return tuple(np.atleast_1d(sizes).astype(int).tolist())
+
+
+def _check_fields(run: Run) -> None:
+    for name in ("arguments", "options", "scratch"):
+        if isinstance(value := getattr(run, name), str) or not isinstance(value, Collection):
+            raise ArgumentTypeError(f"a Run's {name} must be a list, not {value!r}")
+    if not isinstance(run.defines, Mapping):
+        raise ArgumentTypeError(f"a Run's defines must be a dict, not {run.defines!r}")
 
 
 def _check_arguments(kernel: Any, run: Run, problem: Problem[Any]) -> None:

@@ -53,6 +53,6 @@ def read_bundle(path: Path) -> Bundle:
         raise
     except OSError as error:
         raise ArgumentError(f"{path} cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ArgumentError(f"{path} is not a whole failure bundle ({reason}); use one from --save-failures") from None

@@ -19,6 +19,7 @@ from samebits.language.batch import Batch, Decoded, Request
 from samebits.language.cache import slots_that_fit
 from samebits.language.checkpoint import Checkpoint, Tensors
 from samebits.language.config import parse_config
+from samebits.language.continuation import Continuation
 from samebits.language.documents import read_object
 from samebits.language.receipts import Receipt, Verdict, logits_digest
 from samebits.language.sampling import Sampling, checked_seed
@@ -177,7 +178,8 @@ class LanguageModel(LoadedAgain):
                     return Verdict(f"token {n} differs: the model gives {token}, and the receipt has {tokens[n]}", n)
         if len(tokens) < receipt.max_tokens and tokens[-1] not in stop:
             return Verdict(f"token {len(tokens)} differs: the answer goes on, and the receipt ends", len(tokens))
-        for name, text in self._texts(prompt, tokens, stop).items():
+        answer = self._text.decode_answer(prompt, [token for token in tokens if token not in stop])
+        for name, text in (("prompt_text", self._text.decode_prompt(prompt)), ("text", answer)):
             if getattr(receipt, name) not in (None, text):
                 if text is None:
                     raise ArgumentError(f"the receipt's {name} cannot be checked: the model has no tokenizer.json")
@@ -193,16 +195,14 @@ class LanguageModel(LoadedAgain):
             for decoded in batch.decode(requests, sampling, stop, receipts):
                 request, token, completion = decoded.request, decoded.request.tokens[-1], None
                 if request.number not in answers:
-                    answers[request.number] = _Answer(self._text.decoder())
+                    answers[request.number] = _Answer(self._text.continuation(request.prompt), stop)
                 piece = answers[request.number].add(decoded)
                 if decoded.is_last:
-                    answer = answers.pop(request.number)
-                    completion = self._completion(request, answer, sampling, stop)
-                    piece = (completion.text or "")[answer.characters :]
+                    completion = self._completion(request, answers.pop(request.number), sampling, stop)
                 yield Token(request.number, token, decoded.logprob, piece, completion)
 
     def _completion(self, request: Request, answer: "_Answer", sampling: Sampling, stop: list[int]) -> Completion:
-        texts, receipt = self._texts(request.prompt, request.tokens, set(stop)), None
+        text, receipt = answer.text(), None
         if answer.digests:
             receipt = Receipt(
                 model=self._checkpoint.name,
@@ -217,16 +217,10 @@ class LanguageModel(LoadedAgain):
                 tokens=list(request.tokens),
                 logits_sha256=answer.digests,
                 **asdict(sampling),
-                prompt_text=texts["prompt_text"],
-                text=texts["text"],
+                prompt_text=self._text.decode_prompt(request.prompt),
+                text=text,
             )
-        return Completion(texts["text"], request.tokens, np.array(answer.logprobs, np.float32), receipt)
-
-    def _texts(self, prompt: list[int], tokens: list[int], stop: set[int]) -> dict[str, str | None]:
-        return {
-            "prompt_text": self._text.decode(prompt, with_special_tokens=True),
-            "text": self._text.decode([token for token in tokens if token not in stop]),
-        }
+        return Completion(text, request.tokens, np.array(answer.logprobs, np.float32), receipt)
 
     @contextmanager
     def _batch(self, sequences: int, length: int) -> Iterator[Batch]:
@@ -257,8 +251,8 @@ class LanguageModel(LoadedAgain):
 class _Answer:
     """What is known of one sequence while it is decoded."""
 
-    def __init__(self, decoder: Callable[[int], str]) -> None:
-        self._decoder, self.characters = decoder, 0
+    def __init__(self, continuation: Continuation | None, stop: list[int]) -> None:
+        self._continuation, self._stop, self._pieces = continuation, stop, list[str]()
         self.logprobs: list[np.float32] = []
         self.digests: list[str] = []
 
@@ -266,9 +260,15 @@ class _Answer:
         self.logprobs.append(decoded.logprob)
         if decoded.logits is not None:
             self.digests.append(logits_digest(decoded.logits))
-        piece = "" if decoded.is_last else self._decoder(decoded.request.tokens[-1])
-        self.characters += len(piece)
-        return piece
+        if self._continuation is None:
+            return ""
+        token = decoded.request.tokens[-1]
+        piece = "" if token in self._stop else self._continuation.add(token)
+        self._pieces.append(piece + self._continuation.flush() if decoded.is_last else piece)
+        return self._pieces[-1]
+
+    def text(self) -> str | None:
+        return None if self._continuation is None else "".join(self._pieces)
 
 
 def _for_each(value: Any, count: int, argument: str) -> Sequence[Any]:

@@ -1,35 +1,27 @@
-"""Text and tokens: a checkpoint's tokenizer, chat template and stop tokens."""
+"""Text and tokens: a checkpoint's tokenizer and stop tokens."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
-from functools import cached_property
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from layouts import ArgumentError
 from layouts.arguments import integers
-from layouts.text import printable
+from samebits.language.chat import ChatTemplate
 from samebits.language.checkpoint import Checkpoint
-from samebits.language.documents import MOST_BYTES, read_text
+from samebits.language.continuation import Continuation
+from samebits.language.documents import read_text
 
-_TEMPLATE_DATE = datetime(2025, 1, 1)  # with today's, the same messages would get other answers tomorrow
+_TOKEN_FIELDS = "content", "single_word", "lstrip", "rstrip", "normalized", "special"
 
 
 class Text:
     """A checkpoint without a tokenizer still takes and gives token ids."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        from tokenizers import Tokenizer
-
-        self._checkpoint, self._tokenizer = checkpoint, None
-        if (path := checkpoint.folder / "tokenizer.json").exists():
-            source = read_text(path)
-            try:
-                self._tokenizer = Tokenizer.from_str(source)
-            except Exception as error:  # the library has no class of its own
-                raise ArgumentError(f"{path} is not a tokenizer: {error}") from None
-            self._tokenizer.no_truncation()  # a file keeps the settings of its last use in training
-            self._tokenizer.no_padding()
+        settings = checkpoint.optional("special_tokens_map.json") | checkpoint.optional("tokenizer_config.json")
+        self._checkpoint, self._template = checkpoint, ChatTemplate(checkpoint, settings)
+        path = checkpoint.folder / "tokenizer.json"
+        self._tokenizer = _tokenizer(path, settings) if path.exists() else None
         lists = (checkpoint.optional(name).get("eos_token_id") for name in ("generation_config.json", "config.json"))
         self.stop_tokens = integers(next((each for each in lists if each is not None), ()), "eos_token_id")
 
@@ -40,67 +32,43 @@ class Text:
             text.encode()
         except UnicodeError as error:
             raise ArgumentError(f"the text is not valid Unicode: {error}") from None
-        return self._tokenizer.encode(text, add_special_tokens=adds_special_tokens).ids if text else []
-
-    def decode(self, tokens: Sequence[int], with_special_tokens: bool = False) -> str | None:
-        if self._tokenizer is None:
-            return None
-        return self._tokenizer.decode(list(tokens), skip_special_tokens=not with_special_tokens)
-
-    def decoder(self) -> Callable[[int], str]:
-        """Takes a sequence's tokens one by one, and gives the text that each completes."""
-        from tokenizers.decoders import DecodeStream
-
-        stream, tokenizer = DecodeStream(skip_special_tokens=True), self._tokenizer
-        return lambda token: "" if tokenizer is None else stream.step(tokenizer, token) or ""
+        try:
+            return self._tokenizer.encode(text, add_special_tokens=adds_special_tokens).ids if text else []
+        except Exception as error:  # such as a word that it lacks, with no token for unknown ones
+            raise ArgumentError(f"the tokenizer cannot encode the text: {error}") from None
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        if not all(isinstance(each, Mapping) and "role" in each for each in messages):
-            raise ArgumentError('each message must be like {"role": "user", "content": "..."}')
-        source, pieces, length = self._template, [], 0
-        special = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in self._settings.items()
-            if key.endswith("_token") and isinstance(value, (str, dict))
-        }
-        try:
-            template = _sandbox().from_string(source)
-            for piece in template.generate(special, messages=list(messages), add_generation_prompt=True):
-                pieces.append(piece)
-                if (length := length + len(piece)) > MOST_BYTES:
-                    _refuse(f"it gives more than {MOST_BYTES} characters")
-        except Exception as error:  # a template can make Python raise anything
-            raise ArgumentError(f"the chat template failed: {printable(str(error)[:1000])}") from None
-        return self.encode("".join(pieces), adds_special_tokens=False)
+        return self.encode(self._template.render(messages), adds_special_tokens=False)
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return self._checkpoint.optional("special_tokens_map.json") | self._checkpoint.optional("tokenizer_config.json")
+    def decode_prompt(self, prompt: Sequence[int]) -> str | None:
+        return None if self._tokenizer is None else self._tokenizer.decode(list(prompt), skip_special_tokens=False)
 
-    @cached_property
-    def _template(self) -> str:
-        path = self._checkpoint.folder / "chat_template.jinja"
-        source = read_text(path) if path.exists() else self._settings.get("chat_template")
-        if isinstance(source, list):
-            source = {str(each.get("name")): each.get("template") for each in source if isinstance(each, dict)}
-            source = source.get("default")
-        if not isinstance(source, str):
-            raise ArgumentError(f"{self._checkpoint.name!r} has no chat template; give plain text")
-        return source
+    def decode_answer(self, prompt: Sequence[int], tokens: Sequence[int]) -> str | None:
+        text = self.continuation(prompt)
+        return None if text is None else "".join(map(text.add, tokens)) + text.flush()
+
+    def continuation(self, prompt: Sequence[int]) -> Continuation | None:
+        return None if self._tokenizer is None else Continuation(self._tokenizer, prompt)
 
 
-def _sandbox() -> Any:
-    """With the settings and the functions that `transformers` gives its templates."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
+def _tokenizer(path: Path, settings: Mapping[str, Any]) -> Any:
+    from tokenizers import AddedToken, Tokenizer
 
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    sandbox.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-    sandbox.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: _TEMPLATE_DATE.strftime(form)}
-    sandbox.globals |= {"tools": None, "documents": None}
-    return sandbox
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise ArgumentError(reason)
+    source = read_text(path)
+    try:
+        tokenizer = Tokenizer.from_str(source)
+    except Exception as error:  # the library has no class of its own
+        raise ArgumentError(f"{path} is not a tokenizer: {error}") from None
+    tokenizer.no_truncation()  # a file keeps the settings of its last use in training
+    tokenizer.no_padding()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
+    tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+    try:  # a model's later tokens, such as <think>, are sometimes listed only here
+        added = sorted((settings.get("added_tokens_decoder") or {}).items(), key=lambda item: int(item[0]))
+        tokenizer.add_tokens(
+            [AddedToken(**{key: token[key] for key in _TOKEN_FIELDS if key in token}) for _, token in added]
+        )
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{path.parent}: added_tokens_decoder must map ids to tokens: {error}") from None
+    return tokenizer

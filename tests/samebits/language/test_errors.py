@@ -26,7 +26,9 @@ from samebits import LanguageModel
         (["a"], {"top_p": 1.5}, "top_p must be above 0 and at most 1"),
         (["a"], {"seed": [1, 2]}, "seed has 2 numbers"),
         (["a"], {"seed": 2**64}, "seed must be below"),
-        ([[{"content": "a"}]], {}, "each message must be like"),
+        ([[{"content": "a"}]], {}, "message 0 must be like"),
+        ([[{"role": "user", "content": "a"}, {"role": "user", "contents": "a"}]], {}, "message 1 must be like"),
+        ([[{"role": "user", "content": [{"type": "text", "text": "a"}]}]], {}, "message 0 must be like"),
         ([[{"role": "tool", "content": "a"}]], {}, "no tools here"),
     ],
 )

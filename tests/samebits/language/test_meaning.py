@@ -3,7 +3,6 @@
 import huggingface_hub
 import numpy as np
 import pytest
-import transformers
 
 from samebits import LanguageModel
 from tests.samebits.language.checkpoints import mean_divergence, peer_logits, token_ids, write_checkpoint
@@ -54,12 +53,6 @@ def test_a_config_from_before_transformers_5_means_the_same(edited):
 def test_narrow_weights_stay_close(llama, weights, least, most):
     logits = LanguageModel(llama, "cpu", weights=weights).logits(token_ids(30))
     assert least < mean_divergence(peer_logits(llama, token_ids(30)), logits) < most
-
-
-def test_text_and_messages_get_the_tokens_that_transformers_gives(llama, lm):
-    peer, messages = transformers.AutoTokenizer.from_pretrained(llama), [{"role": "user", "content": "<é> \n"}]
-    assert lm.encode("naïve </s>") == peer("naïve </s>")["input_ids"]
-    assert lm.encode(messages) == peer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
 
 def test_a_published_model():

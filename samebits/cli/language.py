@@ -2,7 +2,7 @@
 
 import argparse
 import os
-import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -55,18 +55,24 @@ def _generate(options: argparse.Namespace) -> None:
     for token in model.stream([prompt], receipts=bool(options.receipt), **settings):
         if token.completion and token.completion.receipt:
             token.completion.receipt.save(options.receipt)
-        print(re.sub(r"[^\n\t]+", lambda run: printable(run[0]), token.text), end="", flush=True)
+        print("".join(map(_shown, token.text)), end="", flush=True)
     print()
 
 
 def _verify(options: argparse.Namespace) -> int:
     receipt = Receipt.load(options.receipt)
-    name, revision = (options.model, None) if options.model else (receipt.model, receipt.revision)
+    name, revision = (receipt.model, receipt.revision) if options.model is None else (options.model, None)
     model = LanguageModel(name, _backend(options), receipt.accumulate, receipt.weights, revision=revision)
     verdict = model.verify(receipt)
     claim = f"{len(receipt.tokens)} tokens of {name!r}" + (f" in {receipt.weights}" if receipt.weights else "")
     print(printable(verdict.difference or f"verified: {claim} have the same bits here"))
     return 0 if verdict else 1
+
+
+def _shown(character: str) -> str:
+    """Prose needs more than names do: its spaces, its joiners, and characters that are newer than Python's tables."""
+    is_prose = character in "\n\t\N{ZWNJ}\N{ZWJ}" or unicodedata.category(character) in ("Zs", "Cn")
+    return character if is_prose else printable(character)
 
 
 def _check_receipt_path(path: Path) -> None:

@@ -34,6 +34,8 @@ class Checkpoint:
         self.folder, self._is_on_hub = Path(model), not os.path.isdir(model)
         if self._is_on_hub and (not isinstance(model, str) or os.path.lexists(model)):
             raise ArgumentError(f"{self.name!r} is not a folder; give the one that holds config.json")
+        if revision is not None and not self._is_on_hub:
+            raise ArgumentError(f"{self.name!r} is a folder, and only a model on the hub has a revision")
         self.fetch(*_DOCUMENTS, _INDEX)
         self.revision = self.folder.name if self._is_on_hub else None
 

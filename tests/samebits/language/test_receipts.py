@@ -1,6 +1,7 @@
 """`samebits generate --receipt` and `samebits verify`."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from safetensors.numpy import load_file, save_file
 from samebits import LanguageModel
 from samebits.cli.commands import main
 from samebits.language import documents
+from samebits.language.model import Token
 from tests.samebits.language.checkpoints import write_checkpoint
+
+CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @pytest.fixture
@@ -97,6 +101,7 @@ def test_a_receipt_that_cannot_be_checked_gives_status_2_and_inert_text(generate
         ({"\x1b[2J": 1}, "unknown field"),
         ({"model": "\x1b[2J\nverified\u202e"}, "is no folder"),
         ({"revision": "../.."}, "revision must be"),
+        ({"revision": "0" * 40}, "only a model on the hub has a revision"),
         ({"tokens": [1.5]}, "tokens must be a list of token ids"),
         ({"tokens": [], "logits_sha256": []}, "at least one token"),
         ({"logits_sha256": [None] * 6}, "hexadecimal"),
@@ -107,6 +112,10 @@ def test_a_receipt_that_cannot_be_checked_gives_status_2_and_inert_text(generate
     ]:
         status, printed = verify(receipt | change)
         assert status == 2 and reason in printed and printed[:-1].isprintable(), printed
+
+
+def test_an_empty_name_does_not_leave_the_choice_of_model_to_the_receipt(generate, verify):
+    assert verify(generate(), "--model", "")[0] == 2
 
 
 def test_files_that_are_no_receipts(command, generate, monkeypatch):
@@ -136,8 +145,14 @@ def test_a_receipt_replaces_no_other_kind_of_file(command, edited):
 def test_generated_text_stays_text(command, llama):
     status, printed = command("generate", llama, "Hi", "--max-tokens", 100, "--temperature", 9, "--seed", 1)
     (answer,) = LanguageModel(llama, "cpu").generate(["Hi"], max_tokens=100, temperature=9, seed=1)
-    assert not answer.text.replace("\n", "").replace("\t", "").isprintable()
-    assert status == 0 and printed.replace("\n", "").replace("\t", "").isprintable()
+    assert CONTROL.search(answer.text)
+    assert status == 0 and not CONTROL.search(printed)
+
+
+def test_the_spaces_and_joiners_of_prose_are_printed_as_they_are(command, llama, monkeypatch):
+    prose = "oui\u202f!\xa0\u3000👩\u200d💻\u200c\U0001fae9\t\n"
+    monkeypatch.setattr(LanguageModel, "stream", lambda *_, **__: [Token(0, 0, 0, prose + "\x1b\x9b\r\u202e", None)])
+    assert command("generate", llama, "Hi") == (0, prose + "\\x1b\\x9b\\r\\u202e\n")
 
 
 def test_the_example(llama, capsys):

@@ -96,6 +96,7 @@ def parse_config(document: Mapping[str, Any]) -> Config:
     if kind == "qwen3_moe":
         dense, step = _list(given, "mlp_only_layers", []), size("decoder_sparse_step", 1)
         mixtures = [layer not in dense and (layer + 1) % step == 0 for layer in range(layers)]
+    experts = size("num_experts" if "num_experts" in given else "num_local_experts") if any(mixtures) else 0
     has_attention_bias = kind not in ("mistral", "mixtral", "qwen2") and is_set("attention_bias")
     return Config(
         vocabulary=size("vocab_size", most=_LARGEST_VOCABULARY),
@@ -110,8 +111,8 @@ def parse_config(document: Mapping[str, Any]) -> Config:
         mixtures=tuple(mixtures),
         mlp_width=size("intermediate_size"),
         expert_width=size("moe_intermediate_size" if kind == "qwen3_moe" else "intermediate_size"),
-        experts=size("num_experts" if "num_experts" in given else "num_local_experts") if any(mixtures) else 0,
-        experts_per_token=size("num_experts_per_tok") if any(mixtures) else 0,
+        experts=experts,
+        experts_per_token=size("num_experts_per_tok", most=experts) if experts else 0,
         has_qkv_bias=kind == "qwen2" or has_attention_bias,
         has_output_bias=has_attention_bias,
         has_mlp_bias=kind == "llama" and is_set("mlp_bias"),

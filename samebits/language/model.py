@@ -145,6 +145,8 @@ class LanguageModel(LoadedAgain):
             raise ArgumentTypeError(f"prompts must be a list, not {type(prompts).__name__}; give [prompt] for one")
         sampling, receipts = Sampling(temperature, top_k, top_p), flag(receipts, "receipts")
         stop = list(self._text.stop_tokens if stop_tokens is None else integers(stop_tokens, "stop_tokens", 0))
+        if stop_tokens is not None and stop:
+            self._require_known(stop, "stop token")
         limits, seeds = _for_each(max_tokens, len(prompts), "max_tokens"), _for_each(seed, len(prompts), "seed")
         requests = []
         for number, prompt in enumerate(prompts):
@@ -234,13 +236,13 @@ class LanguageModel(LoadedAgain):
         yield batch
         self._idle = {key: batch}
 
-    def _require_known(self, tokens: list[int]) -> None:
+    def _require_known(self, tokens: list[int], kind: str = "token id") -> None:
         if min(tokens) >= 0 and max(tokens) < self.config.vocabulary:
             return
         for position, token in enumerate(tokens):
             if not 0 <= token < self.config.vocabulary:
                 last = self.config.vocabulary - 1
-                raise ArgumentError(f"token id {token} at position {position} is out of range; give 0 to {last}")
+                raise ArgumentError(f"{kind} {token} at position {position} is out of range; give 0 to {last}")
 
     def _require_context(self, given: int, new: int) -> None:
         if given + new > self.config.context:

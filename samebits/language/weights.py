@@ -14,6 +14,7 @@ from samebits.language.config import Config
 
 COMPRESSIONS = ("i8", "u4")
 GROUP_SIZE = 32
+_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class Linear(NamedTuple):
@@ -38,11 +39,13 @@ class Weights:
     def __init__(self, tensors: Tensors, config: Config, ops: Ops, compression: str | None) -> None:
         self.config = config
         loader, table = _Loader(tensors, config, ops, compression), (config.vocabulary, config.hidden)
+        # Of two tensors that are tied, a file may hold either.
+        embedding = _HEAD if config.may_tie_head and _HEAD in tensors and _EMBEDDING not in tensors else _EMBEDDING
         with ieee_arithmetic():
-            self.embedding = self.head = loader.prepared(tensors.read("model.embed_tokens.weight", *table))
+            self.embedding = self.head = loader.prepared(tensors.read(embedding, *table))
             self.dtype = loader.dtype = self.embedding.dtype
-            if "lm_head.weight" in tensors or not config.may_tie_head:
-                self.head = loader.prepared(loader.matrix("lm_head.weight", *table))
+            if embedding != _HEAD and (_HEAD in tensors or not config.may_tie_head):
+                self.head = loader.prepared(loader.matrix(_HEAD, *table))
             self.layers = [loader.layer(number) for number in range(config.layers)]
             self.final_norm = loader.norm("model.norm")
             self.frequencies = loader.prepared(np.array(config.frequencies * 2, np.float32))

@@ -7,6 +7,8 @@ from safetensors.numpy import load_file, save_file
 from layouts import ArgumentError, ArgumentTypeError
 from samebits import LanguageModel
 
+MIXTRAL = {"model_type": "mixtral", "architectures": None}
+
 
 @pytest.mark.parametrize(
     ("prompts", "settings", "reason"),
@@ -24,6 +26,7 @@ from samebits import LanguageModel
         (["a"], {"temperature": -1}, "temperature must be at least 0"),
         (["a"], {"top_k": 0}, "top_k must be at least 1"),
         (["a"], {"top_p": 1.5}, "top_p must be above 0 and at most 1"),
+        (["a"], {"stop_tokens": [1, 258]}, "stop token 258 at position 1 is out of range"),
         (["a"], {"seed": [1, 2]}, "seed has 2 numbers"),
         (["a"], {"seed": 2**64}, "seed must be below"),
         ([[{"content": "a"}]], {}, "message 0 must be like"),
@@ -55,6 +58,7 @@ def test_the_ends_of_what_is_allowed(lm):
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ({"layer_types": ["linear_attention"] * 2}, "layer_types"),
         ({"model_type": "qwen3_moe", "architectures": None}, "norm_topk_prob"),
+        (MIXTRAL | {"num_local_experts": 2, "num_experts_per_tok": 3}, "num_experts_per_tok must be at most 2"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers must be at most"),
         ({"num_hidden_layers": 3}, "has no tensor 'model.layers.2"),
         ({"num_hidden_layers": 1}, "has a tensor 'model.layers.1"),

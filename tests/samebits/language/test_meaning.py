@@ -3,6 +3,7 @@
 import huggingface_hub
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from samebits import LanguageModel
 from tests.samebits.language.checkpoints import mean_divergence, peer_logits, token_ids, write_checkpoint
@@ -47,6 +48,12 @@ def test_a_config_from_before_transformers_5_means_the_same(edited):
     new = LanguageModel(edited(rope_parameters=LLAMA3), "cpu").logits(tokens)
     old = LanguageModel(edited(rope_parameters=None, rope_scaling=scaling, rope_theta=5e3, head_dim=None), "cpu")
     assert old.logits(tokens).tobytes() == new.tobytes()
+
+
+def test_a_tied_model_whose_file_holds_only_the_head(edited):
+    path, tokens = edited(tie_word_embeddings=True) / "model.safetensors", token_ids(30)
+    save_file({name: each for name, each in load_file(path).items() if "embed_tokens" not in name}, path)
+    assert mean_divergence(peer_logits(path.parent, tokens), LanguageModel(path.parent, "cpu").logits(tokens)) < 3e-4
 
 
 @pytest.mark.parametrize(("weights", "least", "most"), [(None, 0, 3e-4), ("i8", 0, 1e-3), ("u4", 1e-3, 0.1)])

@@ -47,7 +47,7 @@ class Weights:
         element_type, shape = layer.attributes["element_type"], _shape(layer)
         if element_type not in _STORED_AS:
             raise Unsupported(f"the element type {element_type} is not supported")
-        key = self._places[layer.name], element_type, converted_to
+        key = self._places[layer.name] if all(shape) else _Place(0, 0), element_type, converted_to
         if key not in self._buffers:
             with self._explained():
                 stored = np.fromfile(self._path, np.uint8, key[0].size, offset=key[0].offset)
@@ -93,7 +93,7 @@ def _place(layer: Layer) -> _Place:
     if element_type in _STORED_AS:
         count = math.prod(shape)
         needed = (count + 1) // 2 if element_type in _NIBBLES else count * _STORED_AS[element_type].itemsize
-        if needed != place.size:
+        if place.size not in (needed, max(needed, 1)):  # OpenVINO may write one byte for an empty constant
             raise ValueError(
                 f"layer {layer.name!r} has the size {place.size:,}, but {element_type} {shape} takes {needed:,} bytes"
             )

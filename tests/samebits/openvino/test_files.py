@@ -160,3 +160,14 @@ def test_names_stay_text(tmp_path, capsys):
 def test_openvino_is_not_imported():
     code = "import sys, samebits.loading as it; it.read_graph(sys.argv[1]); sys.exit('openvino' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, TINY], check=True, cwd=TINY.parents[3])
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_an_empty_constant_may_take_a_byte(tmp_path, size):
+    xml = f"""<net version="11"><layers>
+    <layer id="0" name="empty" type="Const" version="opset1">
+    <data element_type="i32" shape="0" offset="0" size="{size}"/><output><port id="0" precision="I32"/></output></layer>
+    <layer id="1" name="y" type="Result" version="opset1"><input><port id="0"/></input></layer>
+    </layers><edges><edge from-layer="0" from-port="0" to-layer="1" to-port="0"/></edges></net>"""
+    y = samebits.load(written(tmp_path, xml, bytes(size)), "cpu").run({})["y"]
+    assert (y.shape, y.dtype) == ((0,), np.int32)

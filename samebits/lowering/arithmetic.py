@@ -82,6 +82,11 @@ def remainder(ops: Tracer, a: Value, b: Value, is_floored: bool) -> Any:
     return arithmetic(floored if a.dtype in FLOATS else "x0 % x1", ops, a, b)
 
 
+def is_infinite(ops: Tracer, x: Value, negative: bool, positive: bool) -> Any:
+    low, high = "-inf" if negative else "nan", "inf" if positive else "nan"
+    return ops.elementwise(f"(x0 == {low}) | (x0 == {high})", x)
+
+
 @recorded("select")
 def select(ops: Tracer, condition: Value, yes: Value, no: Value) -> Any:
     return ops.elementwise(

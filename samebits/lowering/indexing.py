@@ -1,14 +1,16 @@
-"""Pads, and reads and writes at tuples of indices."""
+"""Pads, one-hot rows, and reads and writes at tuples of indices."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from layouts import ArgumentError
+from layouts.arguments import axis_index, integer
 from layouts.dtypes import INTEGERS
 from opspec.checks import distinct_axes, require_dtype
 from samebits.ir.steps import Value
 from samebits.lowering.arithmetic import select
+from samebits.lowering.shapes import unsqueezed
 from samebits.lowering.tracer import Tracer
 
 
@@ -36,6 +38,15 @@ def padded(
         return ops.pad(x, pads, value=ops.known(value).item())
     is_inside = ops.pad(ops.elementwise("1", shape=x.shape, dtype="u8"), pads)
     return select(ops, is_inside, ops.pad(x, pads), value)
+
+
+def one_hot(ops: Tracer, indices: Value, depth: int, axis: int, on: Value, off: Value, counts_back: bool) -> Any:
+    """An index out of range gives a row that is all `off`. With `counts_back`, -1 is the last position."""
+    axis, depth = axis_index(axis, indices.rank + 1), integer(depth, "depth", 1)
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    is_hot = f"(x0 == i{axis}) | (x0 == i{axis} - {depth})" if counts_back else f"x0 == i{axis}"
+    hot = ops.elementwise(is_hot, unsqueezed(ops, ops.cast(indices, "i64"), [axis]), shape=shape, dtype="u8")
+    return select(ops, hot, ops.reshape(on, ()), ops.reshape(off, ()))
 
 
 def gathered_at(ops: Tracer, x: Value, indices: Value, batch_axes: int = 0) -> Any:

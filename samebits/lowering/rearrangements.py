@@ -1,5 +1,6 @@
-"""Blocks of pixels to and from features, and the triangles of matrices."""
+"""Blocks of pixels to and from features, and the triangles and diagonals of matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,3 +39,9 @@ def triangle(ops: Tracer, x: Value, diagonal: Value | None, upper: bool) -> Any:
     offset = np.int64(0) if diagonal is None else ops.reshape(diagonal, ())
     is_kept = f"i{x.rank - 1} - i{x.rank - 2} {'>=' if upper else '<='} x1"
     return ops.elementwise(f"where({is_kept}, x0, {x.dtype}(0))", x, offset, dtype=x.dtype)
+
+
+def eye(ops: Tracer, shape: Sequence[int], diagonal: int, dtype: str) -> Any:
+    """Ones on a diagonal of the last two axes."""
+    is_on = f"i{len(shape) - 1} - i{len(shape) - 2} == x0"
+    return ops.elementwise(is_on, np.int64(diagonal), shape=shape, dtype="u8" if dtype == "bool" else dtype)

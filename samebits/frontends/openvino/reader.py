@@ -61,6 +61,8 @@ class _Reader:
 
     def _node(self, layer: Layer) -> Node:
         converter = find_converter(layer.type, layer.version)
+        if (layer.type, layer.precisions) == ("BitwiseNot", ["BOOL"]):  # once loaded, a bool looks like any u8
+            converter = find_converter("LogicalNot", "opset1")
         outputs = layer.output[: converter.most_outputs]
         try:
             if not outputs:

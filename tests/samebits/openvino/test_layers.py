@@ -15,6 +15,8 @@ from tests.graph_helpers import normal
 from tests.samebits.openvino.helpers import assert_close, by_openvino, by_samebits, openvino, saved
 from tests.samebits.openvino.helpers import opset as o
 
+opset16 = pytest.importorskip("openvino.opset16")
+
 f32, i64 = np.float32, np.int64
 X, Y = 3 * normal(2, 4, 6, 7), normal(4, 1, 7, seed=1)
 WHOLE, DIVISORS = np.int32([7, -7, 7, -7, 0]), np.int32([2, 2, -2, -2, 3])
@@ -62,9 +64,25 @@ CASES = {
             lambda x: o.einsum([x, weights(3, 7)], "abcd,ed->aec"),
             lambda x: o.adaptive_avg_pool(x, i64([2, 1])),
             lambda x: o.adaptive_avg_pool(x, i64([1, 1])),
+            lambda x: o.adaptive_avg_pool(x, i64([4, 3])),
+            lambda x: o.adaptive_avg_pool(x, i64([1, 9])),
         ),
         X,
     ),
+    "one hot": (
+        each(
+            lambda i: o.one_hot(i, i64(4), f32(5), f32(-1), 1),
+            lambda i: opset16.one_hot(i, i64(4), f32(5), f32(-1), 0),
+            lambda i: opset16.one_hot(i, i64(4), f32(5), f32(-1), -1, "normalize"),
+        ),
+        i64([[0, -1, 2], [5, 1, 3]]),
+    ),
+    "inverse": (
+        lambda *inputs: [o.bitwise_not(x).output(0) for x in inputs],
+        *(np.int8([0, 1, 7]).astype(dtype) for dtype in (bool, np.uint8, np.int32)),
+    ),
+    "infinite": (each(o.is_inf, lambda x: o.is_inf(x, {"detect_negative": False})), f32([1, np.inf, -np.inf, np.nan])),
+    "eye": (lambda x: o.add(x, o.eye(i64(6), i64(7), i64(-1), "f32", i64([4]))), X),
     "pad": (
         lambda x: [
             o.pad(x, i64([0, 1, 2, 0]), i64([0, 0, -1, 3]), mode, f32(9) if mode == "constant" else None).output(0)

@@ -11,7 +11,7 @@ from opspec import Affine, Apply
 from samebits.frontends.onnx.registry import converter
 from samebits.ir.steps import Value
 from samebits.lowering.activations import applied, sign
-from samebits.lowering.arithmetic import ADD, arithmetic
+from samebits.lowering.arithmetic import ADD, arithmetic, is_infinite
 from samebits.lowering.powers import power
 from samebits.lowering.tracer import Tracer
 
@@ -62,8 +62,7 @@ def softsign(ops: Tracer, x: Value) -> Any:
 
 @converter("IsInf")
 def is_inf(ops: Tracer, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
-    low, high = "-inf" if detect_negative else "nan", "inf" if detect_positive else "nan"
-    return ops.elementwise(f"(x0 == {low}) | (x0 == {high})", x)
+    return is_infinite(ops, x, bool(detect_negative), bool(detect_positive))
 
 
 @converter("Mean")

@@ -12,7 +12,7 @@ from samebits.frontends.onnx.registry import Ints, converter
 from samebits.ir.steps import Value
 from samebits.lowering.cumulative import cumulative_sum
 from samebits.lowering.grid_sample import BORDERS, grid_sampled
-from samebits.lowering.indexing import gathered_at, padded, scattered_at
+from samebits.lowering.indexing import gathered_at, one_hot, padded, scattered_at
 from samebits.lowering.sized_by_data import nonzero, suppressed
 from samebits.lowering.tracer import Tracer
 
@@ -61,6 +61,14 @@ def argmin(ops: Tracer, x: Value, *, axis: int = 0, keepdims: int = 1, select_la
 @converter("CumSum")
 def cumsum(ops: Tracer, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Any:
     return cumulative_sum(ops, x, _number(ops, axis), bool(exclusive), bool(reverse))
+
+
+@converter("OneHot")
+def one_hot_(ops: Tracer, indices: Value, depth: Value, values: Value, *, opset: int, axis: int = -1) -> Any:
+    if values.shape != (2,):
+        raise ArgumentError("values must hold the off value and then the on value")
+    off, on = ops.view(values, 0, 0, 1), ops.view(values, 0, 1, 2)
+    return one_hot(ops, indices, int(_number(ops, depth)), axis, on, off, counts_back=opset >= 11)
 
 
 @converter("GatherND")

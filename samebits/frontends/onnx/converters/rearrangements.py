@@ -1,12 +1,14 @@
-"""Blocks of pixels, triangles and Einstein sums."""
+"""Blocks of pixels, triangles, diagonals and Einstein sums."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from layouts import ArgumentError
 from samebits.frontends.onnx.registry import converter
+from samebits.frontends.onnx.tensors import DTYPES, why_not_dtype
 from samebits.ir.steps import Value
 from samebits.lowering.einsum import einsum, why_not_equation
-from samebits.lowering.rearrangements import depth_to_space, space_to_depth, triangle
+from samebits.lowering.rearrangements import depth_to_space, eye, space_to_depth, triangle
 from samebits.lowering.tracer import Tracer
 
 
@@ -27,6 +29,13 @@ def to_depth(ops: Tracer, x: Value, *, blocksize: int, mode: str = "DCR") -> Any
 @converter("Trilu")
 def trilu(ops: Tracer, x: Value, diagonal: Value | None = None, *, upper: int = 1) -> Any:
     return triangle(ops, x, diagonal, bool(upper))
+
+
+@converter("EyeLike", refuses=lambda attributes: why_not_dtype(attributes.get("dtype")))
+def eye_like(ops: Tracer, x: Value, *, dtype: int = 0, k: int = 0) -> Any:
+    if x.rank != 2:
+        raise ArgumentError("x must be a matrix")
+    return eye(ops, x.shape, k, DTYPES[dtype] if dtype else ops.as_written(x).dtype)
 
 
 @converter("Einsum", refuses=lambda attributes: why_not_equation(str(attributes["equation"])))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from layouts.dtypes import FLOATS
 from samebits.frontends.openvino.registry import ElementType, converter
 from samebits.ir.steps import Value
-from samebits.lowering.arithmetic import add, arithmetic, divide, remainder, select
+from samebits.lowering.arithmetic import add, arithmetic, divide, is_infinite, remainder, select
 from samebits.lowering.codes import convert_codes, multiply_by_scale, subtract_zero_point
 from samebits.lowering.fake_quantization import fake_quantize
 from samebits.lowering.powers import power
@@ -56,6 +56,7 @@ for _name, _symbol in _COMPARISONS.items():
     converter(_name, 1)(partial(_compare, _symbol))
 converter("LogicalXor", 1, 2)(partial(_binary, "x0 ^ x1"))
 converter("LogicalNot", 1)(partial(_test, "x0 == 0"))
+converter("BitwiseNot", 13)(partial(_unary, "x0 ^ -1"))
 converter("IsNaN", 10)(partial(_test, "x0 != x0"))
 converter("IsFinite", 10)(partial(_test, "abs(x0) < inf"))
 converter("Floor", 1)(partial(_rounded, "floor(x0)"))
@@ -73,6 +74,11 @@ converter("Select", 1)(select)
 @converter("Divide", 1)
 def divide_(ops: Tracer, a: Value, b: Value, *, m_pythondiv: bool = True) -> Any:
     return arithmetic("x0 // x1", ops, a, b) if m_pythondiv and a.dtype not in FLOATS else divide(ops, a, b)
+
+
+@converter("IsInf", 10)
+def is_inf(ops: Tracer, x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Any:
+    return is_infinite(ops, x, detect_negative, detect_positive)
 
 
 @converter("Round", 5)

@@ -11,7 +11,7 @@ from samebits.ir.steps import Value
 from samebits.lowering.code_movement import padded_codes
 from samebits.lowering.cumulative import cumulative_sum
 from samebits.lowering.grid_sample import grid_sampled
-from samebits.lowering.indexing import gathered_at, scattered_at
+from samebits.lowering.indexing import gathered_at, one_hot, scattered_at
 from samebits.lowering.sized_by_data import nonzero, suppressed
 from samebits.lowering.tracer import Tracer
 
@@ -37,6 +37,20 @@ def pad(
 @converter("CumSum", 3)
 def cumsum(ops: Tracer, x: Value, axis: Value | None = None, *, exclusive: bool = False, reverse: bool = False) -> Any:
     return cumulative_sum(ops, x, 0 if axis is None else number(ops, axis), exclusive, reverse)
+
+
+@converter("OneHot", 1, 16)
+def one_hot_(
+    ops: Tracer,
+    indices: Value,
+    depth: Value,
+    on: Value,
+    off: Value,
+    *,
+    axis: int,
+    negative_indices_mode: Literal["ignore_negative", "normalize"] = "ignore_negative",
+) -> Any:
+    return one_hot(ops, indices, number(ops, depth), axis, on, off, negative_indices_mode == "normalize")
 
 
 @converter("GatherND", 8)

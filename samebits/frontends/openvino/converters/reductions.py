@@ -8,6 +8,7 @@ from layouts.arguments import integers
 from samebits.frontends.openvino.registry import IndexType, Ints, converter, numbers
 from samebits.frontends.openvino.windows import AutoPad, window_keywords
 from samebits.ir.steps import Value
+from samebits.lowering.adaptive_pool import adaptive_average
 from samebits.lowering.arithmetic import arithmetic
 from samebits.lowering.code_movement import on_codes
 from samebits.lowering.normalization import euclidean_norm
@@ -94,13 +95,7 @@ def avg_pool(
 
 @converter("AdaptiveAvgPool", 8)
 def adaptive_avg_pool(ops: Tracer, x: Value, given: Value) -> Any:
-    sizes = integers(numbers(ops, given), "the output's sizes", 1)
-    if len(sizes) != x.rank - 2 or any(n % m for n, m in zip(x.shape[2:], sizes, strict=True)):
-        raise ArgumentError(f"the output's sizes {list(sizes)} must divide the spatial sizes of x")
-    if set(sizes) == {1}:
-        return reduced(ops, x, "mean", range(2, x.rank), keepdims=True)
-    kernel = [n // m for n, m in zip(x.shape[2:], sizes, strict=True)]
-    return ops.avg_pool(x, kernel, strides=kernel, dtype=x.dtype)
+    return adaptive_average(ops, x, integers(numbers(ops, given), "the output's sizes", 1))
 
 
 def _rounds_up(x: Value, kernel: Ints, window: dict[str, Any], rounding: Rounding, auto_pad: AutoPad) -> bool:

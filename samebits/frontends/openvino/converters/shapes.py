@@ -8,9 +8,10 @@ import numpy as np
 from layouts.arguments import axis_index
 from layouts.dtypes import NUMPY, Array
 from samebits.frontends.openvino.merging import COPYING_ZEROS, SHUFFLE, TRANSPOSE
-from samebits.frontends.openvino.registry import ElementType, IndexType, converter, numbers
+from samebits.frontends.openvino.registry import ElementType, IndexType, converter, number, numbers
 from samebits.ir.steps import Value
 from samebits.lowering.code_movement import on_codes
+from samebits.lowering.rearrangements import eye
 from samebits.lowering.shapes import progression, reshaped, squeezed, unsqueezed
 from samebits.lowering.shuffles import resolved_sizes, shuffled
 from samebits.lowering.tracer import Tracer
@@ -68,3 +69,11 @@ def range_1(ops: Tracer, start: Value, stop: Value, step: Value) -> Any:
 @converter("Range", 4)
 def range_4(ops: Tracer, start: Value, stop: Value, step: Value, *, output_type: ElementType) -> Any:
     return progression(ops, *(ops.cast(each, output_type) for each in (start, stop, step)))
+
+
+@converter("Eye", 9)
+def eye_(
+    ops: Tracer, rows: Value, columns: Value, diagonal: Value, batch: Value | None = None, *, output_type: ElementType
+) -> Any:
+    shape = [*numbers(ops, batch), number(ops, rows), number(ops, columns)]
+    return eye(ops, shape, number(ops, diagonal), "bool" if output_type == "boolean" else output_type)

@@ -1,6 +1,7 @@
 """Reads an OpenVINO IR into a graph, and lists at once all that it cannot run."""
 
 import re
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import get_args
@@ -30,7 +31,7 @@ def read_ir(path: Path) -> Graph:
 class _Reader:
     def __init__(self, path: Path) -> None:
         label = printable(str(path))
-        layers = sorted_nodes(read_layers(path, label), (), label, attrgetter("name"))
+        layers = sorted_nodes([*map(_with_explicit_type, read_layers(path, label))], (), label, attrgetter("name"))
         if not any(layer.type == "Result" for layer in layers):
             raise ArgumentError(f"{label} has no Result layer, so the model has no output")
         self._weights = Weights([layer for layer in layers if layer.type == "Const"], path)
@@ -61,8 +62,6 @@ class _Reader:
 
     def _node(self, layer: Layer) -> Node:
         converter = find_converter(layer.type, layer.version)
-        if (layer.type, layer.precisions) == ("BitwiseNot", ["BOOL"]):  # once loaded, a bool looks like any u8
-            converter = find_converter("LogicalNot", "opset1")
         outputs = layer.output[: converter.most_outputs]
         try:
             if not outputs:
@@ -73,6 +72,17 @@ class _Reader:
         except Unsupported as reason:
             raise Unsupported(f"{layer.type}: {reason}") from None
         return Node(layer.name, layer.type, tuple(layer.input), tuple(outputs), lower, converter.is_sized_by_data)
+
+
+def _with_explicit_type(layer: Layer) -> Layer:
+    """Two layers depend on a type that the file alone has: once it is loaded, a bool tensor looks like any u8."""
+    if (layer.type, layer.version, layer.precisions) == ("BitwiseNot", "opset13", ["BOOL"]):
+        return replace(layer, type="LogicalNot", version="opset1")
+    if (layer.type, len(layer.input), len(layer.output)) == ("ConvertLike", 2, 1):
+        dtype = _PRECISIONS.get(layer.precisions[0], layer.precisions[0])
+        attributes = layer.attributes | {"destination_type": "boolean" if dtype == "bool" else dtype}
+        return replace(layer, type="Convert", input=layer.input[:1], attributes=attributes)
+    return layer
 
 
 def _declared_input(layer: Layer) -> Input:

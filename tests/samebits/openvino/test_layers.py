@@ -81,6 +81,10 @@ CASES = {
         lambda *inputs: [o.bitwise_not(x).output(0) for x in inputs],
         *(np.int8([0, 1, 7]).astype(dtype) for dtype in (bool, np.uint8, np.int32)),
     ),
+    "convert like": (
+        lambda x, *others: [o.convert_like(x, other).output(0) for other in others],
+        *(f32([0, 2.5, 7]).astype(dtype) for dtype in (f32, bool, np.uint8)),
+    ),
     "infinite": (each(o.is_inf, lambda x: o.is_inf(x, {"detect_negative": False})), f32([1, np.inf, -np.inf, np.nan])),
     "eye": (lambda x: o.add(x, o.eye(i64(6), i64(7), i64(-1), "f32", i64([4]))), X),
     "pad": (

@@ -127,6 +127,23 @@ def test_an_integer_argument_may_change():
         assert torch.equal(fast(x, count), x[:count] * count)
 
 
+def test_an_export_serves_only_the_sizes_that_it_is_right_for(models):
+    def function(x):
+        return nn.functional.adaptive_avg_pool2d(x, 2).squeeze(1)
+
+    fast = ours(function, dynamic=True)
+    for batch, size in ((2, 6), (2, 8), (5, 6)):
+        x = torch.randn(batch, 3, size, size)
+        torch.testing.assert_close(fast(x), function(x))
+    assert len(models) == 2
+
+
+def test_what_exports_only_at_fixed_sizes_gets_those():
+    fast = ours(lambda x: x.chunk(2)[1] * 2, dynamic=True)
+    for size in (4, 7):
+        assert fast(torch.arange(float(size))).tolist() == list(range(size + size % 2, 2 * size, 2))
+
+
 def test_changed_weights_are_seen_and_old_ones_are_freed(models):
     module, x = Scale(), torch.randn(2, 2)
     fast, weight = ours(module), module.weight

@@ -1,5 +1,6 @@
 """The function that runs in the place of a graph of Dynamo's."""
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -16,13 +17,14 @@ from layouts.dtypes import NUMPY
 from opspec.checks import flag, one_of
 from opspec.ops.matmul import PRODUCT_MODES
 from samebits.frontends.torch.export import export
+from samebits.frontends.torch.guards import SizeGuards
 from samebits.frontends.torch.traced import Traced
 from samebits.frontends.torch.weights import Snapshot
 from samebits.loading import load
 from samebits.lowering.precision import PRECISIONS
 from samebits.runtime.model import Model
 
-EXPORTS_KEPT = 8  # for one set of weights; they differ in Python numbers that the module is called with
+EXPORTS_KEPT = 8  # for one set of weights; they differ in Python numbers among the arguments, or in sizes
 
 _exporting = threading.Lock()  # the exporter changes global state
 
@@ -62,10 +64,7 @@ def _checked(given: Mapping[str, Any], mode: str | None) -> Options:
 class _Export(NamedTuple):
     model: Model
     numbers: str
-    fixed: list[tuple[int, int, int]]  # argument, axis and size, where Dynamo lets a size change and the exporter not
-
-    def fits(self, numbers: str, arguments: Sequence[Any]) -> bool:
-        return numbers == self.numbers and all(arguments[place].shape[axis] == size for place, axis, size in self.fixed)
+    guards: SizeGuards
 
 
 class _Instance(NamedTuple):
@@ -99,7 +98,7 @@ class _Compiled:
         values = (arguments[place] for place in self._traced.numbers)
         numbers = repr([each.item() if isinstance(each, torch.Tensor) else each for each in values])  # 0.0 is not -0.0
         for each in tuple(exports):
-            if each.fits(numbers, arguments):
+            if each.numbers == numbers and each.guards.allow(arguments[place] for place in self._traced.inputs):
                 return each.model
         if self._is_captured():
             raise ArgumentError("a module cannot be compiled in a CUDA graph's capture; call it twice before that")
@@ -124,19 +123,20 @@ class _Compiled:
         return instance
 
     def _export(self, numbers: str, arguments: Sequence[Any]) -> _Export:
+        """Some modules export only at fixed sizes: `chunk` of an axis that may change gives a sequence."""
+        if any(self._traced.inputs.values()):
+            with contextlib.suppress(ArgumentError):
+                return self._loaded(numbers, arguments, fix_sizes=False)
+        return self._loaded(numbers, arguments, fix_sizes=True)
+
+    def _loaded(self, numbers: str, arguments: Sequence[Any], fix_sizes: bool) -> _Export:
         traced, options = self._traced, self._options
         with _exporting:
-            exported = export(traced, arguments)
+            exported, guards = export(traced, arguments, fix_sizes)
         gc.collect()  # the exporter's copies of the weights, and a model that this one replaces, are in cycles
         backend = gpu.on(str(traced.device)) if traced.device.type == "cuda" else "cpu"
         model = load(exported, backend, precision=options.precision, accumulate=options.accumulate)
-        fixed = [
-            (place, axis, size)
-            for (place, axes), declared in zip(traced.inputs.items(), model.graph.inputs.values(), strict=True)
-            for axis, size in enumerate(declared.shape or ())
-            if axis in axes and isinstance(size, int)
-        ]
-        return _Export(model, numbers, fixed)
+        return _Export(model, numbers, guards)
 
     def _is_captured(self) -> bool:
         return self._traced.device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -8,25 +8,30 @@ import onnx
 import torch
 
 from layouts import ArgumentError
+from samebits.frontends.torch.guards import SizeGuards
 from samebits.frontends.torch.traced import Traced, value_of
 
 
-def export(traced: Traced, arguments: Sequence[Any]) -> onnx.ModelProto:
+def export(traced: Traced, arguments: Sequence[Any], fix_sizes: bool) -> tuple[onnx.ModelProto, SizeGuards]:
     """The work is done on CPU copies, so that the model does not depend on the device."""
     with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         inputs = tuple(torch.empty(arguments[place].shape, dtype=arguments[place].dtype) for place in traced.inputs)
-        dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in traced.inputs.values())
+        dynamic = tuple(
+            dict.fromkeys(() if fix_sizes else axes, torch.export.Dim.AUTO) for axes in traced.inputs.values()
+        )
         module = _WithWeights(traced, arguments).eval()
         program = torch.export.export(module, inputs, dynamic_shapes=(dynamic,) if inputs else None, strict=False)
         _refuse_training(program.graph)
         _refuse_mutation(program, [traced.names[place] for place in traced.inputs])
+        _drop_idle_squeezes(program.graph)
         try:
-            return torch.onnx.export(program, dynamo=True, verbose=False).model_proto
-        except torch.onnx.OnnxExporterError as error:
+            model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto
+        except RuntimeError as error:  # the exporter's own errors, and those of its optimizer
             cause = error.__cause__ or error  # the outermost message is advice on reporting bugs
             while isinstance(cause.__cause__, torch.onnx.OnnxExporterError):
                 cause = cause.__cause__
             raise ArgumentError(f"PyTorch cannot export the module to ONNX: {cause}") from error
+        return model, SizeGuards(program)  # only now, since the exporter's decompositions add guards
 
 
 class _WithWeights(torch.nn.Module):  # type: ignore[misc]
@@ -55,6 +60,13 @@ class _WithWeights(torch.nn.Module):  # type: ignore[misc]
 def _as_number(value: Any) -> Any:
     # NumPy's scalar has the `item` that the graph calls on a wrapped float, and the exporter does not trace it.
     return np.float64(value.item()) if isinstance(value, torch.Tensor) else value
+
+
+def _drop_idle_squeezes(graph: Any) -> None:
+    """PyTorch leaves an axis whose size is not 1, but the exporter writes a Squeeze, for which that is an error."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.squeeze.dim):
+        if node.meta["val"].ndim == node.args[0].meta["val"].ndim:
+            node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
 
 
 def _arguments_of(node: Any) -> list[tuple[Any, Any]]:

@@ -18,7 +18,7 @@ import numpy as np
 
 import samebits
 from layouts.dtypes import Array
-from layouts.files import read_array, scalar_volume, write_arrays
+from layouts.files import read_arrays, scalar_volume, write_arrays
 from layouts.text import printable
 
 MODEL = Path(__file__).with_name("brain_unet_int8.onnx")
@@ -34,6 +34,14 @@ def segment(model: samebits.Model, volume: Array) -> tuple[Array, str]:
     return model.backend.argmax(logits, 1, dtype="u8")[0], hashlib.sha256(logits).hexdigest()
 
 
+def read_volume(path: Path) -> Array:
+    """The file's only array, or the one named t1."""
+    arrays = read_arrays(path)
+    if len(arrays) != 1 and "t1" not in arrays:
+        raise ValueError(f"it holds {len(arrays)} arrays, and none is named t1")
+    return scalar_volume(arrays.get("t1", next(iter(arrays.values()))))
+
+
 def segment_all(client: Any, model: samebits.Model, paths: list[Path], folder: Path) -> int:
     """Returns the number of volumes that failed. Few are under way at a time, so a folder may exceed the memory."""
     from distributed import as_completed
@@ -44,7 +52,7 @@ def segment_all(client: Any, model: samebits.Model, paths: list[Path], folder: P
     def started() -> Iterator[Any]:
         for path in paths:
             try:
-                future = client.submit(segment, shared, scalar_volume(read_array(path)), pure=False)
+                future = client.submit(segment, shared, read_volume(path), pure=False)
             except ValueError as error:
                 print(printable(f"{path.name}: {error}"), file=sys.stderr)
             else:

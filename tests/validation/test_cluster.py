@@ -14,7 +14,7 @@ from distributed import Client
 
 import gpu
 import samebits
-from examples.segment_on_cluster import segment, segment_all
+from examples.segment_on_cluster import read_volume, segment, segment_all
 from tests.dask_cluster import Cluster
 from tests.graph_helpers import graph_of, normal
 from validation import cli
@@ -178,3 +178,19 @@ def test_a_scheduler_that_does_not_answer(capsys):
     assert "no scheduler answers at 127.0.0.1" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="2"):
         cli.main(["--scheduler", " "])
+
+
+def test_a_mistyped_address_leaves_no_client_to_hang_at_exit(monkeypatch, capsys):
+    started, start = [], Client.start
+    monkeypatch.setattr(Client, "start", lambda client, **given: started.append(client) or start(client, **given))
+    assert cli.main(["--scheduler", "127.0.0.1:port", "--ops", "pad"]) == 2
+    assert [client.status for client in started] == ["closed"]
+
+
+def test_the_example_does_not_guess_which_array_is_the_volume(tmp_path):
+    volume = normal(4, 4, 4)
+    np.savez(tmp_path / "named.npz", mask=volume > 0, t1=volume)
+    assert np.array_equal(read_volume(tmp_path / "named.npz"), volume)
+    np.savez(tmp_path / "two.npz", volume > 0, volume)
+    with pytest.raises(ValueError, match="none is named t1"):
+        read_volume(tmp_path / "two.npz")

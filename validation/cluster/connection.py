@@ -4,7 +4,7 @@ import operator
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from layouts import ArgumentError
@@ -23,9 +23,15 @@ class Connection:
         except ImportError:
             raise ArgumentError('--scheduler needs Dask: pip install "samebits[dask]"') from None
         self._address = printable(address)
+        # A client that fails to connect must be closed now: as Python exits, it would hang for twice its timeout.
+        self._client = Client.__new__(Client)
         try:
-            self._client = Client(address, timeout=patience, set_as_default=False, name="samebits-validate")
-        except Exception as error:  # by the address's protocol, and Dask's settings for it
+            Client.__init__(self._client, address, timeout=patience, set_as_default=False, name="samebits-validate")
+        except BaseException as error:  # by the address's protocol, and Dask's settings for it
+            with suppress(Exception):
+                self.close()
+            if not isinstance(error, Exception):
+                raise
             raise ClusterError(f"no scheduler answers at {self._address}: {printable(str(error))}") from None
 
     def close(self) -> None:

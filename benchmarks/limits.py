@@ -18,6 +18,8 @@ import gpu
 import refimpl
 from benchmarks.timing import microseconds
 from benchmarks.workload import Call, random_array, resident
+from gpu.drivers.cuda.kernel import CudaKernel
+from gpu.drivers.opencl.kernel import OpenclKernel
 from opspec import LeakyRelu, Ops, Quantize, compress_weights
 
 Line = tuple[str, str, str]  # what was measured, the figure and its limit
@@ -74,16 +76,25 @@ def _peak_bytes(call: Call) -> int:
     return peak
 
 
-def _python_in_calls() -> Iterator[Line]:
+def python_in_calls() -> Iterator[Line]:
     """All of a call but the driver's enqueue."""
-    with mock.patch("gpu.runtime.plan.enqueuer", return_value=lambda: None):
-        for name, call in _calls(gpu.on(), 1):
-            yield f"Python in a repeat call, gpu.{name}", f"{microseconds(call, lambda: None):.1f} us", "10 us"
+    for name, call in _calls(gpu.on(), 1):
+        call()  # probes must really run, since their verdicts are kept on disk
+        with (
+            mock.patch.object(OpenclKernel, "enqueue", _no_launch),
+            mock.patch.object(CudaKernel, "launch", _no_launch),
+        ):
+            python = microseconds(call, lambda: None)
+        yield f"Python in a repeat call, gpu.{name}", f"{python:.1f} us", "10 us"
+
+
+def _no_launch(*_: Any) -> None:
+    return
 
 
 def main() -> None:
     table = Table("what", "measured", "limit", box=None)
-    measures: tuple[Callable[[], Iterator[Line]], ...] = _first_results, _python_in_calls, _growth
+    measures: tuple[Callable[[], Iterator[Line]], ...] = _first_results, python_in_calls, _growth
     for measure in measures:
         for line in measure():
             table.add_row(*line)

@@ -2,7 +2,10 @@
 
 from contextlib import closing
 
-from benchmarks import publish
+import numpy as np
+
+import gpu
+from benchmarks import limits, publish
 from benchmarks.processes import Processes
 from benchmarks.results import PeerTimes, Results, Row
 from benchmarks.workload import SharedPeer, Workload
@@ -55,3 +58,9 @@ def test_publishing_replaces_one_table_and_names_what_is_missing(tmp_path, capsy
     )
     assert capsys.readouterr().err == "not measured: E3\n"
     assert (tmp_path / "performance.png").exists()
+
+
+def test_timing_a_call_without_its_launches_leaves_later_calls_whole():
+    what, figure, _ = next(limits.python_in_calls())
+    assert what.endswith("gpu.reorder") and float(figure.removesuffix(" us")) > 0
+    assert gpu.reorder(np.float16([1, 2])).tolist() == [1, 2]

@@ -31,7 +31,8 @@ PRECISIONS = ("f16", "bf16")
 _INDICES = ("i32", "i64")
 _SCALING = {"multiply", "divide", "fma"}
 _OF_A_NORM = {"divide", "sqrt", "pow", "log"}
-_BOUNDED = {"sigmoid", "tanh", "sin", "cos"}
+_PERIODIC = {"sin", "cos"}
+_BOUNDED = {"sigmoid", "tanh", *_PERIODIC}
 _MOST_COORDINATES = 4  # a product over so few indices transforms positions; over more, it is a layer
 
 
@@ -159,7 +160,7 @@ class _Rule:
         return False, step in self.full
 
     def _spread_backward(self) -> None:
-        """Parameters and future indices are f32 since the last product; a wide step's data, if it follows none."""
+        """Parameters, angles and indices are f32 since the last product; a wide step's data, if it follows none."""
         behind_product: set[Value] = set()
         for step in self.steps:
             is_lookup = isinstance(step.op, Gather) and step.inputs[0].is_static
@@ -174,7 +175,7 @@ class _Rule:
             if step.is_compute_bound and step not in self.full:
                 continue
             data = self._data(step)
-            if not exact.isdisjoint(step.outputs) or _makes_indices(step):
+            if not exact.isdisjoint(step.outputs) or _makes_indices(step) or _takes_angles(step):
                 exact.update(data)
                 self.wide.add(step)
             if is_needed := not self.needed.isdisjoint(step.outputs):
@@ -249,6 +250,11 @@ def _reads_integers(step: Step) -> bool:
 
 def _makes_indices(step: Step) -> bool:
     return step.output.dtype in _INDICES and (step.conversion == "float" or isinstance(step.op, Elementwise))
+
+
+def _takes_angles(step: Step) -> bool:
+    """A sine depends on its argument's absolute error, and bf16 rounds a time step of 1000 by up to 2."""
+    return not step.output.is_static and bool(_PERIODIC & (_functions(step) | {post.name for post in step.post}))
 
 
 def _is_power(step: Step) -> bool:

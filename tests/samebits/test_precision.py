@@ -82,6 +82,7 @@ BETWEEN_PRODUCTS = {
     "cosine": (lambda x: cosine(x @ EYE, x @ W), X * 300),
     "softmax": (lambda x: shares((x @ EYE).exp()) @ W, np.rint(X * 8)),
     "16-bit image": (lambda x: (x.transpose(0, 1) / 65535) @ W, np.full_like(X, 65535)),
+    "time steps": (lambda x: (x * torch.linspace(0.1, 1, 8)).sin() @ W, X * 500),
     "tiny factor": (lambda x: (x @ W) * 1e-9 * 1e9, X),
     "one tiny factor": (lambda x: (x @ W) * torch.tensor([1e-9] + [1.0] * 7) / torch.tensor([1e-9] + [1.0] * 7), X),
 }

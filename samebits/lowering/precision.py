@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from layouts import ArgumentError
-from layouts.dtypes import FLOATS, NUMPY, Array
+from layouts.dtypes import BYTES, FLOATS, NUMPY, Array, integer_range
 from opspec import Affine, Clamp, Dequantize
 from opspec.ops.attention import Attention
 from opspec.ops.concat import Concat
@@ -199,6 +199,9 @@ class _Rule:
         for post in () if isinstance(step.op, Mvn) else step.post:
             if isinstance(post, Affine):
                 numbers += [(post.scale, not np.any(post.shift)), (post.shift, False)]
+            if isinstance(post, Dequantize) and step.inputs and step.inputs[0].dtype in BYTES:  # a mask's codes
+                ends, zeros = integer_range(step.inputs[0].dtype), np.asarray(post.zero_point, np.float64)
+                numbers += [(np.maximum(zeros - ends[0], ends[1] - zeros) * post.scale, False)]
             if isinstance(post, Clamp):  # a bound that no narrow value reaches is harmless
                 low, high = post.parameters
                 numbers += [(np.maximum(low, 0), False), (np.minimum(high, 0), False)]

@@ -149,6 +149,13 @@ def test_a_parameter_is_not_rounded(ops, precision, computed):
     assert samebits.load(onnx_model(nodes, inputs), ops, precision=precision).run(inputs)["y"].shape == (10,)
 
 
+def test_codes_that_span_more_than_f16_are_dequantized_to_f32():
+    nodes = [make_node("DequantizeLinear", ["x", "scale", "zero"], ["masked"]), make_node("Softmax", ["masked"], ["y"])]
+    codes = np.uint8([[255, 0], [0, 0]])
+    proto = onnx_model(nodes, {"x": codes}, {"scale": np.float32(1e9 / 255), "zero": np.uint8(255)})
+    assert samebits.load(proto, "cpu", precision="f16").run(codes)["y"].tolist() == [[1, 0], [0.5, 0.5]]
+
+
 def test_a_constant_that_is_cast_like_narrow_data_is_not_rounded():
     nodes = [make_node("CastLike", ["c", "x"], ["like"]), make_node("Div", ["x", "like"], ["y"])]
     for constant in (np.float32(1e5), np.float64(1e5), np.int64(100_000)):

@@ -22,6 +22,7 @@ def export(traced: Traced, arguments: Sequence[Any], fix_sizes: bool) -> tuple[o
         module = _WithWeights(traced, arguments).eval()
         program = torch.export.export(module, inputs, dynamic_shapes=(dynamic,) if inputs else None, strict=False)
         _refuse_training(program.graph)
+        _refuse_dropped_options(program.graph)
         _refuse_mutation(program, [traced.names[place] for place in traced.inputs])
         _drop_idle_squeezes(program.graph)
         try:
@@ -85,6 +86,19 @@ def _refuse_training(graph: Any) -> None:
         differs = any(given.get(name) for name in ("p", "dropout", "running_mean", "upper"))
         if (is_training and differs) or given.get("dropout_p"):
             raise ArgumentError(f"{node.target} is in training mode, and samebits is for inference; call module.eval()")
+
+
+def _refuse_dropped_options(graph: Any) -> None:
+    """ONNX has no form for these, and the exporter writes another function in silence."""
+    for node in graph.nodes:
+        given, name = {declared.name: value for declared, value in _arguments_of(node)}, str(node.target)
+        options = {
+            "divisor_override": given.get("divisor_override") is not None,
+            'reduce="mean"': "scatter_reduce" in name and given.get("reduce") == "mean",
+            "antialias and align_corners": "_aa." in name and given.get("align_corners"),
+        }
+        for option in filter(options.get, options):
+            raise ArgumentError(f"PyTorch cannot export {name} with {option} to ONNX; compute it another way")
 
 
 def _refuse_mutation(program: Any, input_names: Sequence[str]) -> None:

@@ -134,6 +134,10 @@ def _on_cpu(module: Any, outputs: Sequence[Any]) -> Any:
         name = getattr(node.target, "__name__", "")
         if name == "_enter_autocast" and (len(node.args) < 3 or node.args[2]):
             raise _autocast_error()
+        if "as_strided" in (name, node.target) and node.args and not _is_row_major(_example(node.args[0])):
+            raise ArgumentError(
+                "as_strided reads memory, but an export knows only values; call it on a contiguous copy"
+            )
         if node.op == "output" or name in _MODE_SWITCHES:
             continue
         copy = copies[node] = graph.node_copy(node, copies.__getitem__)
@@ -150,6 +154,10 @@ def _on_cpu(module: Any, outputs: Sequence[Any]) -> Any:
     for name, constant in list(result.named_buffers(recurse=False)):
         setattr(result, name, constant.cpu())
     return result
+
+
+def _is_row_major(tensor: Any) -> bool:
+    return bool(tensor.is_contiguous() and tensor.storage_offset() == 0)
 
 
 def _cpu_for_cuda(argument: Any) -> Any:

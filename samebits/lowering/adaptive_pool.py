@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from layouts import ArgumentError
+from layouts.dtypes import Array
 from samebits.ir.steps import Value
 from samebits.lowering.reductions import reduced
 from samebits.lowering.tracer import Tracer
@@ -22,7 +23,7 @@ def adaptive_average(ops: Tracer, x: Value, sizes: Sequence[int]) -> Any:
     if not any(n % m for n, m in zip(x.shape[2:], sizes, strict=True)):
         kernel = [n // m for n, m in zip(x.shape[2:], sizes, strict=True)]
         return ops.avg_pool(x, kernel, strides=kernel, dtype=x.dtype)
-    sums, lengths = x, []
+    sums, lengths = x, list[Array]()
     for axis, m in reversed(list(enumerate(sizes, 2))):
         n, outer, inner = x.shape[axis], sums.shape[:axis], sums.shape[axis + 1 :]
         lengths.insert(0, -(-np.arange(1, m + 1) * n // m) - np.arange(m) * n // m)

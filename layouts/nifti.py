@@ -13,6 +13,7 @@ from layouts.errors import ArgumentError
 from layouts.nifti_axes import SPACE, Axes, as_image, result_axes
 
 _LONGEST_NIFTI1_AXIS = 32767
+_STATISTICS = range(2, 25)  # intent codes, such as "z score"
 _STORED_AS = {"float16": np.float32, "bool": np.uint8}
 
 
@@ -74,9 +75,10 @@ def _result_image(array: Array, origin: Origin | None) -> Any:
     array = as_image(array, axes, source.shape)
     before, after = ((*shape, 1, 1)[:SPACE] for shape in (source.shape, array.shape))
     is_scaled = not origin.is_cropped and (origin.is_resampled or all(map(_differ_by_a_stride, before, after)))
-    if before != after and not is_scaled:
+    if before != after and ((is_permuted := sorted(before) == sorted(after)) or not is_scaled):
+        cause = "seems to swap axes" if is_permuted else "crops or pads"
         raise ArgumentError(
-            f"the output has {list(after)} voxels and {origin.path} has {list(before)}: the model crops or pads, "
+            f"the output has {list(after)} voxels and {origin.path} has {list(before)}: the model {cause}, "
             "so where the output lies is unknown; write an .npy file"
         )
     image = _with_header_of(source, array)
@@ -123,11 +125,18 @@ def _stretch(header: Any, factors: Array) -> None:
 
 
 def _forget_what_changed(header: Any, source: Any, array: Array) -> None:
-    """Features are not the input's time steps or vectors, and its display range does not suit other values."""
+    """Features are not time steps or vectors, labels are no statistic, and other values need another range."""
     if array.shape[SPACE:] != source.shape[SPACE:]:
         header.set_intent("none")
         header["xyzt_units"] &= 7  # the unit of space
         header["pixdim"][SPACE + 1 :], header["toffset"] = 1, 0
     has_range = header["cal_min"] or header["cal_max"]
-    if has_range and not np.array_equal(array, np.asarray(source.dataobj, array.dtype), equal_nan=True):
+    is_statistic_as_labels = header["intent_code"] in _STATISTICS and array.dtype.kind in "iu"
+    if (has_range or is_statistic_as_labels) and not _has_values_of(source, array):
         header["cal_min"] = header["cal_max"] = 0
+        if is_statistic_as_labels:
+            header.set_intent("none")
+
+
+def _has_values_of(source: Any, array: Array) -> bool:
+    return np.array_equal(array, np.asarray(source.dataobj, array.dtype), equal_nan=True)

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = options.command(options) or 0
-        sys.stdout.flush()
+        print(end="", flush=True)  # sys.stdout is None if it was closed
     except (ArgumentError, ArgumentTypeError, gpu.DeviceError, MemoryError) as error:
         lines = f"samebits: {str(error) or 'out of memory'}".split("\n")
         print(*map(printable, lines), sep="\n", file=sys.stderr)

@@ -247,3 +247,9 @@ def test_a_name_that_standard_output_cannot_encode_is_escaped(command, monkeypat
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     assert main(["run", "m.onnx", "--random", "--backend", "cpu"]) == 0
     assert pipe.buffer.getvalue().startswith(rb"\u5377  float32")
+
+
+def test_a_closed_standard_output_is_no_failure(command, monkeypatch):
+    monkeypatch.setattr("sys.stdout", None)
+    assert command("run relu.onnx x.npy -o y.npy --backend cpu")[0] == 0
+    assert (np.load("y.npy") == np.maximum(np.load("x.npy"), 0)).all()

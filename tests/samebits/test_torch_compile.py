@@ -274,6 +274,16 @@ def test_gradients_and_autocast_are_refused_and_the_next_call_works():
         assert bits(ours(module.requires_grad_(False))(x)) == bits(module(x))
 
 
+def test_a_module_that_is_unfrozen_after_it_ran_needs_gradients():
+    module, x = Scale().requires_grad_(False), torch.randn(2, 2)
+    fast = ours(module)
+    with torch.enable_grad():
+        assert bits(fast(x)) == bits(module(x))
+        module.requires_grad_(True)
+        with pytest.raises(ArgumentError, match="needs gradients"):
+            fast(x)
+
+
 def test_the_example(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["batch_invariance.py", "--device", "cpu"])
     assert runpy.run_path(str(ROOT / "examples" / "batch_invariance.py"))["main"]() == 0

@@ -81,6 +81,7 @@ class _Compiled:
         self._instances: dict[tuple[int, ...], _Instance] = {}
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:
+        self._traced.refuse_gradients(arguments)
         tensors = self._tensors(arguments)
         return tuple(
             next(tensors).to(result) if isinstance(result, torch.device) else self._traced.number(result, arguments)

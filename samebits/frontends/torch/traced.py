@@ -42,11 +42,8 @@ class Traced:
         returned = module.graph.output_node().args[0]
         results = [_example(each) if isinstance(each, torch.fx.Node) else each for each in returned]
         tensors = [each for each in results if isinstance(each, torch.Tensor)]
-        if any(tensor.requires_grad for tensor in tensors):
-            raise ArgumentError(
-                "this call needs gradients, and samebits is for inference only; "
-                "make it under torch.no_grad() or torch.inference_mode()"
-            )
+        self._gives_gradients = any(tensor.requires_grad for tensor in tensors)
+        self._trainable = _trainable(examples)
         # The device of each result that is a tensor; for a number, its formula.
         self.results = [each.device if isinstance(each, torch.Tensor) else self._formula(each) for each in results]
         given = [examples[place] for place in (*self.inputs, *self.weights)]
@@ -54,6 +51,17 @@ class Traced:
         if torch.is_autocast_enabled(self.device.type):
             raise _autocast_error()
         self.on_cpu = _on_cpu(module, [each for each in returned if isinstance(_example(each), torch.Tensor)])
+
+    def refuse_gradients(self, arguments: Sequence[Any]) -> None:
+        """At each call, since PyTorch 2.11 keeps a graph when a module is frozen or unfrozen."""
+        if not (self._gives_gradients or torch.is_grad_enabled()):
+            return
+        trainable = _trainable(arguments)
+        if self._gives_gradients if trainable == self._trainable else trainable:
+            raise ArgumentError(
+                "this call needs gradients, and samebits is for inference only; "
+                "make it under torch.no_grad() or torch.inference_mode()"
+            )
 
     def number(self, formula: Any, arguments: Sequence[Any]) -> Any:
         """The value of a result that is no tensor."""
@@ -95,6 +103,10 @@ def value_of(source: Axis | int, arguments: Sequence[Any]) -> Any:
 
 def _example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
+
+
+def _trainable(arguments: Sequence[Any]) -> list[int]:
+    return [place for place, each in enumerate(arguments) if getattr(each, "requires_grad", False)]
 
 
 def _varies(number: Any) -> bool:

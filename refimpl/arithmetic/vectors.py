@@ -16,6 +16,7 @@ I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+IS_ONE_REGISTER = "+avx512f" in _FEATURES  # a Vector is; there are then 32 of them
 
 
 class Vector:

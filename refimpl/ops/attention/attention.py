@@ -17,7 +17,7 @@ from opspec.op import Problem
 from opspec.ops.attention import BLOCK, SPAN, Attention
 from refimpl.access.memory import Reader, Runs, Writer, load, reader, store, writer
 from refimpl.access.staging import staged
-from refimpl.arithmetic.dots import HOPPER, ROWS, Arithmetic, add_dots, arithmetic_of, to_words
+from refimpl.arithmetic.dots import HOPPER, ONE_PANEL, ROWS, Arithmetic, add_dots, arithmetic_of, to_words
 from refimpl.arithmetic.intrinsics import fma, pointer
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.sums import STEP
@@ -276,15 +276,17 @@ def _find_masks(
 
 
 @jit
+def _add_dots(job: KernelArguments, side: Operands, panel: int, sums: Array) -> None:
+    add_dots(job.arithmetic, side.words.ctypes.data, side.rows, side.runs, side.length, panel, sums.ctypes.data, ONE_PANEL)
+
+
+@jit
 def _add_block(job: KernelArguments, scratch: Scratch, panel: int, is_finite: bool) -> None:
     keys, values, sums, levels = scratch.keys, scratch.values, scratch.sums[panel], scratch.levels[0, panel]
     scores, masks = pointer(scratch.scores.ctypes.data, np.float32), pointer(scratch.masks.ctypes.data, np.float32)
     spread, words = pointer(scratch.spare[0].ctypes.data, np.float32), scratch.spare[1].ctypes.data
     _fill(scratch.scores, f32(0))
-    queries = scratch.queries[panel].ctypes.data
-    add_dots(
-        job.arithmetic, keys.words.ctypes.data, keys.rows, keys.runs, keys.length, queries, scratch.scores.ctypes.data
-    )
+    _add_dots(job, keys, scratch.queries[panel].ctypes.data, scratch.scores)
     for i in range(_SCORES):
         scores[i] = score(scores[i], job.scale, masks[i])
         spread[i] = scores[i] if scores[i] == scores[i] else f32(np.inf)
@@ -316,7 +318,7 @@ def _add_block(job: KernelArguments, scratch: Scratch, panel: int, is_finite: bo
         for i in range(_SCORES):
             scores[i] = weight(F16 if job.rounding == F16 else BF16, spread[i], scores[i])
     to_words(job.arithmetic, scratch.scores.ctypes.data, _SCORES, words)
-    add_dots(job.arithmetic, values.words.ctypes.data, values.rows, values.runs, values.length, words, sums.ctypes.data)
+    _add_dots(job, values, words, sums)
     for j in range(0 if is_finite else BLOCK):
         for column in range(job.width):
             if not np.isfinite(values.values[j * values.key_step + column * values.column_step]):

@@ -18,7 +18,7 @@ from opspec.ops.conv_geometry import Geometry, Phase, five_axes
 from refimpl.access import grids
 from refimpl.access.grids import STRIP
 from refimpl.access.tiling import outer_sum
-from refimpl.arithmetic.dots import ROWS, arithmetic_of, to_words
+from refimpl.arithmetic.dots import PANELS, ROWS, arithmetic_of, to_words
 from refimpl.arithmetic.post import chain_of
 from refimpl.arithmetic.vectors import LANES
 from refimpl.ops.conv.conv_boxes import BoxAxis, ConvArgs, Operands, Scratch, Side, convolve_boxes
@@ -191,11 +191,11 @@ class _Convolution:
             positions=((slots,), np.int64),
             patch=((self._blocks, slots, self._words), np.int32),
             rows=((3, rows), np.int64),
-            sums=((rows * LANES,), np.float32),
+            sums=((PANELS, rows * LANES), np.float32),
             strip=((STRIP * max(2 * LANES, self._words * self._per_word),), np.float32),
-            bias=((2, strip), np.float32),
-            before_residual=((len(args.before_residual.table), strip), np.float32),
-            after_residual=((len(args.after_residual.table), strip), np.float32),
+            bias=((PANELS, 2, strip), np.float32),
+            before_residual=((PANELS, len(args.before_residual.table), strip), np.float32),
+            after_residual=((PANELS, len(args.after_residual.table), strip), np.float32),
         )
 
 

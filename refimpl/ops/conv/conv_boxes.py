@@ -6,14 +6,14 @@ import numpy as np
 
 from layouts.dtypes import Array
 from refimpl.access.grids import STRIP, Source, Target, gather, scatter
-from refimpl.arithmetic.dots import FMA, INTEGER, ROWS, Arithmetic, add_dots, to_words
+from refimpl.arithmetic.dots import FMA, INTEGER, PANELS, ROWS, Arithmetic, Panels, add_dots, to_words
 from refimpl.arithmetic.intrinsics import address_of, pointer
 from refimpl.arithmetic.post import Chain, apply_chain
 from refimpl.arithmetic.scalars import f32
 from refimpl.arithmetic.vectors import LANES, repeat_vector
 from refimpl.runtime.jit import jit
 
-_WORDS_IN_CACHE = 432  # of k: so many rows of a panel stay in L1 while every position passes them
+_WORDS_IN_CACHE = 432 // PANELS  # of k: so many rows of the panels stay in L1 while every position passes them
 _STRIP_ROWS = STRIP // ROWS * ROWS
 
 
@@ -65,9 +65,9 @@ class Scratch(NamedTuple):
     positions: Array  # of the patch's slots in x
     patch: Array  # words [block, position, word]
     rows: Array  # three rows: where each output of the box starts in the patch, in y and in the residual
-    sums: Array  # words, as f32
+    sums: Array  # words [PANELS, row and lane], as f32
     strip: Array  # f32
-    bias: Array  # this and the next two repeat a panel's values for each position of a strip
+    bias: Array  # this and the next two repeat the values of each of PANELS panels for each position of a strip
     before_residual: Array
     after_residual: Array
 
@@ -95,23 +95,27 @@ def convolve_boxes(
         count = _list_rows(args, axes, (z, y, x), batch, scratch.patch.shape[2], scratch.rows)
         # With few runs, a strip is summed and finished while it is in L1. With many, each must serve the whole box.
         at_once, all_rows = _STRIP_ROWS if len(runs) <= runs_at_once else count, count + -count % ROWS
-        for panel in range(panels):
+        for panel in range(0, panels, PANELS):
+            together = Panels(min(panels - panel, PANELS), operands.weights.strides[1], sums.strides[0])
             if spread_for != own_set * panels + panel:
                 spread_for = own_set * panels + panel
-                _spread(operands.bias, spread_for, scratch.bias)
-                _spread(args.before_residual.table, spread_for, scratch.before_residual)
-                _spread(args.after_residual.table, spread_for, scratch.after_residual)
+                for n in range(together.number):
+                    _spread(operands.bias, spread_for + n, scratch.bias[n])
+                    _spread(args.before_residual.table, spread_for + n, scratch.before_residual[n])
+                    _spread(args.after_residual.table, spread_for + n, scratch.after_residual[n])
             for row in range(0, count, at_once):
                 end = min(row + at_once, count)
                 rows = scratch.rows[0, row : all_rows if end == count else end]
-                for i in range(len(rows) * LANES):
-                    sums[i] = 0
+                for n in range(together.number):
+                    for i in range(len(rows) * LANES):
+                        sums[n, i] = 0
                 for run in range(0, len(runs), runs_at_once):
                     weights, some = address_of(operands.weights[own_set, panel, run]), runs[run : run + runs_at_once]
-                    add_dots(args.arithmetic, patch, rows, some, run_length, weights, address_of(sums))
-                for first in range(row, end, STRIP):
-                    values = sums[(first - row) * LANES :]
-                    _finish(args, own_set, panel, first, min(first + STRIP, end), values, operands, scratch)
+                    add_dots(args.arithmetic, patch, rows, some, run_length, weights, address_of(sums), together)
+                for n in range(together.number):
+                    for first in range(row, end, STRIP):
+                        values = sums[n, (first - row) * LANES :]
+                        _finish(args, own_set, panel + n, first, min(first + STRIP, end), values, operands, scratch)
 
 
 @jit
@@ -191,8 +195,8 @@ def _spread(table: Array, panel: int, strips: Array) -> None:
 def _finish(
     args: ConvArgs, own_set: int, panel: int, first: int, stop: int, values: Array, operands: Operands, scratch: Scratch
 ) -> None:
-    count = (stop - first) * LANES
-    sums, integer_bias = pointer(address_of(values), np.int32), pointer(address_of(scratch.bias), np.int32)
+    count, own = (stop - first) * LANES, panel % PANELS
+    sums, integer_bias = pointer(address_of(values), np.int32), pointer(address_of(scratch.bias[own]), np.int32)
     if args.stays_integer:
         for i in range(count):
             sums[i] += integer_bias[i]
@@ -202,13 +206,13 @@ def _finish(
             for i in range(count):
                 values[i] = f32(np.int32(sums[i] + integer_bias[i]))
         for i in range(count):
-            values[i] = (values[i] + f32(0)) + scratch.bias[1, i]
-        apply_chain(args.before_residual, scratch.before_residual, values, count)
+            values[i] = (values[i] + f32(0)) + scratch.bias[own, 1, i]
+        apply_chain(args.before_residual, scratch.before_residual[own], values, count)
     if args.adds_residual:
         addends = scratch.strip[STRIP * LANES :]
         lanes = args.residual.features[own_set, panel]
         gather(operands.residual, scratch.rows[2, first:stop], lanes, address_of(addends))
         for i in range(count):
             values[i] += addends[i] * args.residual_scale
-        apply_chain(args.after_residual, scratch.after_residual, values, count)
+        apply_chain(args.after_residual, scratch.after_residual[own], values, count)
     scatter(operands.y, scratch.rows[1, first:stop], args.y.features[own_set, panel], address_of(values))

@@ -50,7 +50,7 @@ class Scratch(NamedTuple):
     values: Array  # f32 [row, PITCH]
     a_words: Array  # [row, PITCH], as f32
     row_words: Array  # [LANES, PITCH], as f32
-    panel: Array  # [k, LANES]
+    panels: Array  # [PANELS, k, LANES]
     sums: Array  # i32 [panel, row, LANES]
     totals: Array  # f32, like the sums
     spare: Array  # f32 [3, LANES * PITCH]

@@ -17,7 +17,7 @@ from opspec.ops.matmul import Gemm
 from opspec.ops.product import BATCH_RANK, Matrix, Product
 from refimpl.access.grids import Source, gather, source
 from refimpl.access.memory import writer_at
-from refimpl.arithmetic.dots import FMA, HOPPER, INTEGER, ROWS, Arithmetic, add_dots, arithmetic_of, to_words
+from refimpl.arithmetic.dots import FMA, HOPPER, INTEGER, PANELS, ROWS, Arithmetic, Panels, add_dots, arithmetic_of, to_words
 from refimpl.arithmetic.intrinsics import address_of, fma, pointer
 from refimpl.arithmetic.post import Chain, chain_of
 from refimpl.arithmetic.scalars import f32
@@ -145,7 +145,7 @@ def _scratch(rows: int, whole_row: int, chains: Sequence[Chain]) -> Specificatio
         "values": ((max(rows, LANES), PITCH), f32),
         "a_words": ((rows, PITCH), f32),
         "row_words": ((LANES, PITCH), f32),
-        "panel": ((SLAB, LANES), np.int32),
+        "panels": ((PANELS, SLAB, LANES), np.int32),
         "sums": (sums, np.int32),
         "totals": (sums, f32),
         "spare": ((3, LANES * PITCH), f32),
@@ -222,9 +222,10 @@ def _add_slab(
             for j in range(depth):
                 values[i, j] -= args.zero_point
     _rows_to_words(args.arithmetic, values, rows, len(row_starts), depth, padded, scratch.a_words)
-    a, b = address_of(scratch.a_words), address_of(scratch.panel)
-    for panel in range(-(-columns // LANES)):
-        first, sums = column + panel * LANES, address_of(scratch.sums[panel])
+    a, panels = address_of(scratch.a_words), -(-columns // LANES)
+    for panel in range(panels):
+        first, before = column + panel * LANES, panel % PANELS
+        b = address_of(scratch.panels[before])
         lanes, at = min(columns - panel * LANES, LANES), offset_of(codes, batch, first, k)
         if args.per_word == 1 and lanes == LANES:
             transpose_words(codes.source.address + at * 4, codes.row_step, depth // STEP_WORDS, b)
@@ -235,7 +236,10 @@ def _add_slab(
             load_weights(args.weights, batch, first, lanes, k, depth, values, scratch.spare, scratch.starts)
             _rows_to_words(args.arithmetic, values, lanes, LANES, depth, padded, scratch.row_words)
             transpose_words(address_of(scratch.row_words), PITCH, -(-words // STEP_WORDS), b)
-        add_dots(args.arithmetic, a, row_starts, runs, length, b, sums)
+        if before == PANELS - 1 or panel == panels - 1:
+            together = Panels(before + 1, scratch.panels.strides[0], scratch.sums.strides[0])
+            sums = address_of(scratch.sums[panel - before])
+            add_dots(args.arithmetic, a, row_starts, runs, length, address_of(scratch.panels), sums, together)
 
 
 @jit

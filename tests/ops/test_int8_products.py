@@ -7,6 +7,7 @@ import samebits
 from layouts import ArgumentError, ArgumentTypeError
 from opspec import CompressedWeights, compress_weights
 from tests.helpers import fuzz, raw_bytes
+from validation.cases.dice import Dice
 from validation.checks.variants import families_of
 
 
@@ -16,9 +17,8 @@ def product(a, weights):
 
 @pytest.mark.slow
 def test_fuzz():
-    assert {"int8_streamed", "int8_tiled", "general"} <= fuzz(
-        "grouped_gemm", len(families_of("grouped_gemm", 0)) - 1, 6
-    )
+    modes = [draw(Dice(0)).problem.op.accumulate for draw in families_of("grouped_gemm", 0)]
+    assert {"int8_streamed", "int8_tiled", "general"} <= fuzz("grouped_gemm", modes.index("int8"), 6)
 
 
 def test_each_run_has_its_own_scale_and_a_short_one_is_filled_with_zeros():

@@ -39,11 +39,30 @@ def mover(dtype: str, writes: bool = False) -> int:
 
 @jit
 def _read(data: Any, origin: int, offsets: Any, elements: Any, count: int) -> None:
+    if _are_adjacent(offsets, count):
+        first = origin + offsets[0]
+        for i in range(count):
+            elements[i] = data[first + i]
+        return
     for i in range(count):
         elements[i] = data[origin + offsets[i]]
 
 
 @jit
 def _write(data: Any, origin: int, offsets: Any, elements: Any, count: int) -> None:
+    if _are_adjacent(offsets, count):
+        first = origin + offsets[0]
+        for i in range(count):
+            data[first + i] = elements[i]
+        return
     for i in range(count):
         data[origin + offsets[i]] = elements[i]
+
+
+@jit
+def _are_adjacent(offsets: Any, count: int) -> bool:
+    """Then the elements move as vectors."""
+    differences = 0
+    for i in range(count):
+        differences |= offsets[i] - offsets[0] - i
+    return count > 0 and differences == 0

@@ -173,6 +173,18 @@ def add_vector(_: Any, target: Any, source: Any) -> Any:
 
 
 @intrinsic
+def keep_greater(_: Any, target: Any, source: Any) -> Any:
+    """Raises LANES i32 at one address to those at another."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        target, source = (builder.inttoptr(address, I32.as_pointer()) for address in values)
+        Vector.load(builder, target).call("smax", Vector.load(builder, source)).store(target)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
 def repeat_vector(_: Any, target: Any, source: Any, count: Any) -> Any:
     """Writes `count` copies of the LANES words at one address from another on."""
 

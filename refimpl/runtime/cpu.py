@@ -22,12 +22,22 @@ from opspec.op import Problem
 from opspec.overflows import CheckedBackend
 from refimpl.runtime.stages import StagedPlan
 
+# Computes again on whatever the same buffers then hold. It knows them by address, and keeps none of them alive.
+Repeat = Callable[[], None]
 # Writes the logical elements of the outputs. It is never called when they are all empty.
-Compute = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
+Compute = Callable[[Sequence[Tensor], Sequence[Tensor]], Repeat | None]
 
 _IMPORTING = threading.RLock()
 for _lock in (ffi.lib._lock, global_compiler_lock, _IMPORTING):
     hold_across_forks(_lock)
+
+
+def in_turn(parts: Sequence[Repeat]) -> Repeat:
+    def repeat() -> None:
+        for part in parts:
+            part()
+
+    return parts[0] if len(parts) == 1 else repeat
 
 
 class CpuPlan(Plan):
@@ -41,11 +51,17 @@ class CpuPlan(Plan):
             self._compute = module.build(problem)
 
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        if self._compute is not None:
-            with ieee_arithmetic():
-                self._compute(inputs, outputs)
-            for number in self._with_tails:
-                zero_tails(outputs[number].layout, outputs[number].buffer)
+        self.run_to_repeat(inputs, outputs)
+
+    def run_to_repeat(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Repeat | None:
+        """A repeat skips most of the Python, which a layer has pushed out of cache. Call it in `ieee_arithmetic`."""
+        if self._compute is None:
+            return None
+        with ieee_arithmetic():
+            repeat = self._compute(inputs, outputs)
+        for number in self._with_tails:
+            zero_tails(outputs[number].layout, outputs[number].buffer)
+        return None if self._with_tails else repeat
 
 
 class CpuBackend(Ops, CheckedBackend):

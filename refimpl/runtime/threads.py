@@ -42,11 +42,11 @@ def set_threads(count: int | None) -> None:
 
 def in_parallel(task: Callable[[int, int], None], count: int, cost_each: int) -> None:
     """Calls `task(start, stop)` on parts that together cover range(count). An item takes `cost_each` element steps."""
-    threads = thread_count()
-    parts = min(count, threads * _PARTS_PER_THREAD, count * cost_each // _LEAST_COST)
-    if threads == 1 or parts < 2:
+    most_parts = min(count, count * cost_each // _LEAST_COST)
+    if most_parts < 2 or (threads := thread_count()) == 1:
         task(0, count)
         return
+    parts = min(most_parts, threads * _PARTS_PER_THREAD)
     waiting, errors = list(range(parts - 1, -1, -1)), list[BaseException]()
     seats = [threading.RLock() for _ in range(min(threads, parts) - 1)]
 

@@ -24,6 +24,7 @@ from opspec import Ops
 from opspec.backend import Plan
 from opspec.op import Problem
 from refimpl.runtime.scratch import aligned
+from samebits.runtime.cpu_replay import CpuReplay
 
 Deliver = Callable[[Any, bool], Any]  # takes a tensor, and whether it holds truth values
 
@@ -178,26 +179,7 @@ class CpuTarget(Target):
         return layout, key
 
     def replay(self) -> Replay:
-        return _CpuReplay()
-
-
-class _CpuReplay:
-    predecessors: Sequence[Sequence[int]] | None = None
-    is_streamed = False
-
-    def __init__(self) -> None:
-        self._calls: list[tuple[Plan, Sequence[Any], Sequence[Any]]] = []
-
-    def add(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Any], scratch: Callable[[int], Any]) -> int:
-        self._calls.append((plan, inputs, outputs))
-        return 1
-
-    def run(self, buffers: Mapping[Any, Any], changed: Iterable[Any], plan: int | None = None) -> None:
-        def tensors(side: Sequence[Any]) -> list[Tensor]:
-            return [each if isinstance(each, Tensor) else Tensor.over(each[0], buffers[each[1]]) for each in side]
-
-        for each, inputs, outputs in self._calls if plan is None else [self._calls[plan]]:
-            each.run(tensors(inputs), tensors(outputs))
+        return CpuReplay()
 
 
 class GpuTarget(Target):

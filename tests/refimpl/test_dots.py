@@ -11,7 +11,7 @@ from layouts import Layout
 from layouts.dtypes import NUMPY
 from opspec.op import describe
 from opspec.ops.matmul import Matmul
-from refimpl.arithmetic.dots import ROWS, add_dots, arithmetic_of, to_words
+from refimpl.arithmetic.dots import ONE_PANEL, ROWS, add_dots, arithmetic_of, to_words
 from refimpl.arithmetic.vectors import LANES
 from refimpl.ops.gemm import definition
 from validation.cases.values import Data, generate
@@ -42,7 +42,7 @@ def tile_product(name, dtype, a, b):
     length, run = a.shape[1] // per_word, 16 // per_word
     sums = np.zeros((ROWS, LANES), np.int32 if name == "integer" else np.float32)
     rows, runs = np.arange(ROWS) * length, np.arange(0, length, run)
-    add_dots(arithmetic, words[0].ctypes.data, rows, runs, run, words[1].ctypes.data, sums.ctypes.data)
+    add_dots(arithmetic, words[0].ctypes.data, rows, runs, run, words[1].ctypes.data, sums.ctypes.data, ONE_PANEL)
     return sums + 0
 
 

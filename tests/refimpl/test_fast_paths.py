@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import refimpl
+import samebits
 from layouts import Layout, Tensor
 from opspec import compress_weights
 from opspec.op import describe
+from opspec.ops.conv import Conv
 from opspec.ops.matmul import Matmul
 from refimpl.ops.gemm import definition
 from validation.cases.case import Case
@@ -62,6 +64,39 @@ def test_a_plan_follows_its_operands_when_they_move_or_change_in_place():
             assert set(y.flat) == {16 * own.flat[0]}
             refimpl.matmul(x.reshape(1, 16), own.reshape(16, 16) + 1, out=y.reshape(1, 16))
             assert set(y.flat) == {16 * own.flat[0] + 16}
+
+
+@pytest.mark.parametrize("format", ["b_fs_yx_fsv16", "b_fs_yx_fsv32", "byxf", "bfyx"])
+def test_a_1x1_convolution_meets_the_definition_in_place_and_staged(format):
+    for inputs, outputs, size in (32, 48, (5, 7)), (16, 33, (41, 43)), (24, 16, (3, 3)), (3, 64, (1, 1)):
+        for padding in None, [(1, 0), (16, 16), (1, 2), (2, 1)]:
+            layouts = [Layout((2, inputs, *size), "f32", format, padding), Layout((outputs, inputs, 1, 1), "f32")]
+            problem = describe(Conv(), [*layouts, Layout((outputs,), "f32")])
+            assert Trial(Case(problem, [Data("normal", seed) for seed in range(3)])).check_reference() is None, problem
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "u8"])
+def test_max_pooling_in_lanes_equals_that_by_planes(dtype):
+    x = generate(Data("bits", 1), (2, 21, 3, 5, 139), dtype)
+    for options in {"strides": 2, "pads": 1, "ceil_mode": True}, {"dilations": 2, "pads": 4}:
+        in_lanes = refimpl.max_pool(Tensor.from_array(x, "b_fs_zyx_fsv16"), 3, **options)
+        assert np.asarray(in_lanes).tobytes() == refimpl.max_pool(x, 3, **options).tobytes()
+
+
+def test_repeated_steps_follow_new_data_new_weights_and_buffers_that_move():
+    fixed, matrix = generate(Data("normal", 0), (16, 16, 1, 1), "f32"), generate(Data("normal", 1), (4, 4), "f32")
+
+    def network(ops, x, weights):
+        y = ops.conv(ops.conv(ops.conv(x, fixed), fixed), ops.elementwise("x0 * x0", weights))
+        return ops.matmul(ops.matmul(ops.rms_norm(ops.elementwise("x0 * x0", y), matrix[0]), matrix), matrix)
+
+    graph = samebits.Graph()
+    graph.output("y", network(graph, graph.input("x", ("n", 16, 4, 4)), graph.input("weights", fixed.shape)))
+    model = samebits.load(graph, "cpu")
+    for seed, batch in enumerate((1, 1, 1, 40, 1, 1, 1, 40)):
+        x, weights = (generate(Data("normal", seed), shape, "f32") for shape in ((batch, 16, 4, 4), fixed.shape))
+        model.pool.release() if seed == 6 else model.pool.fill(0xFF)
+        assert model.run({"x": x, "weights": weights})["y"].tobytes() == network(refimpl, x, weights).tobytes()
 
 
 def tree_sum(values):

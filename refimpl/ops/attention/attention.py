@@ -277,7 +277,9 @@ def _find_masks(
 
 @jit
 def _add_dots(job: KernelArguments, side: Operands, panel: int, sums: Array) -> None:
-    add_dots(job.arithmetic, side.words.ctypes.data, side.rows, side.runs, side.length, panel, sums.ctypes.data, ONE_PANEL)
+    add_dots(
+        job.arithmetic, side.words.ctypes.data, side.rows, side.runs, side.length, panel, sums.ctypes.data, ONE_PANEL
+    )
 
 
 @jit

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layouts import Layout, Tensor
+from layouts import Tensor
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.conv import FEATURE_BLOCK, Conv, Sweep
-from opspec.ops.conv_geometry import Geometry, Phase, five_axes
+from opspec.ops.conv_geometry import Geometry, Phase
 from refimpl.access import grids
 from refimpl.access.grids import STRIP
+from refimpl.access.sides import Side, side_of
 from refimpl.access.tiling import outer_sum
 from refimpl.arithmetic.dots import PANELS, ROWS, arithmetic_of, to_words
 from refimpl.arithmetic.post import chain_of
 from refimpl.arithmetic.vectors import LANES
-from refimpl.ops.conv.conv_boxes import BoxAxis, ConvArgs, Operands, Scratch, Side, convolve_boxes
+from refimpl.ops.conv.conv_boxes import BoxAxis, ConvArgs, Operands, Scratch, convolve_boxes
 from refimpl.runtime.bound import BoundKernel
-from refimpl.runtime.cpu import Compute
+from refimpl.runtime.cpu import Compute, Repeat, in_turn
 from refimpl.runtime.scratch import ThreadScratch, aligned
 from refimpl.runtime.threads import in_parallel, thread_count
 
@@ -64,33 +65,40 @@ class _Convolution:
         before_residual, after_residual = (chain._replace(table=chain.table.take(self._lanes, 1)) for chain in chains)
         self._bias_key = "bias by lane", self._lanes.tobytes()
         self._no_bias = np.zeros((2, len(self._lanes)), np.int32)
+        x = side_of(geometry.x, self._input_features(outputs))
         self._args = ConvArgs(
             arithmetic_of(geometry.arithmetic, geometry.x.dtype, self._lanewise),
             np.array(geometry.input_size),
-            _side(geometry.x, self._input_features(outputs)),
-            _side(geometry.y, outputs),
-            _side(geometry.residual or geometry.y, outputs),
+            x,
+            side_of(geometry.y, outputs),
+            side_of(geometry.residual or geometry.y, outputs),
             before_residual,
             after_residual,
             geometry.residual is not None,
             np.float32(problem.op.residual_scale),
             geometry.stays_integer,
+            self._is_own_patch(x),
         )
         self._phases = [self._boxes(phase) for phase in geometry.phases()]
         taps = tuple(tuple((s.first_tap, s.tap_step, s.taps) for s in sweeps) for sweeps in geometry.sweeps)
         zero_points = geometry.weight_zero_points.tobytes()
         self._weights_key = (problem.op.name, geometry.arithmetic, geometry.groups, taps, zero_points)
 
-    def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Repeat | None:
         geometry, weights = self._geometry, inputs[1]
         kept = {} if weights.packed is None else weights.packed
         if (packed := kept.get(self._weights_key)) is None:
             packed = kept[self._weights_key] = self._pack(weights)
         bias = self._no_bias if geometry.bias is None else self._bias(inputs[2])
         buffers = inputs[0].buffer.ctypes.data, inputs[-1].buffer.ctypes.data, outputs[0].buffer.ctypes.data
+        launches = []
         for boxes, words in zip(self._phases, packed, strict=True):
             key, arguments = (buffers, words.ctypes.data, bias.ctypes.data), (boxes, words, bias, *buffers)
-            in_parallel(partial(boxes.kernel.run, key, partial(self._arguments, *arguments)), boxes.items, boxes.cost)
+            task = partial(boxes.kernel.run, key, partial(self._arguments, *arguments))
+            launches.append(partial(in_parallel, task, boxes.items, boxes.cost))
+        (repeat := in_turn(launches))()
+        copied = inputs[1 : 2 if geometry.bias is None else 3]
+        return repeat if all(tensor.packed is not None for tensor in copied) else None
 
     def _arguments(self, boxes: _Boxes, words: Array, bias: Array, x: int, last: int, y: int) -> tuple[Any, ...]:
         geometry = self._geometry
@@ -113,6 +121,13 @@ class _Convolution:
             (words[0] if bias.dtype == "i32" else words[1].view(np.float32))[:] = np.asarray(bias)[self._lanes]
             kept[self._bias_key] = words
         return kept[self._bias_key]
+
+    def _is_own_patch(self, x: Side) -> bool:
+        """It is in a 1x1 convolution of f32, if the features of each block lie side by side."""
+        geometry = self._geometry
+        is_pointwise = geometry.sweeps == tuple([Sweep(size, 1)] for size in geometry.input_size)
+        has_words = geometry.arithmetic == "fma" and geometry.x.dtype == "f32" and geometry.groups == 1
+        return is_pointwise and has_words and bool(np.all(x.features >= 0) and np.all(np.diff(x.features) == 1))
 
     def _output_features(self) -> Array:
         """[set, panel, lane], with -1 in spare lanes."""
@@ -176,11 +191,13 @@ class _Convolution:
         depth, height, width = (len(axis.coordinates) for axis in axes)
         blocks = np.arange(self._blocks) * depth * height * width
         runs = outer_sum([blocks, tap_slots[0] * height * width, tap_slots[1] * width, tap_slots[2]]) * self._words
+        if self._args.reads_in_place:
+            runs = self._args.x.features[0, :, 0]
         # Taps that lie side by side make one run, unless each is a step of its own.
         is_joined = self._geometry.arithmetic != "hopper" and np.all(np.diff(tap_slots[2]) == 1)
         joined = max(phase[2].taps, 1) if is_joined else 1
         cost = math.prod(box) * (self._panels * len(runs) * self._run_length + LANES)
-        scratch = self._scratch(depth * height * width, math.prod(box) + ROWS)
+        scratch = self._scratch(0 if self._args.reads_in_place else depth * height * width, math.prod(box) + ROWS)
         runs, run_length = runs[::joined].copy(), joined * self._run_length
         return _Boxes(phase, axes, runs, run_length, items(), cost, scratch, BoundKernel(convolve_boxes))
 
@@ -215,9 +232,3 @@ def _box_axis(sweep: Sweep, box: int) -> tuple[BoxAxis, Array]:
         coordinates, slot_step, tap_slots = least + np.arange(slots), sweep.stride, taps * sweep.dilation - least
     placed = (sweep.origin, sweep.stride, sweep.first_output, sweep.output_step)
     return BoxAxis(sweep.outputs, box, *placed, slot_step, coordinates), tap_slots
-
-
-def _side(layout: Layout, features: Array) -> Side:
-    _, feature, *space = five_axes(layout)
-    batches = layout.offsets(0) + sum(axis.offset(0) for axis in space)
-    return Side(batches, np.where(features < 0, -1, feature.offset(features)), np.array([a.stride for a in space]))

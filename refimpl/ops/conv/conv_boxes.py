@@ -6,6 +6,7 @@ import numpy as np
 
 from layouts.dtypes import Array
 from refimpl.access.grids import STRIP, Source, Target, gather, scatter
+from refimpl.access.sides import Side, position_of, ramp
 from refimpl.arithmetic.dots import FMA, INTEGER, PANELS, ROWS, Arithmetic, Panels, add_dots, to_words
 from refimpl.arithmetic.intrinsics import address_of, pointer
 from refimpl.arithmetic.post import Chain, apply_chain
@@ -17,27 +18,20 @@ _WORDS_IN_CACHE = 432 // PANELS  # of k: so many rows of the panels stay in L1 w
 _STRIP_ROWS = STRIP // ROWS * ROWS
 
 
-class Side(NamedTuple):
-    """Where a tensor keeps its elements. A feature's offset is -1 in a lane that holds none."""
-
-    batches: Array
-    features: Array  # x: [set, block, slot]. Output and residual: [set, panel, lane].
-    strides: Array  # along z, y and x
-
-
 class ConvArgs(NamedTuple):
     """Output features come in panels of LANES. The panels of one set read the same staged input."""
 
     arithmetic: Arithmetic
     input_size: Array
-    x: Side
-    y: Side
+    x: Side  # its features are [set, block, slot]
+    y: Side  # these two have [set, panel, lane]
     residual: Side
     before_residual: Chain  # their tables are [parameter, lane of all panels]
     after_residual: Chain
     adds_residual: bool
     residual_scale: f32
     stays_integer: bool
+    reads_in_place: bool  # x is its own patch, so nothing is staged
 
 
 class BoxAxis(NamedTuple):
@@ -84,14 +78,16 @@ def convolve_boxes(
 ) -> None:
     """`runs` holds the offset in the patch of each run of k. Items count boxes, then sets, then the batch."""
     sets, panels, _, run_length, _ = operands.weights.shape
-    patch, sums, runs_at_once = address_of(scratch.patch), scratch.sums, max(1, _WORDS_IN_CACHE // run_length)
+    sums, runs_at_once = scratch.sums, max(1, _WORDS_IN_CACHE // run_length)
+    patch = operands.x.address if args.reads_in_place else address_of(scratch.patch)
     spread_for = -1
     for item in range(start, stop):
         rest, x = _take_box(item, axes[2])
         rest, y = _take_box(rest, axes[1])
         rest, z = _take_box(rest, axes[0])
         batch, own_set = divmod(rest, sets)
-        _stage(args, axes, (z, y, x), batch, own_set, operands.x, scratch)
+        if not args.reads_in_place:
+            _stage(args, axes, (z, y, x), batch, own_set, operands.x, scratch)
         count = _list_rows(args, axes, (z, y, x), batch, scratch.patch.shape[2], scratch.rows)
         # With few runs, a strip is summed and finished while it is in L1. With many, each must serve the whole box.
         at_once, all_rows = _STRIP_ROWS if len(runs) <= runs_at_once else count, count + -count % ROWS
@@ -135,16 +131,18 @@ def _stage(
     scratch: Scratch,
 ) -> None:
     positions, sizes, strides, slot = scratch.positions, args.input_size, args.x.strides, 0
+    along, first_x, width, step = axes[2].coordinates, axes[2].origin + firsts[2] * axes[2].stride, sizes[2], strides[2]
     for dz in axes[0].coordinates:
         at_z = axes[0].origin + firsts[0] * axes[0].stride + dz
         for dy in axes[1].coordinates:
             at_y = axes[1].origin + firsts[1] * axes[1].stride + dy
             has_line = 0 <= at_z < sizes[0] and 0 <= at_y < sizes[1]
             line = args.x.batches[batch] + at_z * strides[0] + at_y * strides[1]
-            for dx in axes[2].coordinates:
-                at_x = axes[2].origin + firsts[2] * axes[2].stride + dx
-                positions[slot] = line + at_x * strides[2] if has_line and 0 <= at_x < sizes[2] else -1
-                slot += 1
+            own = pointer(address_of(positions[slot:]), np.int64)
+            for i in range(len(along)):
+                at_x = first_x + along[i]
+                own[i] = line + at_x * step if has_line & (at_x >= 0) & (at_x < width) else -1
+            slot += len(along)
     strip = address_of(scratch.strip)
     for block in range(len(scratch.patch)):
         lanes = args.x.features[own_set, block]
@@ -161,28 +159,29 @@ def _stage(
 def _list_rows(
     args: ConvArgs, axes: tuple[BoxAxis, ...], firsts: tuple[int, ...], batch: int, words: int, rows: Array
 ) -> int:
-    """The rest of the last register tile reads the start of the patch."""
+    """The rest of the last register tile reads what the first row does."""
     depth, height, width = axes
-    count = 0
+    count, length = 0, min(width.box, width.outputs - firsts[2])
+    at_x = width.first_output + firsts[2] * width.output_step
     for z in range(min(depth.box, depth.outputs - firsts[0])):
         at_z = depth.first_output + (firsts[0] + z) * depth.output_step
         for y in range(min(height.box, height.outputs - firsts[1])):
             at_y = height.first_output + (firsts[1] + y) * height.output_step
-            line = (z * depth.slot_step * len(height.coordinates) + y * height.slot_step) * len(width.coordinates)
-            for x in range(min(width.box, width.outputs - firsts[2])):
-                at_x = width.first_output + (firsts[2] + x) * width.output_step
-                rows[0, count] = (line + x * width.slot_step) * words
-                rows[1, count] = _offset(args.y, batch, at_z, at_y, at_x)
-                rows[2, count] = _offset(args.residual, batch, at_z, at_y, at_x)
-                count += 1
-    for spare in range(count, count + ROWS):
-        rows[0, spare] = 0
+            if args.reads_in_place:
+                ramp(rows[0, count:], length, position_of(args.x, batch, at_z, at_y, at_x), args.x.strides[2])
+            else:
+                line = (z * depth.slot_step * len(height.coordinates) + y * height.slot_step) * len(width.coordinates)
+                ramp(rows[0, count:], length, line * words, width.slot_step * words)
+            for row, side in ((1, args.y), (2, args.residual)):
+                ramp(
+                    rows[row, count:],
+                    length,
+                    position_of(side, batch, at_z, at_y, at_x),
+                    width.output_step * side.strides[2],
+                )
+            count += length
+    ramp(rows[0, count:], ROWS, rows[0, 0], 0)
     return count
-
-
-@jit
-def _offset(side: Side, batch: int, z: int, y: int, x: int) -> int:
-    return side.batches[batch] + z * side.strides[0] + y * side.strides[1] + x * side.strides[2]  # type: ignore[no-any-return]
 
 
 @jit

@@ -24,7 +24,7 @@ from refimpl.arithmetic import scalar_functions
 from refimpl.arithmetic.intrinsics import address_of, call_at, pointer
 from refimpl.arithmetic.scalar_loops import loop_address
 from refimpl.ops.elementwise.functions import SMALL, loop_of, small_loop_of
-from refimpl.runtime.cpu import Compute
+from refimpl.runtime.cpu import Compute, Repeat, in_turn
 from refimpl.runtime.jit import jit
 from refimpl.runtime.threads import in_parallel
 
@@ -74,10 +74,12 @@ def _evaluator(problem: Problem[Elementwise], steps: Sequence[Step]) -> Compute:
         rows = np.empty((len(code), walks.offsets.shape[1] + _GAP), np.int64)
         _evaluate(start, stop, code, addresses, axes, walks, rows)
 
-    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Repeat:
         addresses = np.array([tensor.buffer.ctypes.data for tensor in (*inputs, *outputs)], np.int64)
-        for walks in tiles:
-            in_parallel(partial(part, addresses, walks), walks.origins.shape[1], walks.offsets.shape[1] * len(steps))
+        sized = [(partial(part, addresses, walks), walks.origins.shape[1], walks.offsets.shape[1]) for walks in tiles]
+        launches = [partial(in_parallel, task, count, slots * len(steps)) for task, count, slots in sized]
+        (repeat := in_turn(launches))()
+        return repeat
 
     return compute
 

@@ -76,7 +76,7 @@ def finish_block(
     args: GemmArgs, scratch: Scratch, batch: Array, row: int, rows: int, column: int, columns: int
 ) -> None:
     """Takes the block's sums through the bias, the post-ops and the residual, and stores them."""
-    results, loaded, y = scratch.spare[0], scratch.spare[1], args.y
+    results, loaded, bias, y = scratch.spare[0], scratch.spare[1], scratch.spare[2], args.y
     integers = pointer(results.ctypes.data, np.int32)
     sums, pitch = address_of(scratch.totals) if args.is_scaled else address_of(scratch.sums), scratch.sums.strides[0]
     for i in range(rows):
@@ -95,9 +95,10 @@ def finish_block(
             for j in range(columns):
                 results[j] = f32(integers[j])
         if not args.has_integer_bias:
-            load_block(args.bias, batch, row + i, 1, column, columns, loaded, scratch.starts)
+            if i == 0 or args.bias.row_step:
+                load_block(args.bias, batch, row + i, 1, column, columns, bias, scratch.starts)
             for j in range(columns):
-                results[j] = (results[j] + f32(0)) + loaded[j]
+                results[j] = (results[j] + f32(0)) + bias[j]
         if i == 0 or args.post_follows_rows:
             _gather_parameters(args, args.before_residual, row + i, column, columns, scratch.before_residual)
             _gather_parameters(args, args.after_residual, row + i, column, columns, scratch.after_residual)

@@ -17,7 +17,18 @@ from opspec.ops.matmul import Gemm
 from opspec.ops.product import BATCH_RANK, Matrix, Product
 from refimpl.access.grids import Source, gather, source
 from refimpl.access.memory import writer_at
-from refimpl.arithmetic.dots import FMA, HOPPER, INTEGER, PANELS, ROWS, Arithmetic, Panels, add_dots, arithmetic_of, to_words
+from refimpl.arithmetic.dots import (
+    FMA,
+    HOPPER,
+    INTEGER,
+    PANELS,
+    ROWS,
+    Arithmetic,
+    Panels,
+    add_dots,
+    arithmetic_of,
+    to_words,
+)
 from refimpl.arithmetic.intrinsics import address_of, fma, pointer
 from refimpl.arithmetic.post import Chain, chain_of
 from refimpl.arithmetic.scalars import f32
@@ -27,7 +38,7 @@ from refimpl.ops.gemm.blocks import BLOCK_COLUMNS, BLOCK_ROWS, GemmArgs, Kernel,
 from refimpl.ops.gemm.transposing import STEP_WORDS, add_vector_dots, transpose_words
 from refimpl.ops.gemm.weights import PITCH, SLAB, Operand, Weights, load_block, load_weights, offset_of, operand
 from refimpl.runtime.bound import BoundKernel
-from refimpl.runtime.cpu import Compute
+from refimpl.runtime.cpu import Compute, Repeat
 from refimpl.runtime.jit import jit
 from refimpl.runtime.scratch import Specifications, ThreadScratch
 from refimpl.runtime.threads import in_parallel
@@ -90,7 +101,7 @@ def build(problem: Problem[Gemm]) -> Compute:
             post_follows_rows=product.post_follows_rows,
         )
 
-    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Repeat | None:
         addresses, packed = [tensor.buffer.ctypes.data for tensor in (*inputs, *outputs)], kernel.pack(inputs)
         blocks = _expert_blocks(product, inputs[2], outputs[0]) if every_batch is None else every_batch
         rows = min(product.rows, BLOCK_ROWS) if every_batch is not None else int(blocks[:, -1].max(initial=0))
@@ -98,7 +109,8 @@ def build(problem: Problem[Gemm]) -> Compute:
         cost = (rows + -rows % ROWS) * min(product.columns, BLOCK_COLUMNS) * max(product.depth, 1) // 4
         key = *addresses, packed, every_batch is None and (blocks.ctypes.data, len(blocks))
         task = partial(bound.run, key, lambda: (args_for(addresses), blocks, packed, kernel.scratch.arrays))
-        in_parallel(task, count, cost)
+        (repeat := partial(in_parallel, task, count, cost))()
+        return None if every_batch is None else repeat
 
     return compute
 

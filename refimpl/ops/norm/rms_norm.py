@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +10,14 @@ from layouts import Tensor
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.rms_norm import RmsNorm
-from refimpl.access.memory import Reader, Runs, Writer, load, reader, store, writer
+from refimpl.access.memory import Reader, Runs, Writer, load, reader_at, store, writer_at
 from refimpl.access.staging import staged
 from refimpl.arithmetic.scalars import f32
 from refimpl.ops.reduce.reduce import groups_of, tree_sum
-from refimpl.runtime.cpu import Compute
+from refimpl.runtime.bound import BoundKernel
+from refimpl.runtime.cpu import Compute, Repeat
 from refimpl.runtime.jit import jit
+from refimpl.runtime.scratch import ThreadScratch
 from refimpl.runtime.threads import in_parallel
 
 
@@ -22,18 +25,32 @@ def build(problem: Problem[RmsNorm]) -> Compute:
     return staged(problem, "f32" if problem.post else problem.output.dtype, _dense)
 
 
+class _Operand(NamedTuple):
+    source: Reader
+    origins: Array  # of the rows
+    runs: Runs  # of one row
+
+
+class _Scratch(NamedTuple):
+    row: Array
+    scale: Array
+    squares: Array
+
+
 def _dense(problem: Problem[RmsNorm]) -> Compute:
-    x, epsilon = problem.inputs[0], f32(problem.op.epsilon)
-    (origins, runs), length = groups_of(x, [x.rank - 1]), x.shape[-1]
-    dense = runs._replace(step=1)
+    (x, scale), y, epsilon = problem.inputs, problem.output, f32(problem.op.epsilon)
+    rows, scales, length = groups_of(x, [x.rank - 1]), groups_of(scale, [0]), x.shape[-1]
+    kernel, scratch = BoundKernel(_rows), ThreadScratch(_Scratch, **dict.fromkeys(_Scratch._fields, ((length,), f32)))
 
-    def part(source: Array, scale: Array, y: Array, start: int, stop: int) -> None:
-        row, squares = np.empty((2, length), f32)
-        _rows(start, stop, reader(source), origins, runs, scale, epsilon, row, squares, writer(y), dense)
+    def arguments(x_at: int, scale_at: int, y_at: int) -> tuple[Any, ...]:
+        operands = _Operand(reader_at(x_at, x.dtype), *rows), _Operand(reader_at(scale_at, scale.dtype), *scales)
+        return *operands, epsilon, writer_at(y_at, y.dtype), scratch.arrays
 
-    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        scale = np.array(inputs[1], f32)
-        in_parallel(partial(part, inputs[0].buffer, scale, outputs[0].buffer), len(origins), 2 * length)
+    def compute(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Repeat:
+        addresses = tuple(tensor.buffer.ctypes.data for tensor in (*inputs, *outputs))
+        task = partial(kernel.run, addresses, partial(arguments, *addresses))
+        (repeat := partial(in_parallel, task, len(rows[0]), 2 * length))()
+        return repeat
 
     return compute
 
@@ -48,20 +65,11 @@ def normalize(row: Array, scale: Array, epsilon: f32, squares: Array) -> None:
 
 
 @jit
-def _rows(
-    start: int,
-    stop: int,
-    x: Reader,
-    origins: Array,
-    runs: Runs,
-    scale: Array,
-    epsilon: f32,
-    row: Array,
-    squares: Array,
-    y: Writer,
-    dense: Runs,
-) -> None:
+def _rows(x: _Operand, scale: _Operand, epsilon: f32, y: Writer, scratch: _Scratch, start: int, stop: int) -> None:
+    row = scratch.row
+    dense = Runs(x.runs.slots[:1], x.runs.slots[:1], len(row), 1, 1)
+    load(scale.source, scale.origins[0], scale.runs, scratch.scale)
     for number in range(start, stop):
-        load(x, origins[number], runs, row)
-        normalize(row, scale, epsilon, squares)
+        load(x.source, x.origins[number], x.runs, row)
+        normalize(row, scratch.scale, epsilon, scratch.squares)
         store(y, number * len(row), dense, row)

@@ -11,6 +11,7 @@ from opspec.ops.max_pool import MaxPool
 from refimpl.access.memory import Reader, Runs, load
 from refimpl.arithmetic.intrinsics import address_of, float_of, pointer
 from refimpl.arithmetic.scalars import f32, of_rank, rank_of
+from refimpl.ops.pool.max_pool_lanes import has_lanes, in_lanes
 from refimpl.ops.pool.planes import by_planes, covered
 from refimpl.runtime.cpu import Compute
 from refimpl.runtime.jit import jit
@@ -19,6 +20,8 @@ from refimpl.runtime.jit import jit
 def build(problem: Problem[MaxPool]) -> Compute:
     x = problem.inputs[0]
     least = f32(-np.inf if x.dtype in FLOATS else integer_range(x.dtype)[0])
+    if has_lanes(problem):
+        return in_lanes(problem, least)
     return by_planes(problem, lambda *arguments: _pool(least, np.empty(x.shape[-1], np.int32), *arguments))
 
 

@@ -26,14 +26,17 @@ def main(paths: list[str], docs: Path = _DOCS) -> None:
     runs = [json.loads(Path(path).read_text()) for path in paths]
     on_cpu = [run for run in runs if " CPU, " in run["hardware"]]
     on_gpu = [run for run in runs if run not in on_cpu]
-    parts = {"cpu": _rows(on_cpu)}
-    parts |= {name: [row for row in _rows(on_gpu) if row["id"][0] in letters] for name, letters in _PARTS.items()}
+    parts = {name: [row for row in _rows(on_gpu) if row["id"][0] in letters] for name, letters in _PARTS.items()}
+    tables = {name: _table(on_gpu[-1], rows) for name, rows in parts.items() if rows}
+    if on_cpu:  # one table for each number of threads
+        alike = {run["hardware"]: [each for each in on_cpu if each["hardware"] == run["hardware"]] for run in on_cpu}
+        tables["cpu"] = "\n".join(_table(each[-1], rows) for each in alike.values() if (rows := _rows(each)))
     page = docs / "performance.md"
     text = page.read_text()
-    for name, rows in parts.items():
-        if rows:
+    for name, table in tables.items():
+        if table:
             before, after = re.split(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end of {name} -->)", text)
-            text = before + _table((on_cpu if name == "cpu" else on_gpu)[-1], rows) + after
+            text = before + table + after
     page.write_text(text)
     if compared := [row for row in parts["models"] if row["peers"]]:
         _chart(on_gpu[-1]["hardware"], compared, docs / "performance.png")

@@ -60,6 +60,17 @@ def test_publishing_replaces_one_table_and_names_what_is_missing(tmp_path, capsy
     assert (tmp_path / "performance.png").exists()
 
 
+def test_each_number_of_threads_gets_its_own_table(tmp_path):
+    (page := tmp_path / "performance.md").write_text("<!-- cpu -->\n<!-- end of cpu -->\n")
+    for name, hardware in ("K1", "x86_64 CPU, 1 thread"), ("R1", "x86_64 CPU, 2 threads"):
+        results = Results(hardware, "2", False, [Workload(name, "title", None)])
+        results.measured[name] = Row(name, "title", ours=10)
+        results.write(tmp_path / name)
+    publish.main([tmp_path / "K1", tmp_path / "R1"], tmp_path)
+    first, second = page.read_text().split("2 threads")
+    assert "1 thread" in first and "| K1 |" in first and "| R1 |" in second and "| K1 |" not in second
+
+
 def test_timing_a_call_without_its_launches_leaves_later_calls_whole():
     what, figure, _ = next(limits.python_in_calls())
     assert what.endswith("gpu.reorder") and float(figure.removesuffix(" us")) > 0

@@ -50,6 +50,11 @@ def target(address: int, dtype: str, from_integers: bool) -> Target:
     return Target(address, function, *(integer_range(dtype) if dtype in INTEGERS else (0, 0)))
 
 
+def starts_with_vector(lanes: Array) -> bool:
+    """Whether the first LANES offsets lie side by side."""
+    return np.array_equal(np.diff(lanes[:LANES]), np.ones(LANES - 1))
+
+
 @cache
 def _compiled(function: Any, dtype: str, integers: int) -> int:
     return entry_point(function, types.CPointer(ELEMENTS[dtype]), _OFFSETS, _OFFSETS, *[types.int64] * integers)

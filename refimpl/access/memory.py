@@ -125,6 +125,12 @@ extending.overload(encode, jit_options={"_nrt": False})(_encode)
 
 
 @jit
+def fill(tile: Array, value: Any) -> None:
+    for i in range(len(tile)):
+        tile[i] = value
+
+
+@jit
 def load(source: Reader, origin: int, runs: Runs, tile: Array) -> None:
     """Fills slots of a contiguous f32 tile from the elements at `origin` plus the runs' offsets."""
     call_at(source.function, (source.address, np.int64(origin), runs, address_of(tile)))

@@ -163,22 +163,21 @@ def fold(count: Any, state: Sequence[Vector], step: Callable[[Any, list[Vector]]
 @intrinsic
 def add_vector(_: Any, target: Any, source: Any) -> Any:
     """Adds LANES f32 at one address to those at another."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        target, source = (builder.inttoptr(address, I32.as_pointer()) for address in values)
-        (Vector.load(builder, target).view(F32) + Vector.load(builder, source).view(F32)).store(target)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int64), generate
+    return _in_place(lambda held, given: held.view(F32) + given.view(F32))
 
 
 @intrinsic
 def keep_greater(_: Any, target: Any, source: Any) -> Any:
     """Raises LANES i32 at one address to those at another."""
+    return _in_place(lambda held, given: held.call("smax", given))
+
+
+def _in_place(combine: Callable[[Vector, Vector], Vector]) -> Any:
+    """The signature and code of an intrinsic that combines the words at two addresses into the first."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         target, source = (builder.inttoptr(address, I32.as_pointer()) for address in values)
-        Vector.load(builder, target).call("smax", Vector.load(builder, source)).store(target)
+        combine(Vector.load(builder, target), Vector.load(builder, source)).store(target)
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64), generate

@@ -15,7 +15,7 @@ from layouts import Layout, Tensor
 from layouts.dtypes import Array
 from opspec.op import Problem
 from opspec.ops.attention import BLOCK, SPAN, Attention
-from refimpl.access.memory import Reader, Runs, Writer, load, reader, store, writer
+from refimpl.access.memory import Reader, Runs, Writer, fill, load, reader, store, writer
 from refimpl.access.staging import staged
 from refimpl.arithmetic.dots import HOPPER, ONE_PANEL, ROWS, Arithmetic, add_dots, arithmetic_of, to_words
 from refimpl.arithmetic.intrinsics import fma, pointer
@@ -205,19 +205,13 @@ def _runs(scratch: Scratch, count: int, gap: int, slot_gap: int, length: int, st
 
 
 @jit
-def _fill(values: Array, value: f32) -> None:
-    for i in range(len(values)):
-        values[i] = value
-
-
-@jit
 def _start_tile(
     job: KernelArguments, scratch: Scratch, b: int, head: int, group: int, row: int, rows: int
 ) -> tuple[int, int]:
     """Loads the queries and clears the sums. Returns the range of keys that any of them may see."""
     first, end, values = 1 << 62, 0, scratch.spare[0]
     for panel in range(-(-rows // LANES)):
-        _fill(values, f32(0))
+        fill(values, f32(0))
         for lane in range(LANES):
             t, h = divmod(row + panel * LANES + lane, group)
             low = high = 0
@@ -230,8 +224,8 @@ def _start_tile(
             if low < high:
                 first, end = min(first, low), max(end, high)
         to_words(job.arithmetic, values.ctypes.data, scratch.queries.shape[1], scratch.queries[panel].ctypes.data)
-        _fill(scratch.sums[panel], f32(0))
-        _fill(scratch.totals[panel], f32(0))
+        fill(scratch.sums[panel], f32(0))
+        fill(scratch.totals[panel], f32(0))
     return first, end
 
 
@@ -257,7 +251,7 @@ def _find_masks(
 ) -> bool:
     """Fills in what `score` takes as the mask. Returns whether any query may see any key."""
     masks, sees_any = pointer(scratch.masks.ctypes.data, np.float32), False
-    _fill(scratch.masks, f32(0))
+    fill(scratch.masks, f32(0))
     for lane in range(min(LANES, job.ranges.shape[1] * group - row)):  # the results of any other lanes are dropped
         low = min(max(scratch.ranges[0, panel, lane] - key, 0), BLOCK)
         high = min(max(scratch.ranges[1, panel, lane] - key, 0), BLOCK)
@@ -287,7 +281,7 @@ def _add_block(job: KernelArguments, scratch: Scratch, panel: int, is_finite: bo
     keys, values, sums, levels = scratch.keys, scratch.values, scratch.sums[panel], scratch.levels[0, panel]
     scores, masks = pointer(scratch.scores.ctypes.data, np.float32), pointer(scratch.masks.ctypes.data, np.float32)
     spread, words = pointer(scratch.spare[0].ctypes.data, np.float32), scratch.spare[1].ctypes.data
-    _fill(scratch.scores, f32(0))
+    fill(scratch.scores, f32(0))
     _add_dots(job, keys, scratch.queries[panel].ctypes.data, scratch.scores)
     for i in range(_SCORES):
         scores[i] = score(scores[i], job.scale, masks[i])

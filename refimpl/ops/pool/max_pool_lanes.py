@@ -13,6 +13,7 @@ from opspec.ops.conv_geometry import spatial
 from opspec.ops.max_pool import MaxPool
 from refimpl.access import grids
 from refimpl.access.grids import STRIP, Source, Target, gather, scatter
+from refimpl.access.memory import fill
 from refimpl.access.sides import Side, position_of, ramp, side_of
 from refimpl.arithmetic.intrinsics import address_of, float_of, pointer
 from refimpl.arithmetic.scalars import f32, of_rank, rank_of
@@ -25,8 +26,7 @@ from refimpl.runtime.threads import in_parallel
 
 def has_lanes(problem: Problem[MaxPool]) -> bool:
     x = problem.inputs[0]
-    is_adjacent = np.array_equal(np.diff(x.offsets(1)[:LANES]), np.ones(LANES - 1))
-    return is_adjacent and not problem.post and x.dtype == problem.output.dtype
+    return grids.starts_with_vector(x.offsets(1)) and not problem.post and x.dtype == problem.output.dtype
 
 
 def in_lanes(problem: Problem[MaxPool], least: f32) -> Compute:
@@ -68,7 +68,7 @@ def _pool_lines(
         rest, out_y = divmod(number, sizes[1, 1])
         rest, out_z = divmod(rest, sizes[1, 0])
         batch, lanes = divmod(rest, len(x.features))
-        _fill(line, width * LANES, rank_of(least))
+        fill(line[: width * LANES], rank_of(least))
         for at_z in covered(windows[0], out_z, sizes[0, 0]):
             for at_y in covered(windows[1], out_y, sizes[0, 1]):
                 ramp(positions, width, position_of(x, batch, at_z, at_y, 0), x.strides[2])
@@ -77,7 +77,7 @@ def _pool_lines(
                     line[i] = max(line[i], rank_of(float_of(tile[i])))
         for first in range(0, sizes[1, 2], STRIP):
             count = min(sizes[1, 2] - first, STRIP)
-            _fill(tile, count * LANES, rank_of(least))
+            fill(tile[: count * LANES], rank_of(least))
             for i in range(count):
                 for at_x in covered(windows[2], first + i, width):
                     keep_greater(address_of(tile) + 4 * LANES * i, address_of(line) + 4 * LANES * at_x)
@@ -85,9 +85,3 @@ def _pool_lines(
                 pointer(address_of(tile), np.float32)[i] = of_rank(tile[i])
             ramp(positions, count, position_of(y, batch, out_z, out_y, first), y.strides[2])
             scatter(target, positions[:count], y.features[lanes], address_of(tile))
-
-
-@jit
-def _fill(ranks: Array, count: int, rank: np.int32) -> None:
-    for i in range(count):
-        ranks[i] = rank

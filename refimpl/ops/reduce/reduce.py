@@ -24,8 +24,6 @@ from refimpl.runtime.threads import in_parallel
 
 SUM, MEAN, MAX, MIN = map(REDUCTIONS.index, ("sum", "mean", "max", "min"))
 
-_ADJACENT = np.ones(LANES - 1)
-
 
 def build(problem: Problem[Reduce]) -> Compute:
     is_exact = problem.inputs[0].dtype not in FLOATS and problem.op.function != "mean"
@@ -49,7 +47,7 @@ def _dense(problem: Problem[Reduce]) -> Compute:
     (x,), function = problem.inputs, REDUCTIONS.index(problem.op.function)
     origins, runs = groups_of(x, problem.op.split_axes(x.rank)[1])
     length = len(runs.starts) * runs.length
-    if x.dtype in FLOATS and function in (SUM, MEAN) and length and np.array_equal(np.diff(origins[:LANES]), _ADJACENT):
+    if x.dtype in FLOATS and function in (SUM, MEAN) and length and grids.starts_with_vector(origins):
         return _in_lanes(origins, outer_sum([runs.starts, np.arange(runs.length) * runs.step]), function == MEAN)
 
     def part(source: Array, y: Array, start: int, stop: int) -> None:

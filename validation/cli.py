@@ -41,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot encode every name
         sys.stdout.reconfigure(errors="backslashreplace")
-    console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+    is_terminal = sys.stdout is not None and sys.stdout.isatty()  # it is None if it was closed
+    console = Console(highlight=False, markup=False, emoji=False, width=None if is_terminal else 120)
     try:
         return diff(console, words[1:]) if words[:1] == ["diff"] else _validate(console, parser().parse_args(words))
     except (ArgumentError, ArgumentTypeError, gpu.DeviceError, DeviceLost, ClusterError, OSError, MemoryError) as error:

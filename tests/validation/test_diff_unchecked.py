@@ -15,6 +15,7 @@ from layouts.dump_record import RECORD
 from layouts.dumps import write_dump
 from samebits.cli.commands import main as samebits_main
 from tests.validation.diff_helpers import LAYERS, X, diff, other_engine, saved_model, wrong_tail
+from validation.cli import main
 
 RELEASED = Path(__file__).parents[1] / "data" / "dumps-0.1.0"
 HOSTILE = ("../../y", "\x1b[2Jred\nok", "._hidden", "block/" * 26 + "Conv")
@@ -305,3 +306,11 @@ def test_the_rounding_of_text_is_not_blamed_on_a_layer_that_magnifies_it(tmp_pat
         for layer, values in {"x": x, "a": x / 10000, "y": y}.items():
             write_dump(tmp_path / "dumps", layer, "dst0", Tensor.from_array(values), text=True)
         assert diff(model, tmp_path / "dumps")[0] == status
+
+
+@pytest.mark.parametrize(("value", "status"), [(1, 0), (2, 1)])
+def test_a_closed_standard_output_leaves_the_status_as_it_is(tmp_path, monkeypatch, value, status):
+    np.save(tmp_path / "a.npy", np.float32([1]))
+    np.save(tmp_path / "b.npy", np.float32([value]))
+    monkeypatch.setattr("sys.stdout", None)
+    assert main(["diff", str(tmp_path / "a.npy"), str(tmp_path / "b.npy")]) == status

@@ -41,11 +41,13 @@ def test_auto_survives_a_damaged_pocl_cache(tmp_path):
 
 ON_AN_UNKNOWN_PROCESSOR = """
 import ctypes, gpu, numpy as np
-from gpu.drivers.opencl.pocl_wheel import LLVM_CPU_OFFSET, WHEEL_VERSION
-device = next(each for each in gpu.list_devices() if each.platform.version == WHEEL_VERSION)
+from gpu.drivers.opencl import pocl_wheel
+device = next(each for each in gpu.list_devices() if each.platform.version == pocl_wheel.WHEEL_VERSION)
+record = ctypes.c_char_p.from_address(device.int_ptr + pocl_wheel.LLVM_CPU_OFFSET)
+assert device.version.endswith(f"-gnu-{record.value.decode()}")
 name = ctypes.create_string_buffer(b"generic")
-ctypes.c_size_t.from_address(device.int_ptr + LLVM_CPU_OFFSET).value = ctypes.addressof(name)
-assert device.version.endswith("-generic")
+record.value = ctypes.addressof(name)
+pocl_wheel._UNKNOWN_PROCESSOR = device.version  # which does not follow the record
 print(gpu.on(device).elementwise("x0 * 2", np.float32([1, 2])))
 """
 

@@ -80,7 +80,8 @@ def _validate(console: Console, options: argparse.Namespace) -> int:
         outcomes, ledgers = [each.outcome for each in now], [each.ledger for each in now]
         is_open = any(each.interrupted for each in outcomes)
         resumption = Resumption(code, kept_arguments(options), ledgers) if is_open else None
-        return Report(outcomes, place is not None, place.left_out if place else [], resumption)
+        left_out, unopened = (place.left_out, place.unopened) if place else ([], [])
+        return Report(outcomes, place is not None, left_out, unopened, resumption)
 
     try:
         with _progress(console, settings, runner.campaigns, lambda: files.checkpoint(report)) as on_progress:
@@ -151,9 +152,10 @@ def _conclude(console: Console, report: Report, files: ReportFiles, settings: Se
         _show(console, report, settings)
     for path in bundles:
         _say(console, f"saved {path}")
-    verdict = "interrupted" if report.interrupted else "no mismatch" if report.passed else "FAILED"
+    verdict = "interrupted" if report.interrupted else "no mismatch" if report.passed_where_run else "FAILED"
+    verdict += "; NOT CHECKED where a device could not be opened" * bool(report.unopened)
     console.print(f"\n{report.cases} case{'s' * (report.cases != 1)} in {report.seconds:.0f} s: {verdict}")
-    return 0 if report.passed else 1
+    return 0 if report.passed else 2 if report.passed_where_run else 1
 
 
 def _show(console: Console, report: Report, settings: Settings | None) -> None:

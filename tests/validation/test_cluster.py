@@ -141,6 +141,18 @@ def test_another_version_is_refused(cluster, capsys):
     assert f"{address}: it has samebits 0.0.9" in capsys.readouterr().err
 
 
+def test_a_device_that_cannot_be_opened_has_not_passed(cluster, capsys):
+    _, broken, bare = cluster.add_workers({}, {"SAMEBITS_POSE": "none such"}, {"PYOPENCL_CTX": "none such"})
+    options = "--kernel", f"{EXAMPLES / 'to_fsv16.cl'}:to_fsv16_fixed", "--cases", 3, "--junit", "junit.xml"
+    status, report = validate(*options, "--scheduler", cluster.address)
+    assert (status, report["passed"], {each["passed"] for each in report["devices"]}) == (2, False, {True})
+    assert {each.partition(": ")[0] for each in report["unopened"]} == {broken}
+    assert [each.partition(": ")[0] for each in report["left_out"]] == [bare]
+    assert "no mismatch; NOT CHECKED" in capsys.readouterr().out
+    assert "none such" in ElementTree.parse("junit.xml").find("testsuite/testcase/error").get("message")
+    assert validate("--resume", "report.json") == (2, report)
+
+
 def test_the_example_gives_the_hashes_of_this_process(cluster, capsys):
     cluster.add_workers({})
     model = samebits.load(graph_of(lambda g, x: g.concat([x, x], 1), (1, 1, None, None, None)), "cpu")

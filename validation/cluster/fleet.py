@@ -61,6 +61,7 @@ class Fleet:
         self._polled = -math.inf
         self._refused: list[str] = []
         self.left_out: list[str] = []
+        self.unopened: list[str] = []
 
     def standings(self) -> list[Standing]:
         present = {kind: share.standing() for kind, share in self._shares.items()}
@@ -154,7 +155,8 @@ class Fleet:
     def _admit(self, member: _Member, survey: list[Any]) -> None:
         for offer in survey:
             if isinstance(offer, str):
-                self._leave_out(member, offer)
+                self.unopened.append(printable(f"{member.address}: {offer}"))
+                self._say(f"could not open {self.unopened[-1]}")
                 continue
             if (kind := offer.environment.kind) not in self._shares:
                 ledger = self._earlier[kind].ledger if kind in self._earlier else None

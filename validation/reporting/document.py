@@ -11,12 +11,13 @@ from validation.runner.ledger import Ledger
 
 _FORMAT = "samebits-report"
 _ONE_DEVICE, _CLUSTER = 1, 2
+_ABSENT = "left_out", "unopened"
 
 
 def as_json(report: Report) -> str:
     outcomes = [dataclasses.asdict(each) for each in report.outcomes]
     if report.is_of_cluster:
-        totals = {name: getattr(report, name) for name in ("passed", "interrupted", "cases", "seconds", "left_out")}
+        totals = {name: getattr(report, name) for name in ("passed", "interrupted", "cases", "seconds", *_ABSENT)}
         document = {"format": _FORMAT, "version": _CLUSTER, **totals, "devices": outcomes}
     else:
         del outcomes[0]["workers"]
@@ -36,7 +37,8 @@ def read_report(path: Path) -> Report:
             raise ArgumentError(f"{path} is a report of version {version!r}; upgrade samebits, which reads 1 and 2")
         outcomes = [_outcome(each) for each in (document["devices"] if version == _CLUSTER else [document])]
         resumption = _resumption(document["resume"], len(outcomes)) if "resume" in document else None
-        return Report(outcomes, version == _CLUSTER, list(map(str, document.get("left_out", ()))), resumption)
+        left_out, unopened = (list(map(str, document.get(name, ()))) for name in _ABSENT)
+        return Report(outcomes, version == _CLUSTER, left_out, unopened, resumption)
     except ArgumentError:
         raise
     except OSError as error:

@@ -114,11 +114,16 @@ class Resumption(NamedTuple):
 class Report:
     outcomes: list[Outcome]  # one for each kind of device
     is_of_cluster: bool
-    left_out: list[str]  # workers and devices that could not take part, each with the reason
+    left_out: list[str]  # workers that took no part, each with the reason
+    unopened: list[str]  # devices that should have had the cases, each with the reason
     resumption: Resumption | None
 
     @property
     def passed(self) -> bool:
+        return self.passed_where_run and not self.unopened
+
+    @property
+    def passed_where_run(self) -> bool:
         return bool(self.outcomes) and all(each.passed for each in self.outcomes)
 
     @property

@@ -38,6 +38,8 @@ def _ops_against_devices(console: Console, report: Report) -> Table:
             cells.setdefault((row.op, row.variant, row.kernel), [Text("-")] * len(report.outcomes))[number] = _cell(row)
     for reason in report.left_out:
         console.print(printable(f"left out {reason}"), soft_wrap=True)
+    for reason in report.unopened:
+        console.print(printable(f"could not open {reason}"), style="red", soft_wrap=True)
     table = Table("op", "variant", *(f"device {number + 1}" for number in range(len(report.outcomes))), box=None)
     for (op, variant, _), row_cells in cells.items():
         table.add_row(Text(printable(op)), Text(printable(variant)), *row_cells)
@@ -64,10 +66,9 @@ def as_junit(report: Report) -> str:
     root = ElementTree.Element("testsuites")
     root.extend(_suite(each, report.is_of_cluster) for each in report.outcomes)
     if report.left_out:
-        suite = ElementTree.SubElement(root, "testsuite", name="left out")
-        for reason in report.left_out:
-            case = ElementTree.SubElement(suite, "testcase", classname="left out", name=reason.partition(": ")[0])
-            ElementTree.SubElement(case, "skipped", message=reason)
+        root.append(_suite_of_absent("left out", report.left_out, "skipped"))
+    if report.unopened:
+        root.append(_suite_of_absent("unopened", report.unopened, "error"))
     for suite in root:
         for total, path in {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}.items():
             suite.set(total, str(len(suite.findall(f"testcase{path}"))))
@@ -87,6 +88,14 @@ def _suite(outcome: Outcome, is_of_cluster: bool) -> ElementTree.Element:
         ElementTree.SubElement(case, "error", message="interrupted")
     for case in suite.findall("testcase") if is_of_cluster else ():  # some readers merge equal names across suites
         case.set("name", f"{case.get('name')} on {name}")
+    return suite
+
+
+def _suite_of_absent(name: str, reasons: list[str], verdict: str) -> ElementTree.Element:
+    suite = ElementTree.Element("testsuite", name=name)
+    for reason in reasons:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=reason.partition(": ")[0])
+        ElementTree.SubElement(case, verdict, message=reason)
     return suite
 
 

@@ -4,6 +4,8 @@ import pytest
 
 import gpu
 import refimpl
+from gpu.drivers.cuda import loader
+from tests.gpu import fake_cuda
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
@@ -26,3 +28,18 @@ def pytest_collection_modifyitems(config, items):
 def ops(request):
     """Each backend in turn."""
     return refimpl.backend if request.param == "cpu" else gpu.backend
+
+
+@pytest.fixture(scope="module")
+def installed():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield fake_cuda.install(monkeypatch)
+    loader.cuda.cache_clear()
+
+
+@pytest.fixture
+def cupy(installed):
+    """The fake of CuPy, over a fake of CUDA that lasts for a module."""
+    yield installed
+    installed.api.cuCtxSynchronize()
+    assert installed.api.contexts == []

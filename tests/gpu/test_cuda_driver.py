@@ -10,29 +10,13 @@ import pytest
 import gpu
 import refimpl
 import samebits
-from gpu.drivers.cuda import loader
 from gpu.drivers.cuda.order import Order
 from gpu.drivers.ptx import for_cuda
 from gpu.runtime import devices
 from layouts import ArgumentError, ArgumentTypeError
-from tests.gpu import fake_cuda
 
 X = np.random.default_rng(0).standard_normal((2, 8, 4, 4), np.float32)
 A, B = 10, 11  # streams
-
-
-@pytest.fixture(scope="module")
-def installed():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        yield fake_cuda.install(monkeypatch)
-    loader.cuda.cache_clear()
-
-
-@pytest.fixture
-def cupy(installed):
-    yield installed
-    installed.api.cuCtxSynchronize()
-    assert installed.api.contexts == []
 
 
 def two_steps():

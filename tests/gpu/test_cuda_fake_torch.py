@@ -12,7 +12,7 @@ import refimpl
 import samebits
 from gpu.drivers.cuda import arrays, streams
 from layouts import ArgumentError, ArgumentTypeError
-from tests.gpu.test_cuda_driver import X, cupy, installed  # noqa: F401
+from tests.gpu.test_cuda_driver import X
 
 STREAM = 12
 
@@ -31,7 +31,7 @@ class Posing(torch.Tensor):
 
 
 @pytest.fixture
-def stream(cupy, monkeypatch):  # noqa: F811
+def stream(cupy, monkeypatch):
     current, empty = SimpleNamespace(recorded=[], api=cupy.api), torch.empty_strided
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda ordinal: current)
@@ -96,7 +96,7 @@ def test_moe_gives_a_torch_tensor(stream):
     assert finished(stream, y).tobytes() == refimpl.moe(*operands, top_k=1).tobytes()
 
 
-def test_an_output_that_the_host_computes_is_torchs_too(stream, cupy, monkeypatch):  # noqa: F811
+def test_an_output_that_the_host_computes_is_torchs_too(stream, cupy, monkeypatch):
     monkeypatch.setattr(torch, "from_dlpack", lambda tensor: torch.from_numpy(cupy.from_dlpack(tensor).get()))
     text = '<ir_version: 10, opset_import: ["": 20]> m (float[3] x) => (int64[1, n] places) { places = NonZero(x) }'
     places = samebits.load(onnx.parser.parse_model(text), "gpu").run(posing(stream, [1.0, 0.0, 2.0]))["places"]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.drivers.cuda import loader
 from gpu.drivers.cuda.early_start import EarlyStart
 from gpu.drivers.ptx import with_dependent_launch
 from gpu.runtime.choice import Choice
@@ -14,17 +13,9 @@ from gpu.runtime.launch import Input, Output, Packed
 from gpu.runtime.plan import GpuPlan
 from gpu.runtime.recording import Later, Recording
 from gpu.runtime.tensor import DeviceTensor
-from tests.gpu import fake_cuda
 
 X = np.random.default_rng(0).standard_normal((2, 8, 4, 4), np.float32)
 STREAM = 10
-
-
-@pytest.fixture(scope="module")
-def cupy():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        yield fake_cuda.install(monkeypatch)
-    loader.cuda.cache_clear()
 
 
 @pytest.fixture

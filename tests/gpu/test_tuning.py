@@ -22,7 +22,7 @@ from layouts import ArgumentError, ArgumentTypeError, Layout
 from opspec.op import describe
 from opspec.ops.conv import Conv
 from tests.gpu.test_conv_variants import H100
-from tests.gpu.test_cuda_driver import A, cupy, installed  # noqa: F401
+from tests.gpu.test_cuda_driver import A
 from tests.graph_helpers import graph_of, normal
 from validation.cases.case import Case
 from validation.cases.values import Data
@@ -167,7 +167,7 @@ def test_without_a_folder_the_winner_lasts_for_the_process(times, tmp_path):
     assert (plan_of().variant, in_a_new_process().variant) == ("tiled", "streamed")
 
 
-def test_nothing_is_timed_in_a_capture(cupy, monkeypatch, tmp_path):  # noqa: F811
+def test_nothing_is_timed_in_a_capture(cupy, monkeypatch, tmp_path):
     monkeypatch.setattr("gpu.runtime.tuning_records._folder", lambda: tmp_path)
     ops = gpu.on("cuda:0")
     plan = plan_of(ops)

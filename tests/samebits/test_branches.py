@@ -5,18 +5,9 @@ import pytest
 
 import gpu
 import samebits
-from gpu.drivers.cuda import loader
-from tests.gpu import fake_cuda
 
 X = np.random.default_rng(0).standard_normal((4, 16), np.float32)
 STREAM = 10
-
-
-@pytest.fixture(scope="module")
-def cupy():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        yield fake_cuda.install(monkeypatch)
-    loader.cuda.cache_clear()
 
 
 def tangle(seed):

@@ -9,7 +9,7 @@ import numpy as np
 from gpu.arch import Feature
 from gpu.ops.gemm.gemm import GemmCall, Operand, matrix_struct
 from gpu.ops.gemm.gemm_pipelined_tiling import CODE_TILES, FLOAT_TILES, LINE_BYTES, PANEL, STRIP_ROWS, Tile, cycles
-from gpu.ops.gemm.gemm_tensor import Fragments, has_many_rows, lacks_room
+from gpu.ops.gemm.gemm_tensor import BLOCK, Fragments, has_many_rows, lacks_room
 from gpu.runtime.launch import Constant, Launch, Launcher, Traits, Variant, groups_for, require
 from gpu.runtime.structs import Struct
 from layouts.dtypes import ITEMSIZE
@@ -18,7 +18,6 @@ from opspec.ops.matmul import Gemm
 from opspec.ops.product import REPEATED, Matrix
 
 _WARPGROUP = 128
-_BLOCK = 32  # columns of compressed weights
 _CHUNKS_BYTES = 8192  # one chunk for each warp of a consumer
 _HELD_PARAMETERS = 2  # of each column: registers hold no more beside two tiles
 _RESERVED_BYTES = 2048  # for the ring's alignment and its signals
@@ -77,10 +76,10 @@ def _ring_defines(
 def _code_operand(call: GemmCall, tile: Tile, traits: Traits) -> tuple[Operand, Matrix, dict[str, Any]]:
     """The weights as the kernel reads them, the place of their scales, and the macros that depend on them."""
     packed, chunks = Fragments(call, traits), groups_for(tile.height, 32)
-    panel_bytes = tile.width // _BLOCK * (packed.block_bytes + packed.stage_groups * packed.qparams_bytes)
+    panel_bytes = tile.width // BLOCK * (packed.block_bytes + packed.stage_groups * packed.qparams_bytes)
     panels = groups_for(tile.panels * 4, call.code_bits)
     ring = _ring_defines(
-        tile, groups_for(tile.width, 4 * _BLOCK), panel_bytes, panels, range(chunks, chunks + 1), traits
+        tile, groups_for(tile.width, 4 * BLOCK), panel_bytes, panels, range(chunks, chunks + 1), traits
     )
     return *packed.operand(), ring | {"STAGE_GROUPS": packed.stage_groups, "ZERO_POINTS": packed.zero_points}
 
@@ -104,7 +103,7 @@ def _float_operand(call: GemmCall, tile: Tile, traits: Traits) -> tuple[Operand,
 
 def launches_with(tile: Tile, problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     call = GemmCall(problem)
-    has_single_strips = call.code_bits and tile.width < 4 * _BLOCK
+    has_single_strips = call.code_bits and tile.width < 4 * BLOCK
     a, chain = call.aligned_activations(), None if has_single_strips else _rounded_chain(call)
     weights, qparams, defines = (_code_operand if call.code_bits else _float_operand)(call, tile, traits)
     defines |= {"HEIGHT": tile.height, "WIDTH": tile.width, "RESIDENT": 1}

@@ -66,9 +66,9 @@ class Transform:
     source: Input = Input(0)  # noqa: RUF009
 
     def with_table_if_faster(self, traits: Traits) -> list[Launch]:
-        with suppress(Declined):
-            require(not self.table_is_slow(), "")
-            return self.table(traits)
+        if not self.table_is_slow():
+            with suppress(Declined):
+                return self.table(traits)
         return [self.fastest(traits)]
 
     def fastest(self, traits: Traits) -> Launch:

@@ -1,7 +1,8 @@
-"""Checks and times one workload. Whatever builds, compiles or tunes comes first, and only the timing runs alone."""
+"""Checks and times one workload. Whatever builds or compiles comes first; timing and a peer's autotuning run alone."""
 
 import gc
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -35,7 +36,7 @@ def measure(workload: Workload, machine: Machine, alone: Alone) -> Row:
         timers = _our_timers(contest, machine, row, machine.with_portable and workload.with_portable)
     else:
         row.variant, timers = "reference", {"ours": _cpu_timer(contest.ours(refimpl.backend), contest.is_cold)}
-    peer_timers = _peer_timers(contest.peers if machine.with_peers else {}, machine, row.uncaptured)
+    peer_timers = _peer_timers(contest.peers if machine.with_peers else {}, machine, alone, row.uncaptured)
     with _undisturbed(machine, alone):
         times = {name: timer() for name, timer in timers.items()}
         row.peers = _peer_times(peer_timers)
@@ -55,7 +56,7 @@ def measure_peer(peer: SharedPeer, machine: Machine, alone: Alone) -> PeerTimes:
 
     uncaptured: dict[str, str] = {}
     with config.patch(compile_threads=_COMPILING_PROCESSES):
-        timers = _peer_timers(peer.build(machine), machine, uncaptured)
+        timers = _peer_timers(peer.build(machine), machine, alone, uncaptured)
     with _undisturbed(machine, alone):
         return PeerTimes(_peer_times(timers), uncaptured)
 
@@ -141,15 +142,32 @@ def _our_timers(contest: Contest, machine: Machine, row: Row, with_portable: boo
     return timers | {"ours": captured.microseconds}
 
 
-def _peer_timers(peers: Mapping[str, Call], machine: Machine, uncaptured: dict[str, str]) -> dict[str, Timer]:
+def _peer_timers(
+    peers: Mapping[str, Call], machine: Machine, alone: Alone, uncaptured: dict[str, str]
+) -> dict[str, Timer]:
     timers: dict[str, Timer] = {}
     with torch.inference_mode():
+        if machine.is_gpu and "eager" in peers:
+            _autotune(peers["eager"], machine, alone)
         for name, call in peers.items():
             try:
                 timers[name] = Captured(call, machine.calls).microseconds if machine.is_gpu else _cpu_timer(call)
             except NotCapturable as reason:
                 timers[name], uncaptured[name] = _plain_timer(call, torch.cuda.synchronize), str(reason)
     return timers
+
+
+def _autotune(eager: Call, machine: Machine, alone: Alone) -> None:
+    """cuDNN times each of its kernels once, so beside other work it picks slow ones. The compiled peer shares its picks.
+
+    They are kept for each thread, so a first call on another one only loads the libraries.
+    """
+    with ThreadPoolExecutor(1) as other:
+        other.submit(torch.inference_mode()(lambda: eager())).result()
+    torch.cuda.synchronize()
+    with _undisturbed(machine, alone):
+        eager()
+        torch.cuda.synchronize()
 
 
 def _peer_times(timers: Mapping[str, Timer]) -> dict[str, float]:

@@ -101,20 +101,26 @@ INLINE float exponential(float x) {
 
 #if PTX >= 80
 
-// The same bits without a branch. One Newton step from the hardware's estimate rounds a reciprocal correctly, as in
-// NVIDIA's own division. With `is_for_f16`, results below 2^-28 need only stay below that.
-INLINE float sigmoid_for(bool is_for_f16, float x) {
-    const float2 factors = exponential_factors(minimum(maximum(-x, -20.0f), is_for_f16 ? 20.0f : 89.0f), -1);
-    const float sum = fma(factors.x, factors.y, 1.0f),
-                scale = is_for_f16 ? 1.0f : 0.25f;  // the estimate is never subnormal
-    float estimate = sum * scale;
+// Of an x of 1 or more, without a branch. One Newton step from the hardware's estimate rounds correctly, as in NVIDIA's
+// own division; a probe tries every significand. Unless it `is_small`, x may be 2^126 or more.
+INLINE float refined_reciprocal(bool is_small, float x) {
+    const float scale = is_small ? 1.0f : 0.25f;  // the estimate is never subnormal
+    float estimate = x * scale;
     __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(estimate));
     estimate *= scale;
-    const float error = fma(-sum, estimate, 1.0f);
-    return fma(estimate, is_for_f16 ? error : fmax(error, -1.0f), estimate);  // an infinite sum makes the error NaN
+    const float error = fma(-x, estimate, 1.0f);
+    return fma(estimate, is_small ? error : fmax(error, -1.0f), estimate);  // an infinite x makes the error NaN
+}
+
+// With `is_for_f16`, results below 2^-28 need only stay below that.
+INLINE float sigmoid_for(bool is_for_f16, float x) {
+    const float2 factors = exponential_factors(minimum(maximum(-x, -20.0f), is_for_f16 ? 20.0f : 89.0f), -1);
+    return refined_reciprocal(is_for_f16, fma(factors.x, factors.y, 1.0f));
 }
 
 #else
+
+INLINE float refined_reciprocal(bool is_small, float x) { return divide(1.0f, x); }
 
 INLINE float sigmoid_for(bool is_for_f16, float x) { return divide(1.0f, 1.0f + exponential(-x)); }
 

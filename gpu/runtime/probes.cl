@@ -68,6 +68,14 @@ PROBE(local_memory) {
 
 PROBE(cache_hints) { store_aligned(I32, 4, (Target)OWN_RESULTS, 0, load_evict_last(operands + 16 * get_local_id(0))); }
 
+// Each item adds up the reciprocals' bits for its share of all significands.
+PROBE(reciprocal) {
+    uint sum = 0;
+    for (uint bits = as_uint(1.0f) + get_local_id(0); bits < as_uint(2.0f); bits += WARPGROUP)
+        sum += as_uint(refined_reciprocal(true, as_float(bits)));
+    OWN_RESULTS[0] = sum;
+}
+
 // The second four sums start at an end of i32's range, where some wrap.
 PROBE(dot_product) {
     const Pack given = load_aligned(I32, 4, operands, 4 * get_local_id(0));

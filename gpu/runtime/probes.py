@@ -23,6 +23,7 @@ RECORDED = {
     "dot_product u8": "c794850e565ee80f9869fd96b173dedd",
     "cache_hints u8": "13f55f948932a7b5fd43b1c9248ec0ba",
     "local_memory u8": "f48884eeed0cdaf2cb4f9ad0b71e7402",
+    "reciprocal u8": "556ed49641b33e82e395b82e086885aa",
     "tensor_cores u8": "7f3b059cbc828bb0868818c4d9d0735b",
     "tensor_cores f16": "5b72010829d019e777a102969d6d0d2d",
     "tensor_cores bf16": "dd40051cf43d76656169d27ea778653c",
@@ -64,6 +65,8 @@ def probes_for(traits: Traits) -> list[Probe]:
         add(name, "local_memory", "u8", _without_field("local_memory"), PTX=arch.ptx, TILE_WORDS=words - 256)
     if Feature.CACHE_HINTS in arch.features:
         add("cache hints", "cache_hints", "u8", _without_features(Feature.CACHE_HINTS), PTX=arch.ptx)
+    if arch.features:
+        add("the estimate of a reciprocal", "reciprocal", "u8", _without_features(*Feature), PTX=arch.ptx)
     floats = tuple(_FRACTION_BITS) if arch.accumulate else ()
     if Feature.MMA in arch.features:
         add_product("mma.sync", "u8", _without_features(Feature.MMA, Feature.WGMMA))

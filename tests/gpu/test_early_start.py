@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.drivers.cuda.early_start import EarlyStart
 from gpu.drivers.ptx import with_dependent_launch
 from gpu.runtime.choice import Choice
 from gpu.runtime.launch import Input, Output, Packed
@@ -21,7 +20,7 @@ STREAM = 10
 @pytest.fixture
 def ops(cupy):
     ops = gpu.on("cuda:0")
-    ops.device.driver.early_start = EarlyStart()
+    ops.device.driver.has_early_start = True
     return ops
 
 

@@ -53,6 +53,12 @@ def test_the_recorded_dot_products_are_numpys():
         assert np.array_equal(results[:, i], ((a * b).sum(1) + start) % 2**32)
 
 
+def test_the_recorded_reciprocals_are_correctly_rounded():
+    significands = np.arange(0x3F800000, 0x40000000, dtype=np.uint32).view(np.float32)
+    expected = (1 / significands).view(np.uint32).reshape(-1, 128).sum(0, dtype=np.uint32)
+    assert np.array_equal(emulated_results("the estimate of a reciprocal")[:, 0], expected)
+
+
 def test_the_recorded_copies_are_copies():
     words = probes.operands_of("u8").view(np.uint32)
     assert np.array_equal(emulated_results("cache hints")[:, :4].reshape(-1), words[:512])
@@ -65,6 +71,7 @@ def test_the_recorded_copies_are_copies():
         ("wgmma on bf16", {Feature.MMA, Feature.CACHE_HINTS}, "hopper"),
         ("mma.sync on f16", set(Feature), None),
         ("mma.sync on bytes", {Feature.CACHE_HINTS}, "hopper"),
+        ("the estimate of a reciprocal", set(), "hopper"),
     ],
 )
 def test_a_failed_probe_takes_away_only_what_rests_on_it(failed, features, accumulate):

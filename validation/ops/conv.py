@@ -62,6 +62,10 @@ def _first_layer(dice: Dice) -> tuple[int, int, int]:
     return dice.choice((1, 1, 2)), dice.integer(1, 4), 4 + draw.size(dice, 40, (4, 12, 28))
 
 
+def _image_layer(dice: Dice) -> tuple[int, int, int]:
+    return 1, dice.choice((3, 3, 3, 1, 2, 4)), draw.size(dice, 140, (4, 16, 32, 64))
+
+
 def _last_layer(dice: Dice) -> tuple[int, int, int]:
     return dice.choice((1, 1, 3)), 4 + draw.size(dice, 44, (12, 28)), dice.integer(1, 4)
 
@@ -105,7 +109,12 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_dense_layer, "u8", "i8", "u8", "i32", ("affine*", "quantize:u8"), "fma", "u8", 1),
         Kind(_first_layer if op_type is Conv else _dense_layer, narrow, narrow, narrow, "f32", ("relu",), "hopper"),
     ]
-    return [*cases, *(partial(_layer_case, op_type, kind) for kind in layers)]
+    cases += [partial(_layer_case, op_type, kind) for kind in layers]
+    stems = [
+        Kind(_image_layer, byte, "i8", "i8", "i32", _QUANTIZED),
+        Kind(_image_layer, "u8", "u8", wide, "f32", ("affine*",), "fma", "u8", 1),
+    ]
+    return cases + [partial(_stem_case, kind) for kind in stems if op_type is Conv]
 
 
 def _any_kind(dice: Dice) -> Kind:
@@ -211,6 +220,30 @@ def _layer_case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
     problem = describe(op, operands, out=draw.in_packs(dice, shape, kind.target, 8))
     case = Case(draw.with_post(dice, problem, kind.post), tuple(values))
     return _scaled_into_range(case, taps**count * inputs) if kind.source in BYTES else case
+
+
+def _stem_case(kind: Kind, dice: Dice) -> Case:
+    """The first layer of a quantized image network, with 3x3 taps."""
+    _, inputs, outputs = kind.features(dice)
+    dilations, pads = dice.choice((1, 1, 1, (2, 3))), dice.choice((1, 1, 0, ((0, 1), (9, 2))))
+    op = Conv(strides=dice.choice((2, 1, 2, (1, 3))), dilations=dilations, pads=pads)
+    centre = 128 if kind.weights == "u8" else 0
+    op = replace(op, zero_point=_zero_points(dice, kind, outputs)["zero_point"], weight_zero_point=centre)
+    sizes = [draw.size(dice, 24) + (2 if dilations == 1 else 6) for _ in range(2)]
+    blocking = dice.choice((draw.WIDE, draw.WIDE, draw.FOUR, draw.MISALIGNED))
+    shapes = [((dice.integer(1, 3), inputs, *sizes), kind.source), ((outputs, inputs, 3, 3), kind.weights)]
+    operands = [draw.layout(dice, *each, blocking) if dice.chance(0.3) else Layout(*each) for each in shapes]
+    operands.append(Layout((outputs,), kind.bias))
+    shape, is_packed = describe(op, operands).output.shape, dice.chance(0.6)
+    residual, y = (
+        draw.in_packs(dice, shape, dtype, 16) if is_packed else draw.layout(dice, shape, dtype, blocking)
+        for dtype in (kind.residual or kind.target, kind.target)
+    )
+    operands += [residual] if kind.residual else []
+    values = [draw.data(dice), *(Data("normal", dice.seed()) for _ in operands[1:])]
+    problem = describe(replace(op, residual_at=kind.residual_at), operands, out=y)
+    case = Case(draw.with_post(dice, problem, kind.post), tuple(values))
+    return _scaled_into_range(_with_residual_codes(dice, case) if kind.residual else case, 9 * inputs)
 
 
 def _window(dice: Dice, count: int, is_transposed: bool, is_depthwise: bool) -> tuple[list[int], dict[str, Any]]:

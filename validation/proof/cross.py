@@ -37,8 +37,10 @@ _CASES_PER_FAMILY = 4
 
 # An f16 result rounded once with the product before it, or toward zero; unfused multiply-adds; flushed subnormals.
 _AMD_INEXACT = r"v_(fma|mad)_mix(lo|hi)_f16|v_cvt_pk_?rtz\w*|v_ma[cd]\w*_f32|float_denorm_mode_(32|16_64) [012]"
-# Without a rounding mode, ptxas may fuse a product and a sum.
-_NVIDIA_INEXACT = r"\b\w[\w.]*\.(ftz|approx)\b[\w.]*|\bdiv\.full\S*|\b(add|sub|mul)\.f32"
+# Without a rounding mode, ptxas may fuse a product and a sum. The reciprocal's estimate is refined, and has a probe.
+_NVIDIA_INEXACT = (
+    r"(?<![\w.])(?!rcp\.approx\.ftz\.f32)\w[\w.]*\.(ftz|approx)\b[\w.]*|\bdiv\.full\S*|\b(add|sub|mul)\.f32"
+)
 _FLOAT_TENSOR_CORES = r"\bmma\.sync\S*f16\S*"
 
 

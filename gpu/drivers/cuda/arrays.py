@@ -22,7 +22,7 @@ class Borrowed(Buffer):
 
     def __init__(self, address: int, size: int, owner: Any, driver: CudaDriver) -> None:
         self.int_ptr, self.size, self.owner, self._order = address, size, owner, driver.order
-        self.is_torchs, self._switches = is_torch_tensor(owner), driver.order.switches
+        self.is_torchs, self._switches, self.is_settled = is_torch_tensor(owner), driver.order.switches, None
 
     def __del__(self) -> None:
         # PyTorch's allocator waits by itself for the one stream that it has been told of.

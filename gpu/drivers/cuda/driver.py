@@ -2,8 +2,8 @@
 
 import ctypes
 import threading
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gpu.drivers.cuda.branches import capture_branches
 from gpu.drivers.cuda.captures import Captures
 from gpu.drivers.cuda.context import Context
-from gpu.drivers.cuda.early_start import EarlyStart
+from gpu.drivers.cuda.early_start import freeze
 from gpu.drivers.cuda.kernel import CudaKernel, KernelGraph, Module
 from gpu.drivers.cuda.loader import check, cuda
 from gpu.drivers.cuda.memory import Buffer, Pool, new_buffer
@@ -24,7 +24,6 @@ from gpu.drivers.ptx import for_cuda, for_sm_90a, with_dependent_launch, with_dy
 from gpu.errors import DeviceError
 from layouts.dtypes import Array
 
-_AS_IT_IS = nullcontext()
 _FIRST_WITH_DEPENDENT_LAUNCH = 90
 
 
@@ -40,15 +39,21 @@ class CudaDriver(Driver):
         self._api, self.ordinal, self._context = cuda(), ordinal, Context(ordinal)
         self._compiler = Compiler(opencl_device)
         self.pool, self.order, self._captures = Pool(self._context), Order(self._context), Captures()
-        self.early_start = EarlyStart() if self.description.arch.ptx >= _FIRST_WITH_DEPENDENT_LAUNCH else None
+        self.has_early_start = self.description.arch.ptx >= _FIRST_WITH_DEPENDENT_LAUNCH
         with self._context.entered():
             self._aside = Stream(int(check(self._api.cuStreamCreate(self._api.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
     def allocate(self, nbytes: int) -> Buffer:
-        return self._retrying(self.pool.allocate, nbytes)
+        try:
+            return self.pool.allocate(nbytes)
+        except MemoryError:
+            return self._after_freeing(self.pool.allocate, nbytes)
 
     def allocate_unpooled(self, nbytes: int) -> Buffer:
-        return self._retrying(lambda size: new_buffer(self._context, size), nbytes)
+        try:
+            return new_buffer(self._context, whole_granules(nbytes))
+        except MemoryError:
+            return self._after_freeing(lambda size: new_buffer(self._context, whole_granules(size)), nbytes)
 
     def allocate_pinned(self, nbytes: int) -> Array:
         with self._context.entered():
@@ -107,7 +112,7 @@ class CudaDriver(Driver):
 
     def build(self, source: Source) -> Module:
         ptx = self._compiler.binary(self._compiler.from_source(source.text))
-        if self.early_start:
+        if self.has_early_start:
             ptx = with_dependent_launch(ptx)
         if source.is_for_sm_90a:
             return Module(self._context, for_cuda(for_sm_90a(ptx, source.resident)))
@@ -115,14 +120,14 @@ class CudaDriver(Driver):
         return Module(self._context, *with_dynamic_tile(ptx)) if source.has_large_tiles else Module(self._context, ptx)
 
     def kernel(self, program: Module, name: str, groups: tuple[int, ...], group_size: int) -> Kernel:
-        return CudaKernel(program, name, groups, group_size, self.early_start)
+        return CudaKernel(program, name, groups, group_size, self.has_early_start)
 
     def declare_early_reads(self, kernel: CudaKernel, positions: Sequence[int]) -> None:
         kernel.reads_early = positions
 
     def freeze(self, buffer: Buffer) -> None:
-        if self.early_start and isinstance(buffer, Buffer):
-            self.early_start.freeze(buffer)
+        if isinstance(buffer, Buffer):
+            freeze(buffer)
 
     def resources(self, program: Module, name: str) -> tuple[int, int]:
         function, wanted = program.function(name), self._api.CUfunction_attribute
@@ -132,14 +137,17 @@ class CudaDriver(Driver):
         return group, local
 
     def submit(self, kernels: Sequence[CudaKernel]) -> None:
-        with self.lock, _AS_IT_IS if self._context.is_current() else self._context.entered():
+        if not self._context.is_current():
+            with self._context.entered():
+                return self.submit(kernels)
+        with self.lock:
             stream, self._context.working_thread = current_stream(self.ordinal), threading.get_ident()
-            if is_captured := is_capturing(stream.handle):
-                self._captures.keep(stream.handle, _references(kernels))
+            if is_captured := is_capturing(handle := stream.handle):
+                self._captures.keep(handle, _references(kernels))
             else:
                 self.order.continue_on(stream)
             for kernel in kernels:
-                kernel.launch(stream.handle, is_captured)
+                kernel.launch(handle, is_captured)
 
     def replay(self, kernels: Sequence[Any], predecessors: Predecessors | None = None) -> Replay:
         """The first run launches its kernels one by one, since many shapes come only once."""
@@ -217,16 +225,13 @@ class CudaDriver(Driver):
                 self.order.continue_on(stream)
             yield stream.handle
 
-    def _retrying(self, allocate: Any, nbytes: int) -> Buffer:
+    def _after_freeing(self, allocate: Callable[[int], Buffer], nbytes: int) -> Buffer:
+        if self._context.can_wait():
+            self.finish()
+            self.pool.free_held()
+            self._context.synchronize()
         try:
-            try:
-                return allocate(whole_granules(nbytes))
-            except MemoryError:
-                if self._context.can_wait():
-                    self.finish()
-                    self.pool.free_held()
-                    self._context.synchronize()
-                return allocate(whole_granules(nbytes))
+            return allocate(nbytes)
         except MemoryError as error:
             raise self.out_of_memory(nbytes, error) from None
 

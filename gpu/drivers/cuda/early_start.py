@@ -2,27 +2,20 @@
 
 Such a kernel writes nothing before its wait, so only what it reads there matters. That is safe for a buffer that is
 frozen, once an ordinary launch has followed its last write: all later kernels start after that launch has started.
+The pool wraps recycled memory in a new buffer, which is not frozen.
 """
 
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
 from gpu.drivers.cuda.memory import Buffer
 
 
-class EarlyStart:
-    def __init__(self) -> None:
-        # The pool wraps recycled memory in a new object, which is unknown here.
-        self._is_settled: WeakKeyDictionary[Buffer, bool] = WeakKeyDictionary()
+def freeze(buffer: Buffer) -> None:
+    buffer.is_settled = bool(buffer.is_settled)
 
-    def freeze(self, buffer: Buffer) -> None:
-        self._is_settled.setdefault(buffer, False)
 
-    def settle(self, buffers: Iterable[Buffer]) -> None:
-        """After an ordinary launch that really runs, as one in a capture does not."""
-        for buffer in buffers:
-            if buffer in self._is_settled:
-                self._is_settled[buffer] = True
-
-    def allows(self, buffers: Iterable[Buffer]) -> bool:
-        return all(buffer in self._is_settled and self._is_settled[buffer] for buffer in buffers)
+def settle(buffers: Iterable[Buffer | None]) -> None:
+    """After an ordinary launch that really runs, as one in a capture does not."""
+    for buffer in buffers:
+        if buffer is not None and buffer.is_settled is not None:
+            buffer.is_settled = True

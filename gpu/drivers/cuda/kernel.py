@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpu.drivers.cuda.context import Context
-from gpu.drivers.cuda.early_start import EarlyStart
+from gpu.drivers.cuda.early_start import settle
 from gpu.drivers.cuda.loader import check, cuda, with_edge_data
 from gpu.drivers.cuda.memory import Buffer
 from gpu.drivers.interface import Predecessors
@@ -39,7 +39,7 @@ class Module:
 
 class CudaKernel:
     def __init__(
-        self, module: Module, name: str, groups: tuple[int, ...], group_size: int, early_start: EarlyStart | None
+        self, module: Module, name: str, groups: tuple[int, ...], group_size: int, has_early_start: bool
     ) -> None:
         self.name, self._module, self._function = name, module, module.function(name)
         self._sizes = (*groups, *[1] * (3 - len(groups)), group_size, 1, 1)
@@ -52,7 +52,7 @@ class CudaKernel:
         self._buffers: dict[int, weakref.ref[Buffer]] = {}
         self.version = 0  # counts the changes of its arguments
         self.reads_early: Sequence[int] = ()
-        self._api, self._early_start, self._stream = cuda(), early_start, 0
+        self._api, self._has_early_start, self._stream = cuda(), has_early_start, 0
 
     def set_arg(self, position: int, argument: Any, /) -> None:
         if isinstance(argument, Buffer):
@@ -66,9 +66,10 @@ class CudaKernel:
             self._pointers[position] = ctypes.addressof(value)
 
     def may_start_early(self) -> bool:
-        if self._early_start is None:
-            return False
-        return not self.reads_early or self._early_start.allows(self._early_buffers())
+        for position in self.reads_early:
+            if (reference := self._buffers.get(position)) and not ((buffer := reference()) and buffer.is_settled):
+                return False
+        return self._has_early_start
 
     def launch(self, stream: int, is_captured: bool) -> None:
         function, parameters = self._function, self._parameters
@@ -80,8 +81,8 @@ class CudaKernel:
             (status,) = self._api.cuLaunchKernel(function, *self._sizes, self._dynamic_bytes, stream, parameters, 0)
         if status != 0:
             raise _refusal(self, status)
-        if self._early_start and not starts_early and not is_captured:
-            self._early_start.settle(self._early_buffers())
+        if not starts_early and not is_captured:
+            settle(self._buffers[position]() for position in self.reads_early if position in self._buffers)
 
     def node_parameters(self) -> Any:
         node = cuda().CUDA_KERNEL_NODE_PARAMS()
@@ -92,9 +93,6 @@ class CudaKernel:
         """What a launch needs to stay alive."""
         yield self._module
         yield from (reference() for reference in self._buffers.values())
-
-    def _early_buffers(self) -> list[Any]:
-        return [self._buffers[position]() for position in self.reads_early if position in self._buffers]
 
     @cached_property
     def _early_launch(self) -> Any:

@@ -1,6 +1,7 @@
 """Buffers in a GPU's memory, and the pool that recycles ours."""
 
 from collections import defaultdict, deque
+from functools import lru_cache
 from typing import Any
 
 from gpu.drivers.cuda.context import Context, taken_from
@@ -12,10 +13,11 @@ _MOST_SET_ASIDE = 256
 
 
 class Buffer:
-    __slots__ = ("__weakref__", "int_ptr", "owner", "size")
+    __slots__ = ("__weakref__", "int_ptr", "is_settled", "owner", "size")
 
     def __init__(self, address: int, size: int, owner: Any = None) -> None:
         self.int_ptr, self.size, self.owner = address, size, owner
+        self.is_settled: bool | None = None  # None unless it is frozen; see early_start.py
 
 
 def new_buffer(context: Context, size: int) -> Buffer:
@@ -37,9 +39,16 @@ class PooledBuffer(Buffer):
 
     def __init__(self, block: Buffer, home: deque[Buffer]) -> None:
         self.home, self.int_ptr, self.size, self.owner = home, block.int_ptr, block.size, block
+        self.is_settled = None
 
     def __del__(self) -> None:
         self.home.append(self.owner)
+
+
+@lru_cache(maxsize=1024)
+def _block_size(nbytes: int) -> int:
+    step = 1 << max(nbytes.bit_length() - 4, 0)  # sizes round up by an eighth at most
+    return max(-(-nbytes // step) * step, _SMALLEST)
 
 
 class Pool:
@@ -56,9 +65,7 @@ class Pool:
         return self.managed_bytes - sum(size * len(blocks) for size, blocks in list(self._free.items()))
 
     def allocate(self, nbytes: int) -> Buffer:
-        step = 1 << max(nbytes.bit_length() - 4, 0)  # sizes round up by an eighth at most
-        size = max(-(-nbytes // step) * step, _SMALLEST)
-        free = self._free[size]
+        free = self._free[size := _block_size(nbytes)]
         try:
             return PooledBuffer(free.pop(), free)
         except IndexError:

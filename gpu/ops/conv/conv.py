@@ -9,6 +9,7 @@ from gpu.ops.conv.conv_general import general
 from gpu.ops.conv.conv_im2col import TENSOR_IM2COL
 from gpu.ops.conv.conv_mma import TENSOR_CORES
 from gpu.ops.conv.conv_portable import EXACT_PRODUCTS, ITEMS, Tile, launches
+from gpu.ops.conv.conv_stem import STEMS
 from gpu.ops.conv.conv_strips import STRIPS, TENSOR_STRIPS
 from gpu.runtime.launch import Launch, Launcher, Traits, Variant, groups_for, require
 from opspec.op import Problem
@@ -102,6 +103,7 @@ VARIANTS = (
     STRIPS,
     Variant("depthwise_rows", _depthwise_rows, only_for="conv", tiles=_other_rows),
     Variant("depthwise", _depthwise),
+    *STEMS,
     TENSOR_IM2COL,
     TENSOR_CORES,
     DOT_PRODUCT,

@@ -19,7 +19,7 @@ INLINE Run own_run(local const Columns *columns, int r) { return columns->runs[4
 INLINE void start_sums(uint *sums, local const Columns *columns) {
     UNROLL_ON_GPU for (int r = 0; r < RUNS; r++) {
         uint biases[RUN];
-        load_columns(biases, columns->finishes.integer_biases, r);
+        load_columns(biases, columns->finishes.integer_biases, first_column(r));
         UNROLL for (int i = 0; i < 2 * RUN; i++) sums[sum_at(r, i / 2, i % 2)] = INTEGER_SUM ? biases[i / 2] : 0;
     }
 }
@@ -59,7 +59,7 @@ INLINE void store_sums(
     UNROLL_ON_GPU for (int r = 0; r < RUNS; r++) {
         const Run run = own_run(columns, r);
         Finish finishes[RUN];
-        load_finishes(finishes, &columns->finishes, r);
+        load_finishes(finishes, &columns->finishes, first_column(r));
         UNROLL for (int h = 0; h < 2; h++) {
             const Pack added = ahead[h];
             if (HAS_RESIDUAL && r + 1 < RUNS)

@@ -26,7 +26,7 @@ INLINE Pack load_residual(Source residual, long at, local const Run *run, uint r
 INLINE void start_sums(uint sums[BLOCKS][SUMS], local const Tables *tables) {
     UNROLL_ON_GPU for (int r = 0; r < RUNS; r++) {
         uint biases[RUN];
-        load_columns(biases, tables->finishes.integer_biases, r);
+        load_columns(biases, tables->finishes.integer_biases, first_column(r));
         UNROLL_ON_GPU for (int h = 0; h < 2 * BLOCKS; h++) {
             UNROLL for (int i = 0; i < RUN; i++) sums[h / 2][sum_at(r, i, h % 2)] = INTEGER_SUM ? biases[i] : 0;
         }
@@ -49,7 +49,7 @@ INLINE void store_sums(
                 added[h] = load_residual(residual, added_origin + args->rows[h].residual_offset, run, real, args);
         }
         Finish finishes[RUN];
-        load_finishes(finishes, &tables->finishes, r);
+        load_finishes(finishes, &tables->finishes, first_column(r));
         Target origin = y + (y_origin + (OUTPUT_IS_PACKED ? run->y_offsets[0] : 0)) * SIZE_OF(DST);
         UNROLL_ON_GPU for (int h = 0; h < 2 * BLOCKS; h++) {
             const Row row = args->rows[h];

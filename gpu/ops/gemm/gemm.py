@@ -65,6 +65,11 @@ class GemmCall(Product):
         used = self.batches if self.offsets is None else min(self.batches, self.rows)
         return used * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
 
+    def tile_rows(self, height: int) -> int:
+        """The rows that are copied for a tile. Those past a matrix's end are slow to copy, so tiles share them evenly."""
+        is_even = self.offsets is None and not self.code_bits
+        return groups_for(self.rows, groups_for(self.rows, height)) if is_even else min(self.rows, height)
+
     def program(self, file: str, **defines: Any) -> Program:
         output = {
             "BIAS_TYPE": (self.bias.dtype if self.bias else self._usual_bias_type()).upper(),
@@ -124,9 +129,16 @@ class GemmCall(Product):
             row_tiles = min(self.rows, (self.rows + (self.batches + 1) * (height - 1)) // height)
         groups = row_tiles * column_tiles * (1 if self.offsets else self.batches)
         require(groups < _LARGEST, "an index needs more than 31 bits")
-        return groups, self.args(matrices, self.batch, row_tiles, column_tiles)
+        return groups, self.args(matrices, self.batch, row_tiles, column_tiles, self.tile_rows(height))
 
-    def args(self, matrices: Mapping[str, Matrix], batch: Sequence[int], row_tiles: int, column_tiles: int) -> bytes:
+    def args(
+        self,
+        matrices: Mapping[str, Matrix],
+        batch: Sequence[int],
+        row_tiles: int,
+        column_tiles: int,
+        tile_rows: int = 0,
+    ) -> bytes:
         require(max(self.rows, self.columns, 2 * self.depth, *batch) < _LARGEST, "an index needs more than 31 bits")
         return _ARGS(
             **{name: matrix_struct(matrix) for name, matrix in matrices.items()},
@@ -138,6 +150,7 @@ class GemmCall(Product):
             rows=self.rows,
             columns=self.columns,
             depth=self.depth,
+            tile_rows=tile_rows,
             zero_point=self.op.zero_point,
         )
 

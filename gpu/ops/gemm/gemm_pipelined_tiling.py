@@ -54,13 +54,13 @@ def _panel_cycles(call: GemmCall, tile: Tile, rows: int, is_transposed: bool) ->
 
 def cycles(call: GemmCall, tile: Tile, is_transposed: bool, compute_units: int) -> float:
     """About how long the busiest multiprocessor takes. The numbers are fitted to timings."""
-    rows, panels = min(tile.height, math.ceil(call.rows_each)), groups_for(call.depth, PANEL)
+    rows, panels = min(call.tile_rows(tile.height), math.ceil(call.rows_each)), groups_for(call.depth, PANEL)
     across = call.tiles(call.rows, tile.width)
     if call.offsets:  # an expert's last tile is half full on average, and tiles that are 16 rows taller avoid it
         down = max(1, call.rows_each / tile.height + (0.5 if tile.height % STRIP_ROWS != 16 else 0.25))
         waves, rows_past_end = max(1, across * down / compute_units + 0.5), 0
     else:
-        waves, rows_past_end = groups_for(call.tiles(tile.height, tile.width), compute_units), -call.rows % tile.height
+        waves, rows_past_end = groups_for(call.tiles(tile.height, tile.width), compute_units), -call.rows % rows
     work = waves * (panels * _panel_cycles(call, tile, rows, is_transposed) + 1000) + rows * tile.width / 13
     # Rows past the end of a matrix are slow to copy, though they are only zeros.
     memory = call.tiles(call.rows, 1) * call.depth * call.weight_bits / 8 / 1700 + across * panels * rows_past_end / 16

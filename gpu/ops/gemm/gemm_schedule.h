@@ -85,5 +85,7 @@ INLINE bool next_tile(Tile *tile, Schedule *at, const GemmArgs *args, Source off
     const uint tall = (max(rows, down * LOW_HEIGHT) - down * LOW_HEIGHT + 15) / 16;
     tile->row = owner.start + number * LOW_HEIGHT + min(number, tall) * 16;
     tile->rows = min(owner.end - tile->row, number < tall ? HEIGHT : (uint)LOW_HEIGHT);
+    if (!CODE_BITS && !offsets)
+        tile->row = number * args->tile_rows, tile->rows = min(rows - tile->row, args->tile_rows);
     return offsets || !tile->is_spare;
 }

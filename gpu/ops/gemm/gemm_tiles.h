@@ -12,8 +12,8 @@ typedef struct {
     Matrix a, weights, scales, zeros, bias, residual, y;
     Offsets offsets;
     Divisor batch[BATCH_RANK], group_size, row_tiles, column_tiles;
-    uint rows, columns, depth;
-    int zero_point;
+    uint rows, columns, depth, tile_rows;  // the last is for gemm_schedule.h
+    int zero_point, unused;
 } GemmArgs;
 
 typedef struct {

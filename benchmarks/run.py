@@ -158,9 +158,9 @@ def _peer_timers(
 
 
 def _autotune(eager: Call, machine: Machine, alone: Alone) -> None:
-    """cuDNN times each of its kernels once, so beside other work it picks slow ones. The compiled peer shares its picks.
+    """cuDNN times each of its kernels once, so beside other work it picks slow ones.
 
-    They are kept for each thread, so a first call on another one only loads the libraries.
+    Its picks serve the compiled peer too. They belong to a thread, so a call on another one only loads the libraries.
     """
     with ThreadPoolExecutor(1) as other:
         other.submit(torch.inference_mode()(lambda: eager())).result()

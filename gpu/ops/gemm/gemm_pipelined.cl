@@ -19,7 +19,6 @@
 //      HEIGHT, WIDTH, PANELS, STAGES   the tile and the ring buffer
 //      CONSUMERS                       the warpgroups that multiply
 //      TRANSPOSED                      whether the weights' columns are neighbours in memory, and not their k
-//      READS_EARLY                     whether the first weights enter the ring while earlier kernels still run
 //      STAGED                          the chunks of local memory that a warp has for its epilogue
 //      DEFERS                          with HAS_CHAIN and ROUNDED_CHAIN, see gemm_pipelined_defer.h
 //      STAGE_GROUPS, ZERO_POINTS       for compressed weights, as in gemm_tensor.cl; so is `qparams`
@@ -73,34 +72,24 @@ INLINE void produce(
     RingPlace at = {0, 0};
     Schedule schedule = first_of_schedule();
     Tile tile;
-    uint number = 0, started = READS_EARLY ? min(stages_of(args), (uint)STAGES) : 0;  // of the first tile's stages
+    uint number = 0;
     if (offsets) wait_for_earlier_kernels();
     ROLLED while (next_tile(&tile, &schedule, args, offsets)) {
         if (tile.is_spare) break;
         const Loader loader = loader_of(maps, a, weights, args, qparams, &tile);
         const Place place = place_of(args, &tile);
-        if (started && is_elected()) {
-            signals->places[0] = place;
-            ROLLED for (uint stage = 0; stage < started; stage++) {
-                start_stage(ring + stage * STAGE_BYTES, signals->barriers.full + stage, &loader, args, qparams, stage);
-            }
-        }
-        if (READS_EARLY) warp_barrier();
         wait_for_earlier_kernels();
         if (is_elected()) {
             RingPlace own = at;
             ROLLED for (uint stage = 0; stage < stages_of(args); stage++, advance(&own)) {
-                local uchar *slot = ring + own.slot * STAGE_BYTES;
-                if (stage >= started) {
-                    wait_until_empty(&signals->barriers, own);
-                    if (stage == 0) signals->places[number] = place;
-                    start_stage(slot, signals->barriers.full + own.slot, &loader, args, qparams, stage);
-                }
-                load_rows(slot, signals->barriers.full + own.slot, &loader, stage);
+                wait_until_empty(&signals->barriers, own);
+                if (stage == 0) signals->places[number] = place;
+                load_stage(
+                    ring + own.slot * STAGE_BYTES, signals->barriers.full + own.slot, &loader, args, qparams, stage
+                );
             }
         }
         warp_barrier();
-        started = 0;
         skip_slots(&at, stages_of(args));
         number = number + 1 == PLACES ? 0 : number + 1;
     }
@@ -119,7 +108,7 @@ INLINE void assist(
     const uint item = get_local_id(0) - CONSUMER_ITEMS - WARP, items = WARPGROUP - WARP;
     Schedule schedule = first_of_schedule();
     Tile tile;
-    if (!READS_EARLY && !offsets && next_tile(&tile, &schedule, args, 0) && tile.row == 0) {
+    if (!offsets && next_tile(&tile, &schedule, args, 0) && tile.row == 0) {
         const Loader loader = loader_of(maps, 0, weights, args, qparams, &tile);
         prefetch_weights(&loader, args, item, items);
     }
@@ -263,9 +252,6 @@ kernel GROUP_OF(CONSUMER_ITEMS) void gemm_pipelined(PARAMETERS) {
     local uchar *staging = ring + RING_BYTES + get_local_id(0) / WARP * STAGING_BYTES;
     Schedule schedule = first_of_schedule();
     Tile tile;
-    // The emulated products branch on their factors, also in rows that are never loaded.
-    ROLLED for (uint i = get_local_id(0); i < WEIGHTS_START / 4; i += CONSUMER_ITEMS)((local uint *)ring)[i] = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
     ROLLED while (next_tile(&tile, &schedule, &args, offsets)) {
         if (tile.is_spare) {
             zero_spare_rows(&args, &tile, y, get_local_id(0), CONSUMER_ITEMS);
@@ -276,7 +262,7 @@ kernel GROUP_OF(CONSUMER_ITEMS) void gemm_pipelined(PARAMETERS) {
         uint sums[SUMS], stage = 0;
         start_sums(sums);
         ROLLED do {
-            if (is_elected()) start_stage(ring, 0, &loader, &args, &qparams, stage), load_rows(ring, 0, &loader, stage);
+            if (is_elected()) load_stage(ring, 0, &loader, &args, &qparams, stage);
             barrier(CLK_LOCAL_MEM_FENCE);
             uint panel = 0;
             ROLLED do multiply_panels(HEIGHT, sums, ring, 0, first_row(), stage, panel, &args, exchange);

@@ -23,8 +23,7 @@ _HELD_PARAMETERS = 2  # of each column: registers hold no more beside two tiles
 _RESERVED_BYTES = 2048  # for the ring's alignment and its signals
 _MOST_STAGES = 12
 _OTHER_TILES = 6
-_WEIGHTS, _MAPS = 1, 9  # among the arguments
-_MOST_EARLY_ROWS = 64
+_EARLY_ARGUMENTS = (9,)  # the tensor maps
 _MAP = Struct("tensor_map.h", "TensorMap")
 
 
@@ -51,7 +50,7 @@ def _rounded_chain(call: GemmCall) -> str | None:
 
 def _maps(call: GemmCall, a: Matrix, weights: Matrix, tile: Tile) -> Constant:
     shapes = [
-        (a.rows.stride, call.depth, call.rows, call.tile_rows(tile.height)),
+        (a.rows.stride, call.depth, call.rows, tile.height),
         (weights.columns.stride, call.columns, call.depth, PANEL)
         if _is_transposed(call)
         else (weights.rows.stride, call.depth, call.columns, tile.width),
@@ -109,9 +108,6 @@ def launches_with(tile: Tile, problem: Problem[Gemm], traits: Traits) -> list[La
     weights, qparams, defines = (_code_operand if call.code_bits else _float_operand)(call, tile, traits)
     defines |= {"HEIGHT": tile.height, "WIDTH": tile.width, "RESIDENT": 1}
     defines |= {"DEFERS": chain is not None, "IS_GPU": not traits.is_emulated}
-    # Only prepared weights let such a kernel start early, and one matrix for few rows nearly always is such weights.
-    reads_early = call.offsets is None and call.batches == 1 and call.rows <= _MOST_EARLY_ROWS
-    defines["READS_EARLY"] = reads_early and not traits.is_emulated
     if chain is not None:
         defines |= {"HAS_CHAIN": chain != "x", "ROUNDED_CHAIN(x, p)": chain}
     tiles, args = call.tiled_args(a, weights, tile.height, tile.width)
@@ -120,7 +116,7 @@ def launches_with(tile: Tile, problem: Problem[Gemm], traits: Traits) -> list[La
     arguments = [*buffers.values(), _maps(call, a.matrix, weights.matrix, tile), args, matrix_struct(qparams)]
     items = (defines["CONSUMERS"] + (not traits.is_emulated)) * _WARPGROUP
     program = call.program("gemm_pipelined.cl", **defines)
-    return [Launch(program, "gemm_pipelined", groups, arguments, items, (_WEIGHTS, _MAPS) if reads_early else (_MAPS,))]
+    return [Launch(program, "gemm_pipelined", groups, arguments, items, reads_early=_EARLY_ARGUMENTS)]
 
 
 def _ranked_tiles(problem: Problem[Gemm], traits: Traits) -> list[Tile]:

@@ -24,17 +24,16 @@ INLINE Loader loader_of(
     return loader;
 }
 
-// A stage starts with its weights, and is full once `load_rows` has brought the activations too.
 #if CODE_BITS
 // The codes past k, and the blocks past the last column, are left out.
-INLINE void start_stage(
+INLINE void load_stage(
     local uchar *to, local Mbarrier *full, const Loader *at, const GemmArgs *args, const Matrix *qparams, uint stage
 ) {
     const uint k = stage * PANELS * PANEL, last = min(k + PANELS * PANEL, args->depth) - 1;
     const uint panels = (last - k) / PANEL + 1, group = quotient(k, args->group_size);
     const uint qparams_bytes = (quotient(last, args->group_size) + 1 - group) * GROUP_BYTES;
     const uint blocks = min((args->columns - at->column - 1) / BLOCK + 1, (uint)WIDTH / BLOCK);
-    arrive_expecting(full, PANELS * LINE_BYTES * args->tile_rows + blocks * (panels * BLOCK_BYTES + qparams_bytes));
+    arrive_expecting(full, WEIGHTS_START + blocks * (panels * BLOCK_BYTES + qparams_bytes));
     global const uchar *codes = at->weights + (long)stage * PANELS * BLOCK_BYTES;
     global const uchar *scales = at->qparams + (long)group * GROUP_BYTES;
     UNROLL for (int block = 0; block < WIDTH / BLOCK; block++, codes += args->weights.row, scales += qparams->row) {
@@ -43,12 +42,15 @@ INLINE void start_stage(
         copy_run(own, codes, panels * BLOCK_BYTES, full);
         copy_run(own + PANELS * BLOCK_BYTES, scales, qparams_bytes, full);
     }
+    UNROLL for (int panel = 0; panel < PANELS; panel++) {
+        copy_tile(to + panel * ROWS_BYTES, at->maps, at->a, k + panel * PANEL, at->row, full);
+    }
 }
 #else
-INLINE void start_stage(
+INLINE void load_stage(
     local uchar *to, local Mbarrier *full, const Loader *at, const GemmArgs *args, const Matrix *qparams, uint stage
 ) {
-    arrive_expecting(full, PANELS * (LINE_BYTES * args->tile_rows + COLUMNS_BYTES));
+    arrive_expecting(full, STAGE_BYTES);
     UNROLL for (int panel = 0; panel < PANELS; panel++) {
         const uint k = (stage * PANELS + panel) * PANEL;
         local uchar *columns = to + WEIGHTS_START + panel * COLUMNS_BYTES;
@@ -56,16 +58,10 @@ INLINE void start_stage(
         UNROLL for (int column = 0; column < (TRANSPOSED ? WIDTH : 0); column += PANEL) {
             copy_tile(columns + column * LINE_BYTES, at->maps + 1, at->weights, at->column + column, k, full);
         }
+        copy_tile(to + panel * ROWS_BYTES, at->maps, at->a, k, at->row, full);
     }
 }
 #endif
-
-// A tile's lines from `tile_rows` on keep whatever they held, and their sums go unused.
-INLINE void load_rows(local uchar *to, local Mbarrier *full, const Loader *at, uint stage) {
-    UNROLL for (int panel = 0; panel < PANELS; panel++) {
-        copy_tile(to + panel * ROWS_BYTES, at->maps, at->a, (stage * PANELS + panel) * PANEL, at->row, full);
-    }
-}
 
 #if PTX
 #define EARLY_BYTES 65536u  // more takes longer than the earlier kernel leaves

@@ -14,7 +14,8 @@ from layouts.dtypes import Array
 
 _CHUNK = 1 << 21
 _CHUNKS = 32
-_THREADS = 6  # one thread copies at a fraction of the rate of PCIe
+_CHUNKS_AT_ONCE = 4  # in a transfer; each call of the driver hands the GIL back and forth among the threads
+_THREADS = 10  # one thread copies at a fraction of the rate of PCIe
 _SPARE_RESULTS = 4
 _LARGEST_SPARE = 1 << 27
 
@@ -38,7 +39,7 @@ class Staging:
         start_write: Callable[[Any, int, Array], Event],
         start_read: Callable[[Array, Any, int], Event],
     ) -> None:
-        self._ring = allocate_pinned(_CHUNKS * _CHUNK).reshape(_CHUNKS, _CHUNK)
+        self._ring = allocate_pinned(_CHUNKS * _CHUNK)
         self._start_write, self._start_read = start_write, start_read
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "samebits-staging")
@@ -50,24 +51,30 @@ class Staging:
         with self._lock:
             for lap in self._laps(data):
                 self._settle()
-                for _, part, chunk in lap:
-                    self._copies.append(self._start_copy(chunk, part))
-                for (start, _, chunk), copy in zip(lap, self._copies, strict=True):
-                    copy.result()
-                    self._last = self._start_write(buffer, start, chunk)
+                copies = [self._start_copies(pinned, part) for _, part, pinned in lap]
+                for (start, _, pinned), own in zip(lap, copies, strict=True):
+                    for copy in own:
+                        copy.result()
+                    self._last = self._start_write(buffer, start, pinned)
 
     def download(self, buffer: Any, nbytes: int) -> Array:
         with self._lock:
             data = self._result(nbytes)
             for lap in self._laps(data):
                 self._settle()
-                events = [self._start_read(chunk, buffer, start) for start, _, chunk in lap]
+                events = [self._start_read(pinned, buffer, start) for start, _, pinned in lap]
                 self._last = events[-1]
-                for (_, part, chunk), event in zip(lap, events, strict=True):
+                for (_, part, pinned), event in zip(lap, events, strict=True):
                     event.wait()
-                    self._copies.append(self._start_copy(part, chunk))
+                    self._start_copies(part, pinned)
             self._settle()
             return data
+
+    def _start_copies(self, target: Array, source: Array) -> list[Future[None]]:
+        starts = range(0, source.size, _CHUNK)
+        for start in starts:
+            self._copies.append(self._start_copy(target[start : start + _CHUNK], source[start : start + _CHUNK]))
+        return self._copies[-len(starts) :]
 
     def _start_copy(self, target: Array, source: Array) -> Future[None]:
         try:
@@ -86,9 +93,11 @@ class Staging:
             self._last.wait()
 
     def _laps(self, data: Array) -> list[list[tuple[int, Array, Array]]]:
-        parts = [(start, data[start : start + _CHUNK]) for start in range(0, data.size, _CHUNK)]
-        turns = [(start, part, self._ring[n % _CHUNKS, : part.size]) for n, (start, part) in enumerate(parts)]
-        return [turns[first : first + _CHUNKS] for first in range(0, len(turns), _CHUNKS)]
+        """For each transfer: where it starts, that part of the data, and its place in the ring."""
+        step, count = _CHUNKS_AT_ONCE * _CHUNK, _CHUNKS // _CHUNKS_AT_ONCE
+        parts = [(start, data[start : start + step]) for start in range(0, data.size, step)]
+        turns = [(start, part, self._ring[start % self._ring.size :][: part.size]) for start, part in parts]
+        return [turns[first : first + count] for first in range(0, len(turns), count)]
 
     def _result(self, nbytes: int) -> Array:
         """Touching fresh pages costs more than the copy does, so the memory of dropped results is used again."""

@@ -252,6 +252,8 @@ class GpuBackend(Ops, CheckedBackend):
     def _overlap(self, out: Any, target: BaseTensor, operand: Any, tensor: BaseTensor) -> bool:
         if not (isinstance(target, DeviceTensor) and isinstance(tensor, DeviceTensor)):
             return super()._overlap(out, target, operand, tensor)
+        if tensor.is_released:
+            return False
         if out is target and operand is tensor:
             if target.buffer.int_ptr == tensor.buffer.int_ptr:
                 return target.layout.overlaps(tensor.layout)

@@ -81,12 +81,15 @@ class Packed:
     """An input in the form that a kernel wants: made once for a prepared tensor, and at each run for any other.
 
     `launches` read `Input(source)` and write `Output(0)`, which here means this buffer. `key` names the form in full.
+    `unpacking` reads this buffer as `Input(0)` and writes all of the input again. With it, a prepared tensor need not
+    keep both.
     """
 
     source: int
     key: tuple[Any, ...]
     nbytes: int
     launches: Sequence["Launch"]
+    unpacking: Sequence["Launch"] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from gpu.drivers.interface import Kernel
@@ -95,6 +96,7 @@ class _BoundLaunches:
         self._constants: dict[Constant, Any] = {}
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.needs = list(dict.fromkeys(a for a in arguments if isinstance(a, (Scratch, Packed))))
+        self._read_inputs = sorted({argument.number for argument in arguments if isinstance(argument, Input)})
         early = [launch.arguments[position] for launch in launches for position in launch.reads_early]
         self._early_inputs = [argument.number for argument in early if isinstance(argument, Input)]
         self._packers = {
@@ -125,7 +127,7 @@ class _BoundLaunches:
         return Command(kernel, varying, label and f"{launch.kernel} {launch.groups} x {launch.group_size} {label}")
 
     def run(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> None:
-        buffers = [tensor.buffer for tensor in inputs] + outputs
+        buffers = self._buffers(inputs, outputs)
         with self._driver.lock:
             if self._early_inputs:
                 self._freeze_prepared(inputs)
@@ -142,7 +144,9 @@ class _BoundLaunches:
             self._driver.submit(self._kernels)
 
     def commands(self, inputs: Sequence[DeviceTensor], outputs: list[Any], allocate: Allocate) -> Iterator[Command]:
-        buffers = [tensor.buffer for tensor in inputs] + outputs
+        buffers = self._buffers(inputs, outputs)
+        for number in self._read_inputs:
+            inputs[number].keep_buffer()
         self._freeze_prepared(inputs)
         for need in self.needs:
             if isinstance(need, Scratch):
@@ -159,6 +163,13 @@ class _BoundLaunches:
         for kernel, varying, label in self._steps:
             yield Command(kernel, [(position, buffers[slot]) for position, slot in varying], label)
 
+    def _buffers(self, inputs: Sequence[DeviceTensor], outputs: list[Any]) -> list[Any]:
+        """An input that is read only in its packed form may have released its buffer."""
+        buffers = [None] * len(inputs) + outputs
+        for number in self._read_inputs:
+            buffers[number] = inputs[number].buffer
+        return buffers
+
     def _freeze_prepared(self, inputs: Sequence[DeviceTensor]) -> None:
         for number in self._early_inputs:
             if inputs[number].packed is not None:
@@ -174,4 +185,15 @@ class _BoundLaunches:
         if kept is not None:
             kept[key] = buffer
             self._driver.freeze(buffer)
+            if need.unpacking:
+                source, unpacker = inputs[need.source], _BoundLaunches(self._device, need.unpacking, 1, 1, None)
+                source.release(partial(unpacker._unpacked, DeviceTensor(source.layout, buffer, self._device)))
+        return buffer
+
+    def _unpacked(self, packed: DeviceTensor) -> Any:
+        """`packed` has the layout of the result."""
+        self._driver.require_same_process()
+        buffer = self._driver.allocate(packed.layout.nbytes)
+        with self._driver.uncaptured():
+            self.run([packed], [buffer], self._driver.allocate)
         return buffer

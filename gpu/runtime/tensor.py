@@ -1,7 +1,8 @@
 """A tensor in device memory."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gpu.drivers.cuda import dlpack
 from gpu.drivers.cuda.arrays import new_torch_tensor
@@ -21,10 +22,36 @@ class DeviceTensor(BaseTensor):
     Under CUDA, other libraries take it by DLPack without a copy.
     """
 
-    __slots__ = ("device",)
+    __slots__ = ("_rebuild", "device")
 
     def __init__(self, layout: Layout, buffer: Any, device: Device) -> None:
         self.layout, self.buffer, self.device, self.packed = layout, buffer, device, None
+
+    def release(self, rebuild: Callable[[], Any]) -> None:
+        """A prepared tensor gives up its buffer. If that is asked for again, `rebuild` makes one that stays."""
+        with self.device.driver.lock:
+            if not hasattr(self, "_rebuild"):
+                self._rebuild: Callable[[], Any] | None = rebuild
+                del self.buffer
+
+    @property
+    def is_released(self) -> bool:
+        return self.packed is not None and getattr(self, "_rebuild", None) is not None
+
+    def keep_buffer(self) -> None:
+        """For a reader that holds on to the buffer, so that a release would free nothing."""
+        with self.device.driver.lock:
+            self.buffer, self._rebuild = self.buffer, None
+
+    if not TYPE_CHECKING:  # or any misspelt name would pass
+
+        def __getattr__(self, name):
+            if name != "buffer":
+                raise AttributeError(f"a device tensor has no attribute {name!r}")
+            with self.device.driver.lock:
+                if self._rebuild is not None:
+                    self.buffer, self._rebuild = self._rebuild(), None
+                return self.buffer
 
     def raw(self) -> Array:
         return self.device.download(self.buffer, self.layout.nbytes).view(NUMPY[self.dtype])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpu import GpuBackend
+from gpu.arch import Feature
 from gpu.runtime.launch import power_of_two_above
 from layouts import ArgumentError, Layout
 from opspec import Ops
@@ -58,7 +59,9 @@ def _room(ops: Ops, weights: Weights) -> tuple[int, int]:
     if not isinstance(ops, GpuBackend):
         return on_host, on_host
     device = ops.device.driver.description
-    room = max(device.memory - 2 * weights.nbytes, 0)  # kernels keep a packed copy of the weights
+    # Without wgmma, tensor cores read float weights both packed and as they are.
+    copies = 2 if device.arch.accumulate and Feature.WGMMA not in device.arch.features else 1
+    room = max(device.memory * 7 // 8 - copies * weights.nbytes, 0)  # the rest is for activations and the driver
     return room if device.is_gpu else on_host, device.largest_buffer
 
 

@@ -90,6 +90,14 @@ class Trial:
             each.whole = each.download(device)
         return next(self._faults(inputs, before, outputs, scratch), None)
 
+    def check_unpacking(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
+        """Prepared inputs that have given up their buffers for packed forms must still hold what they did."""
+        given = _tensors(self._device_inputs, self.problem.inputs)
+        prepared = [backend.prepare(tensor) for tensor in given]
+        plan.run(prepared, [backend.allocate(y) for y in self.problem.outputs])
+        faults = (difference(a.layout, a.raw(), b.raw()) for a, b in zip(given, prepared, strict=True))
+        return next((f"in a prepared input, {fault}" for fault in faults if fault), None)
+
     def check_fresh(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
         """Into recycled buffers, which must come back with zeros in their padding. A GPU has time for it twice."""
         layouts = self.problem.inputs

@@ -18,6 +18,7 @@ from opspec.op import Problem
 from opspec.ops.matmul import Gemm
 from opspec.ops.product import REPEATED, Matrix, Product
 
+LONGEST_ROW = 1 << 23  # of the kernels whose offsets within a tile have 32 bits
 _LARGEST = INDEX_LIMIT - (1 << 16)
 _PIECE = 8  # the elements that gemm_pieces.h loads at once
 
@@ -45,6 +46,7 @@ class GemmCall(Product):
         self.post = epilogue_code(problem, self.epilogue)
         self.code_bits = 0 if self.code_type in FLOATS else int(self.code_type[1])
         self.weight_bits = self.code_bits or 8 * ITEMSIZE[self.weights.dtype]
+        self.stored_weight_bytes = problem.inputs[1].nbytes
         self.zeros = Operand.of(self.zero_points)
         if (values := self.weight_zero_points) is not None:
             axes = (*[REPEATED] * (MAX_RANK - 2), Axis(0, 1, 1, 0), REPEATED)
@@ -66,7 +68,7 @@ class GemmCall(Product):
         return used * groups_for(math.ceil(self.rows_each), height) * groups_for(self.columns, width)
 
     def tile_rows(self, height: int) -> int:
-        """The rows that are copied for a tile. Those past a matrix's end are slow to copy, so tiles share them evenly."""
+        """The rows that are copied for a tile. Copies past a matrix's end are slow, so tiles share rows evenly."""
         is_even = self.offsets is None and not self.code_bits
         return groups_for(self.rows, groups_for(self.rows, height)) if is_even else min(self.rows, height)
 

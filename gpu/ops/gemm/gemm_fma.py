@@ -1,12 +1,10 @@
 """Products of floats on fma units."""
 
 from gpu.include.fma_tile import Count, FmaTile, fma_variant
-from gpu.ops.gemm.gemm import GemmCall
+from gpu.ops.gemm.gemm import LONGEST_ROW, GemmCall
 from gpu.runtime.launch import Launch, Traits, require
 from opspec.op import Problem
 from opspec.ops.matmul import Gemm
-
-_LONGEST_ROW = 1 << 23  # so that offsets within a tile have 32 bits
 
 
 def _launches(tile: FmaTile, problem: Problem[Gemm], traits: Traits) -> list[Launch]:
@@ -14,7 +12,7 @@ def _launches(tile: FmaTile, problem: Problem[Gemm], traits: Traits) -> list[Lau
     require(call.arithmetic == "fma" and not call.code_bits, "its sum is not a chain of fma over float weights")
     require(call.depth % 4 == 0, "K is not a multiple of 4")
     a, weights = call.aligned_activations(), call.aligned_weights()
-    require(max(a.matrix.rows.stride, weights.matrix.rows.stride) < _LONGEST_ROW, "its rows lie too far apart")
+    require(max(a.matrix.rows.stride, weights.matrix.rows.stride) < LONGEST_ROW, "its rows lie too far apart")
     groups, args = call.tiled_args(a, weights, tile.height, tile.width)
     program = call.program("gemm_fma.cl", IS_GPU=traits.is_gpu, **tile.defines)
     return [Launch(program, "gemm_fma", groups, [*call.buffers(a, weights).values(), args], tile.items)]

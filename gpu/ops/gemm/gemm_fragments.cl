@@ -33,6 +33,29 @@ kernel GROUP_OF(GROUP) void gemm_fragments(Source weights, global uint *to, Gemm
     }
 }
 
+#if CODE_BITS
+// The way back, for a prepared tensor that has given up its own memory. An item takes a byte at a time.
+kernel GROUP_OF(GROUP) void gemm_codes(global const uint *from, Target weights, GemmArgs args, Divisor stages) {
+    uint index = get_group_id(0);
+    const uint stage = take_digit(&index, stages), per_word = 32 / ELEMENT_BITS, per_byte = 8 / CODE_BITS;
+    const Tile tile = block_of(&args, index);
+    from += get_group_id(0) * (long)(BLOCK_BYTES / 4);
+    for (uint first = get_local_id(0) * per_byte; first < BLOCK * STAGE_DEPTH; first += GROUP * per_byte) {
+        const uint column = first / STAGE_DEPTH, k = stage * STAGE_DEPTH + first % STAGE_DEPTH;
+        if (tile.column + column >= args.columns || k >= args.depth) continue;
+        uint byte = 0;
+        UNROLL for (uint i = 0; i < per_byte; i++) {
+            const uint word_in_row = (first % STAGE_DEPTH + i) / per_word, lane = column / 4 * 4 + word_in_row % 4;
+            const uint operand = word_in_row / 8 * 8 + column / 2 % 2 * 4 + word_in_row / 4 % 2 * 2 + column % 2;
+            const uint word = from[operand / PACK_FACTOR / 4 * 128 + lane * 4 + operand / PACK_FACTOR % 4];
+            const uint element = word >> ((k + i) % per_word * ELEMENT_BITS + operand % PACK_FACTOR * CODE_BITS);
+            byte |= (PACK_FACTOR > 1 ? unsigned_code(element) : element & 0xFF) << i * CODE_BITS;
+        }
+        weights[matrix_offset(&args.weights, &tile, tile.column + column, k / per_byte)] = byte;
+    }
+}
+#endif
+
 #if DEQUANTIZES
 kernel GROUP_OF(GROUP) void gemm_qparams(
     Source scales, Source zeros, Target to, GemmArgs args, Divisor groups, long start, long count

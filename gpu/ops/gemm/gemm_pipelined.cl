@@ -252,6 +252,9 @@ kernel GROUP_OF(CONSUMER_ITEMS) void gemm_pipelined(PARAMETERS) {
     local uchar *staging = ring + RING_BYTES + get_local_id(0) / WARP * STAGING_BYTES;
     Schedule schedule = first_of_schedule();
     Tile tile;
+    // The emulated products branch on their factors, also in rows that are never loaded.
+    ROLLED for (uint i = get_local_id(0); i < WEIGHTS_START / 4; i += CONSUMER_ITEMS)((local uint *)ring)[i] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
     ROLLED while (next_tile(&tile, &schedule, &args, offsets)) {
         if (tile.is_spare) {
             zero_spare_rows(&args, &tile, y, get_local_id(0), CONSUMER_ITEMS);

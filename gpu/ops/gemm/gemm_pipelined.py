@@ -50,7 +50,7 @@ def _rounded_chain(call: GemmCall) -> str | None:
 
 def _maps(call: GemmCall, a: Matrix, weights: Matrix, tile: Tile) -> Constant:
     shapes = [
-        (a.rows.stride, call.depth, call.rows, tile.height),
+        (a.rows.stride, call.depth, call.rows, call.tile_rows(tile.height)),
         (weights.columns.stride, call.columns, call.depth, PANEL)
         if _is_transposed(call)
         else (weights.rows.stride, call.depth, call.columns, tile.width),

@@ -1,4 +1,5 @@
 // The producer of gemm_pipelined.cl: one item fills the ring. `maps` are those of the activations and of float weights.
+// Of the activations it copies `tile_rows` lines. The others keep whatever they held, and their sums go unused.
 #include "gemm_pipelined_stage.h"
 #include "tensor_map.h"
 
@@ -33,7 +34,7 @@ INLINE void load_stage(
     const uint panels = (last - k) / PANEL + 1, group = quotient(k, args->group_size);
     const uint qparams_bytes = (quotient(last, args->group_size) + 1 - group) * GROUP_BYTES;
     const uint blocks = min((args->columns - at->column - 1) / BLOCK + 1, (uint)WIDTH / BLOCK);
-    arrive_expecting(full, WEIGHTS_START + blocks * (panels * BLOCK_BYTES + qparams_bytes));
+    arrive_expecting(full, PANELS * LINE_BYTES * args->tile_rows + blocks * (panels * BLOCK_BYTES + qparams_bytes));
     global const uchar *codes = at->weights + (long)stage * PANELS * BLOCK_BYTES;
     global const uchar *scales = at->qparams + (long)group * GROUP_BYTES;
     UNROLL for (int block = 0; block < WIDTH / BLOCK; block++, codes += args->weights.row, scales += qparams->row) {
@@ -50,7 +51,7 @@ INLINE void load_stage(
 INLINE void load_stage(
     local uchar *to, local Mbarrier *full, const Loader *at, const GemmArgs *args, const Matrix *qparams, uint stage
 ) {
-    arrive_expecting(full, STAGE_BYTES);
+    arrive_expecting(full, PANELS * (LINE_BYTES * args->tile_rows + COLUMNS_BYTES));
     UNROLL for (int panel = 0; panel < PANELS; panel++) {
         const uint k = (stage * PANELS + panel) * PANEL;
         local uchar *columns = to + WEIGHTS_START + panel * COLUMNS_BYTES;

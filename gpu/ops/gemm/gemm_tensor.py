@@ -1,6 +1,7 @@
 """The tensor-core variants of matmul and grouped GEMM. Both use one packed form of the weights."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +63,19 @@ class Fragments:
 
         program = call.weights_program("gemm_fragments.cl", ZERO_POINTS=self.zero_points)
         args = call.args(matrices, batch, 1, blocks)
-        launches = [
-            Launch(program, "gemm_fragments", count * self.stages, [Input(1), Output(0), args, divisor(self.stages)])
-        ]
+        packing = Launch(
+            program, "gemm_fragments", count * self.stages, [Input(1), Output(0), args, divisor(self.stages)]
+        )
+        launches = [packing]
+        is_all_of_it = (
+            call.code_bits
+            and 8 * call.stored_weight_bytes == math.prod(batch) * call.columns * call.depth * call.code_bits
+        )
+        unpacking = (
+            [replace(packing, kernel="gemm_codes", arguments=[Input(0), *packing.arguments[1:]])]
+            if is_all_of_it
+            else []
+        )
         if self.dequantizes:
             entries = count * call.groups * BLOCK
             buffers = [Operand.of(call.scales).buffer, call.zeros.buffer, Output(0)]
@@ -78,7 +89,8 @@ class Fragments:
             call.depth,
         )
         key = packed_key("gemm_fragments", call.weights[1:], batch, form)
-        return Operand(Packed(1, key, start + count * call.groups * self.qparams_bytes, launches), fragments), qparams
+        nbytes = start + count * call.groups * self.qparams_bytes
+        return Operand(Packed(1, key, nbytes, launches, unpacking), fragments), qparams
 
     def launches(self, tile: Tile, traits: Traits) -> list[Launch]:
         call, height = self.call, tile.heights[-1]

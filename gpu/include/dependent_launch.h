@@ -26,6 +26,13 @@ INLINE void begin_reading(void) {
     let_next_kernel_start();
 }
 
+// The same for a kernel that usually stands between two products. The next one takes whole multiprocessors, so it cannot
+// crowd into a few, and may start as soon as the last has left them.
+INLINE void begin_reading_between_products(void) {
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+}
+
 // Before that, the first work-groups ask the L2 cache for the whole of a small input. launch.py gives its `bytes`, or 0.
 // PTX ISA: cp.async.bulk.prefetch.
 INLINE void fetch_ahead(Source data, uint bytes) {

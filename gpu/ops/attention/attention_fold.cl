@@ -4,11 +4,13 @@
 //
 // attention.h has the macros. ITEMS is the size of a work-group, and AHEAD the number of spans loaded at once.
 #include "attention.h"
+#include "dependent_launch.h"
 
 kernel GROUP_OF(ITEMS) void attention_fold(
     Target partials, Source lengths, Source query_lengths, PostTable post, Target y, SPECIALIZABLE(AttentionArgs, args)
 ) {
     SPECIALIZE(AttentionArgs, args);
+    begin_reading_between_products();
     const Tile tile = tile_at(&args, lengths, query_lengths, get_group_id(0), 1, ITEMS);
     const Query query = query_at(&args, &tile, 0);
     const uint column = tile.column + get_local_id(0), pitch = partial_weights(&args) + 2;

@@ -3,6 +3,8 @@
 #include "dependent_launch.h"
 #include "elementwise.h"
 
+#define FEW_GROUPS 8  // as for a gated activation in decoding
+
 typedef struct {
     uint base, strides[3];
 } Strides;
@@ -28,7 +30,8 @@ kernel GROUP_OF(GROUP) void elementwise_aligned(
 #define OPERAND(slot, x, dtype) fetch_ahead(x, job.ahead[slot]);
 #define POSITION(slot)
     EACH_SLOT
-    begin_reading();
+    if (get_num_groups(0) <= FEW_GROUPS) begin_reading_between_products();
+    else begin_reading();
 
 #undef OPERAND
 #undef POSITION

@@ -15,7 +15,7 @@ kernel GROUP_OF(GROUP) void rms_norm_rows(
     Pack held[HELD], scales[HELD];
 #define AT(chunk) min(first + (chunk) * DEPTH, length - DEPTH)
     fetch_ahead(scale, scale_ahead);
-    begin_reading();
+    begin_reading_between_products();
     UNROLL for (int chunk = 0; chunk < HELD; chunk++) scales[chunk] =
         load_aligned(SCALE_TYPE, DEPTH, scale, scale_base + AT(chunk));
     UNROLL for (int chunk = 0; chunk < HELD; chunk++) held[chunk] = load_aligned(SRC, DEPTH, x, source + AT(chunk));

@@ -66,10 +66,12 @@ INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descrip
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
 #define SUMS_48(i) SUMS_32(i), SUMS_16(i + 32)
 #define SUMS_72(i) SUMS_64(i), SUMS_8(i + 64)
+#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 #define TEN(d) ",%" #d "0,%" #d "1,%" #d "2,%" #d "3,%" #d "4,%" #d "5,%" #d "6,%" #d "7,%" #d "8,%" #d "9"
 #define NAMES_10 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
 #define NAMES_30 NAMES_10 TEN(1) TEN(2)
 #define NAMES_60 NAMES_30 TEN(3) TEN(4) TEN(5)
+#define NAMES_120 NAMES_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
 #define WGMMA_FOR_EACH_N(issue)                                                                                     \
     if (n == 8) issue(8, "%0,%1,%2,%3", SUMS_4(0), "%4", "%5", "%5,%6,%7,%8");                                      \
     if (n == 16) issue(16, "%0,%1,%2,%3,%4,%5,%6,%7", SUMS_8(0), "%8", "%9", "%9,%10,%11,%12");                     \
@@ -78,7 +80,9 @@ INLINE uint descriptor_offset(local const uchar *tiles, MatrixDescriptor descrip
     if (n == 96)                                                                                                    \
         issue(96, NAMES_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47", SUMS_48(0), "%48", "%49", "%49,%50,%51,%52"); \
     if (n == 128) issue(128, NAMES_60 ",%60,%61,%62,%63", SUMS_64(0), "%64", "%65", "%65,%66,%67,%68");             \
-    if (n == 144) issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76")
+    if (n == 144) issue(144, NAMES_60 TEN(6) ",%70,%71", SUMS_72(0), "%72", "%73", "%73,%74,%75,%76");              \
+    if (n == 256)                                                                                                   \
+    issue(256, NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127", SUMS_128(0), "%128", "%129", "%129,%130,%131,%132")
 #if IS_FLOAT(MMA_A)
 #define WGMMA_SS_FLAGS ", 1, 1, 1, 0, 0;\n"
 #define WGMMA_RS_FLAGS ", 1, 1, 1, 0;\n"

@@ -7,6 +7,9 @@ typedef global const float *restrict PostTable;
 typedef struct {
     float shared[POST_SHARED + 1], own[POST_OWN + 1];
     float residual;  // set by a kernel whose chain adds one
+#ifdef POST_TABLE_ENTRY
+    local const float *table;  // set by the kernel, once `post_fill_table` and a barrier have passed
+#endif
 } Post;
 
 // `feature` may run on to the next multiple of 256.
@@ -35,8 +38,11 @@ INLINE float post_silu(float x, int dtype) {
     return x * (dtype == F32 ? sigmoid(x) : post_round_to(sigmoid_for(dtype == F16, x), dtype));
 }
 
+// The functions that give codes take no NaN.
+INLINE float post_nan_to_zero(float x) { return x == x ? x : 0.0f; }
+
 INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
-    const float code = rint(divide(x == x ? x : 0.0f, scale)) + zero_point;
+    const float code = rint(divide(x, scale)) + zero_point;
     return fmin(fmax(code, (float)least_of(dtype)), (float)greatest_of(dtype));
 }
 
@@ -46,7 +52,7 @@ INLINE float post_quantize(float x, float scale, float zero_point, int dtype) {
 INLINE float post_quantize_to_bits(float x, float scale, float reciprocal, float zero_point, int dtype) {
     const float low = ((float)least_of(dtype) - zero_point) * scale;
     const float high = ((float)greatest_of(dtype) - zero_point) * scale;
-    const float bounded = fmin(fmax(x == x ? x : 0.0f, low), high), estimate = bounded * reciprocal;
+    const float bounded = fmin(fmax(x, low), high), estimate = bounded * reciprocal;
     return (fma(fma(-estimate, scale, bounded), reciprocal, estimate) + ROUNDER) + zero_point;
 }
 
@@ -61,7 +67,7 @@ INLINE float post_fake_quantize(float x, float in_low, float in_high, float out_
 
 // FakeQuantize to whole numbers and then Quantize, in one step. The quotient is found as in post_quantize_to_bits.
 INLINE float post_level_to_bits(float x, float low, float high, float reciprocal, float steps, float first_code) {
-    const float offset = fmin(fmax(x == x ? x : 0.0f, low), high) - low, estimate = offset * reciprocal;
+    const float offset = fmin(fmax(x, low), high) - low, estimate = offset * reciprocal;
     return (fma(fma(-estimate, high - low, offset), reciprocal, estimate) * steps + ROUNDER) + first_code;
 }
 
@@ -75,3 +81,12 @@ INLINE ulong post_stored(int dtype, float value) {
 }
 
 INLINE ulong post_finish(int dtype, float x, Post p) { return post_stored(dtype, POST_CHAIN(x, p)); }
+
+#ifdef POST_TABLE_ENTRY
+// What the steps behind a Quantize make of each of its codes. The whole work-group calls this.
+INLINE void post_fill_table(local float *table, PostTable post) {
+    const Post p = post_load(post, 0);
+    ROLLED for (uint code = get_local_id(0); code < 256; code += get_local_size(0)) table[code] =
+        POST_TABLE_ENTRY(code, p);
+}
+#endif

@@ -40,6 +40,11 @@ def test_it_is_chosen_only_where_the_device_has_the_instruction(problem):
     assert "no instruction" in choose(problem, OTHER_GPU).declined["dot_product"]
 
 
+def test_an_image_networks_first_layer_takes_it_too():
+    problem = describe(Conv(strides=2, pads=1), [Layout((1, 3, 64, 64), "u8"), Layout((16, 3, 3, 3), "i8")])
+    assert (choose(problem, RADEON).variant, choose(problem, OTHER_GPU).variant) == ("stem", "direct")
+
+
 def test_weights_that_need_nine_bits_are_left_to_sums_of_floats():
     problem = describe(Conv(weight_zero_point=1), [Layout((1, 32, 64), "u8"), Layout((32, 32, 1), "i8")])
     assert "nine bits" in choose(problem, RADEON).declined["dot_product"]

@@ -110,3 +110,25 @@ def test_post_ops_are_values_that_own_their_parameters():
 def test_bad_post_ops(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("variant", ["stem", "direct"])
+def test_an_integer_sum_that_overflows_into_nan_gives_the_zero_point(variant):
+    x, weights = np.int8([-127, 0, 127]).reshape(3, 1, 1, 1), np.full((1, 1, 3, 3), 127, np.int8)
+    post = [Affine(1e38), Silu(), Quantize(1, 5)]  # -inf * 0
+    assert gpu.on(variants={"conv": variant}).conv(x, weights, pads=1, post=post).ravel().tolist() == [5, 5, 127]
+
+
+@pytest.mark.parametrize(
+    ("residual_at", "scale", "is_tabled"), [(4, 0.1, True), (2, 0.1, False), (4, [0.1, 0.2], False)]
+)
+def test_steps_behind_a_quantize_come_from_a_table_if_they_follow_from_its_code(residual_at, scale, is_tabled):
+    x = np.arange(-128, 128).astype(np.int8).reshape(1, 1, 16, 16)
+    weights = np.zeros((2, 1, 3, 3), np.int8)
+    weights[:, :, 1, 1] = 1
+    post = [Quantize(1), Dequantize(scale, 3), Silu(), Quantize(0.05, 9, "u8"), Relu()]
+    options = {"pads": 1, "post": post, "residual": np.ones((1, 2, 16, 16), f32), "residual_at": residual_at}
+    with gpu.trace() as plans:
+        result = gpu.on(variants={"conv": "stem"}).conv(x, weights, **options)
+    assert result.tobytes() == refimpl.conv(x, weights, **options).tobytes()
+    assert ("POST_TABLE_ENTRY(x, p)" in dict(plans[0].launches[-1].program.defines)) == is_tabled

@@ -32,6 +32,7 @@ _MOST_PRODUCTS = 3_000_000
 _FLOAT_KINDS = ("normal", "normal", "ties", "hostile", "bits", "tiny", "large", "offset", "constant")
 _QUANTIZED = ("affine*", "leaky_relu", "quantize:i8")
 _BLOCK_END = ("affine*", "quantize:u8", "dequantize", "quantize:u8")  # of a quantized residual block
+_ACTIVATED = ("affine*", "quantize:i8", "dequantize", "silu", "quantize:u8")  # as onnxruntime quantizes a SiLU
 
 Features = Callable[[Dice], tuple[int, int, int]]  # groups, and the inputs and outputs of each
 
@@ -114,7 +115,12 @@ def families(dice: Dice, op_type: type[Conv] = Conv) -> list[Family]:
         Kind(_image_layer, byte, "i8", "i8", "i32", _QUANTIZED),
         Kind(_image_layer, "u8", "u8", wide, "f32", ("affine*",), "fma", "u8", 1),
     ]
-    return cases + [partial(_stem_case, kind) for kind in stems if op_type is Conv]
+    cases += [partial(_stem_case, kind) for kind in stems if op_type is Conv]
+    activated = Kind(_dense_layer, byte, "i8", "u8", "i32", _ACTIVATED, "fma", "u8", dice.choice((4, 5, 1)))
+    if op_type is Conv:
+        cases.append(partial(_stem_case, activated._replace(features=_image_layer, residual=None, residual_at=None)))
+        cases.append(partial(_square_depthwise_case, activated._replace(features=_in_packs)))
+    return [*cases, partial(_layer_case, op_type, activated)]
 
 
 def _any_kind(dice: Dice) -> Kind:
@@ -225,11 +231,12 @@ def _layer_case(op_type: type[Conv], kind: Kind, dice: Dice) -> Case:
 def _stem_case(kind: Kind, dice: Dice) -> Case:
     """The first layer of a quantized image network, with 3x3 taps."""
     _, inputs, outputs = kind.features(dice)
-    dilations, pads = dice.choice((1, 1, 1, (2, 3))), dice.choice((1, 1, 0, ((0, 1), (9, 2))))
-    op = Conv(strides=dice.choice((2, 1, 2, (1, 3))), dilations=dilations, pads=pads)
+    dilations = dice.choice(((1, 1), (1, 1), (1, 1), (2, 3)))
+    pads = [dice.choice(((1, 1), (1, 1), (0, 0), (0, 1), (9, 2))) for _ in dilations]
+    op = Conv(strides=dice.choice(((2, 2), (1, 1), (2, 2), (1, 3))), dilations=dilations, pads=pads)
     centre = 128 if kind.weights == "u8" else 0
     op = replace(op, zero_point=_zero_points(dice, kind, outputs)["zero_point"], weight_zero_point=centre)
-    sizes = [draw.size(dice, 24) + (2 if dilations == 1 else 6) for _ in range(2)]
+    sizes = [draw.size(dice, 24) + 2 * dilation for dilation in dilations]
     blocking = dice.choice((draw.WIDE, draw.WIDE, draw.FOUR, draw.MISALIGNED))
     shapes = [((dice.integer(1, 3), inputs, *sizes), kind.source), ((outputs, inputs, 3, 3), kind.weights)]
     operands = [draw.layout(dice, *each, blocking) if dice.chance(0.3) else Layout(*each) for each in shapes]

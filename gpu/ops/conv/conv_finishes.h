@@ -6,7 +6,17 @@ typedef struct __attribute__((aligned(16))) {
     uint integer_biases[COLUMNS];
     float float_biases[COLUMNS], own[POST_OWN + 1][COLUMNS];
     float shared[POST_SHARED + 1];
+#ifdef POST_TABLE_ENTRY
+    float table[256];
+#endif
 } Finishes;
+
+// The whole work-group calls this.
+INLINE void keep_table(local Finishes *finishes, PostTable post) {
+#ifdef POST_TABLE_ENTRY
+    post_fill_table(finishes->table, post);
+#endif
+}
 
 INLINE void keep_finish(local Finishes *finishes, uint column, Finish finish, uint correction) {
     finishes->integer_biases[column] = finish.integer_bias + correction;
@@ -34,5 +44,8 @@ INLINE void load_finishes(Finish *finishes, local const Finishes *all, uint firs
         finishes[i].integer_bias = 0, finishes[i].float_bias = as_float(biases[i]);
         UNROLL for (int p = 0; p < POST_SHARED; p++) finishes[i].post.shared[p] = all->shared[p];
         UNROLL for (int p = 0; p < POST_OWN; p++) finishes[i].post.own[p] = as_float(own[p][i]);
+#ifdef POST_TABLE_ENTRY
+        finishes[i].post.table = all->table;
+#endif
     }
 }

@@ -79,6 +79,7 @@ kernel GROUP_OF(ITEMS) void conv_im2col(
         keep_finish(&columns.finishes, item, finish_load(bias, bias_at, post, feature), correction);
         if (item % RUN == 0) columns.runs[item / RUN] = run;
     }
+    keep_table(&columns.finishes, post);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     const uint own_rows_at = ROWS_AT + 32 * 64 * warp_uniform(item / WARPGROUP);

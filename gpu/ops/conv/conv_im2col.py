@@ -61,6 +61,7 @@ class _Planner(MmaConv):
             is_in_runs = has_packs(tensor, 8, 1) and tensor.written[1] % 8 == 0
             require(is_in_runs or tensor.axes[1].block == 1, "the output's blocks of features are not whole packs of 8")
         self.fields = self._fields()
+        self.pads_with_codes = bool(g.op.zero_point and any(self.fields))
         outputs = [line.sweeps[0].outputs for line in self.lines]
         self.rows = g.batch * math.prod(outputs)
         self.is_flat = outputs[:2] == [1, 1] and not any(self.fields) and self.tap_count(self.taps) == 1
@@ -76,6 +77,7 @@ class _Planner(MmaConv):
             tuple(self.stage_forms),
             self.lines[2].sweeps[0].stride > 1,
             self.has_few_features,
+            self.pads_with_codes,
             self.output_instructions,
             self.parameter_bytes,
         )
@@ -93,7 +95,7 @@ class _Planner(MmaConv):
             "LAG": tiling.lag,
             "IS_FLAT": self.is_flat and not traits.is_emulated,
             "HAS_FEW_FEATURES": self.has_few_features,
-            "PADS_WITH_CODES": g.is_integer if traits.is_emulated else bool(g.op.zero_point and any(self.fields)),
+            "PADS_WITH_CODES": g.is_integer if traits.is_emulated else self.pads_with_codes,
         }
         tables = Constant(np.full(16, g.op.zero_point % 256, np.uint8)), Constant(table_bytes(self._run_table()))
         workers, weights = tiling.workers(traits.compute_units), self.packed_weights(self.set_table(0))

@@ -24,6 +24,7 @@ class Kernel(NamedTuple):
 KERNELS = tuple(
     Kernel(*each)
     for each in (
+        (256, 2, 1),
         (128, 2, 2), (128, 2, 1), (128, 1, 3), (128, 1, 1),
         (96, 2, 2),
         (64, 2, 3), (64, 1, 2), (64, 1, 1),
@@ -54,6 +55,7 @@ class Work(NamedTuple):
     step_counts: tuple[int, ...]  # that a stage may have
     is_strided: bool
     is_gathered: bool
+    pads_with_codes: bool
     output_instructions: int
     parameter_bytes: tuple[int, int]  # of the post-ops: for each column, and for all
 
@@ -90,19 +92,23 @@ class Tiling(NamedTuple):
         return min(self.tiles, max(self.kernel.resident * processors // self.column_sets, 1))
 
     def cycles(self, processors: int) -> float:
-        """An estimate that compares with that of conv_mma_tiling.py, and is fitted in the same way."""
+        """An estimate that compares with that of conv_mma_tiling.py, fitted to an H100's times on models' layers."""
         work, (columns, warpgroups, resident) = self.work, self.kernel
         stages = groups_for(work.steps, self.steps)
         steps = stages * self.steps
         products = steps * warpgroups * (columns / 2 if self.has_wgmma else 16 + columns)
-        slices = steps * self.rows
-        loads = slices * (1.25 if work.is_strided else 0.5) + 0.12 * steps * columns * (stages > self.slots)
-        stores = warpgroups * columns * (work.output_instructions + 8) / 2
-        waits = 0.19 * max(products, loads) if self.has_wgmma else 1.3 * products + 100 * stages
-        alone = waits + 400 * stages + stores / warpgroups
-        busy = math.hypot(products, loads, stores + slices * (2.3 if work.is_gathered else 0.75))
+        slices, streamed = steps * self.rows, steps * columns * (stages > self.slots)
+        loads = slices * ((0.86 if work.is_strided else 0.5) + 0.53 * work.pads_with_codes)
+        stores = columns * (work.output_instructions + 4.7) / 2  # of one warpgroup
         schedule = Schedule(self.tiles, self.column_sets, self.workers(processors), resident)
-        return 2700 + schedule.cycles(alone, busy, processors)
+        rivals = warpgroups * min(resident, groups_for(schedule.workers * self.column_sets, processors)) - 1
+        waits = 0.33 * max(products, loads) if self.has_wgmma else 1.3 * products + 100 * stages
+        alone = waits + 416 * stages + (1.4 + 0.7 * rivals) * stores
+        instructions = warpgroups * (stores + 117) + slices * (1.1 if work.is_gathered else 0.41)
+        on_processor = schedule.cycles(alone, math.hypot(products, loads, instructions), processors)
+        # All multiprocessors share the L2 cache, from which each set of columns fetches the rows again.
+        fetched = self.tiles * self.column_sets * (slices * (1.82 if work.is_strided else 0.89) + 0.35 * streamed)
+        return 3070 + math.cbrt(on_processor**3 + (fetched / processors) ** 3)
 
 
 def _tilings(work: Work, kernel: Kernel, local_memory: int, has_wgmma: bool) -> Iterator[Tiling]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu.include.addressing import INDEX_LIMIT, axis_struct
 from gpu.include.epilogue import epilogue_of
+from gpu.include.post_shortcuts import tabled_steps
 from gpu.ops.conv.conv_mma_tiling import MOST_STEPS, Reach
 from gpu.runtime.launch import (
     Constant,
@@ -35,8 +36,18 @@ _LONGEST_AXIS = 1 << 29
 _ONE_ROW = Sweep(outputs=1, taps=1)
 
 # Roughly, of a post-op on one output.
-_INSTRUCTIONS = {"affine": 1, "clamp": 2, "dequantize": 2, "leaky_relu": 2, "relu": 1, "round_to": 2, "quantize": 9}
+_INSTRUCTIONS = {
+    "affine": 1,
+    "fake_quantize": 2,
+    "clamp": 2,
+    "dequantize": 2,
+    "leaky_relu": 2,
+    "relu": 1,
+    "round_to": 2,
+    "quantize": 9,
+}
 _LONG_FUNCTION = 20
+_TABLE_BYTES = 1024
 
 _PACKING_ARGS = Struct("conv_mma_weights.cl", "PackingArgs")
 _COLUMN = Struct("conv_mma_weights.cl", "Column")
@@ -114,12 +125,15 @@ class MmaConv:
         self.chunk = 16 // g.x.itemsize
         self.slices = groups_for(g.group_inputs, 2 * self.chunk)
         self.phase_columns = groups_for(g.group_outputs + g.y.written[1] - g.y.shape[1], 8) * 8
-        self.epilogue = epilogue_of(problem)
+        self.epilogue = epilogue_of(problem, has_table=True)
         own, shared = (self.epilogue.defines[name] for name in ("POST_OWN", "POST_SHARED"))
+        has_table = "POST_TABLE_ENTRY(x, p)" in self.epilogue.defines
         # Rounded up, so that problems which differ in little but their post-ops share a cached tiling.
-        self.parameter_bytes = (4 * (own | 1), 4 * (shared | 31) + 4)
-        costs = (_INSTRUCTIONS.get(step.name, _LONG_FUNCTION) for step in problem.post)
-        self.output_instructions = 3 + sum(costs) + 3 * (g.residual is not None)
+        self.parameter_bytes = (4 * (own | 1), 4 * (shared | 31) + 4 + _TABLE_BYTES * has_table)
+        tabled = tabled_steps(problem.post, g.op.residual_at)
+        steps_left = (step for number, step in enumerate(problem.post) if number not in tabled)
+        costs = (_INSTRUCTIONS.get(step.name, _LONG_FUNCTION) for step in steps_left)
+        self.output_instructions = 3 + sum(costs) + 3 * has_table + 3 * (g.residual is not None)
 
     def cut_columns(self, width: int) -> None:
         """Into sets of this width, of which a work-group takes one."""

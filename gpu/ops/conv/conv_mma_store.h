@@ -11,6 +11,7 @@ INLINE void gather_finishes(
         const uint correction = args->zero_points ? corrections[column] : 0;
         keep_finish(&tables->finishes, column, finish_load(bias, bias_at, post, feature), correction);
     }
+    keep_table(&tables->finishes, post);
 }
 
 INLINE Pack load_residual(Source residual, long at, local const Run *run, uint real, const MmaConvArgs *args) {

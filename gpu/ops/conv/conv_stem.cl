@@ -1,8 +1,8 @@
 // INT8 3x3 convolution of at most four features, as in an image network's first layer. A tap is then one dot product of
 // bytes, where a tensor core's step would be mostly zeros. An item gathers the taps of ROWS positions into words, and
-// goes through a set of COLUMNS output features, RUN at a time. It reads the weights where they lie.
+// goes through a set of COLUMNS output features, RUN at a time.
 //
-//   SRC, WEIGHTS   dtypes, beside the macros of epilogue.h
+//   SRC            the dtype of x, beside the macros of epilogue.h
 //   INPUTS         the input features
 //   IS_PACKED      whether each run is one aligned store, and one aligned load of the residual
 #include "conv_finishes.h"
@@ -13,17 +13,16 @@
 #define ITEMS 128
 #define SIDE 3
 #define TAPS (SIDE * SIDE)
+#define PANEL_WORDS (2 * COLUMNS)  // of a tap, as conv_dot_panels.cl packs the weights
 
 // Pairs are along y and x.
 typedef struct {
-    Volume x, weights, y, residual;
+    Volume x, y, residual;
     Divisor sets, output_size[2];
     int input_size[2], strides[2], dilations[2], pads[2];
     uint positions, features, written_features;
     uint zero_word;  // x's zero point in each byte
 } StemArgs;
-
-INLINE uint with_byte(uint word, int place, uint byte) { return word + (byte << 8 * place); }
 
 INLINE void gather_taps(uint *taps, const StemArgs *args, Source x, uint batch, int line, int row) {
     int lines[SIDE], rows[SIDE];
@@ -37,30 +36,21 @@ INLINE void gather_taps(uint *taps, const StemArgs *args, Source x, uint batch, 
         const uint at = min(down, args->input_size[0] - 1u) * (uint)args->x.strides[1] +
                         min(across, args->input_size[1] - 1u) * (uint)args->x.strides[2];
         uint word = 0;
-        UNROLL for (int i = 0; i < INPUTS; i++) word =
-            with_byte(word, i, (image + axis_offset(args->x.feature, i))[at]);
+        UNROLL for (int i = 0; i < INPUTS; i++) word += (uint)(image + axis_offset(args->x.feature, i))[at] << 8 * i;
         taps[tap] = down < args->input_size[0] && across < args->input_size[1] ? word : args->zero_word;
     }
 }
 
-// As I8, less their zero point. Returns what x's zero point adds to the feature's sums.
-INLINE uint keep_filter(
-    local uint (*filters)[COLUMNS], const StemArgs *args, Source weights, uint column, uint feature
-) {
+// `from` is at the column's first tap. Returns what x's zero point adds to its sums.
+INLINE uint keep_filter(local uint (*filters)[COLUMNS], uint column, global const uint *from, uint zero_word) {
     uint excess = 0;
     UNROLL_ON_GPU for (int tap = 0; tap < TAPS; tap++) {
-        Source from = weights + position_offset(&args->weights, feature, 0, tap / SIDE, tap % SIDE);
-        uint word = 0;
-        UNROLL for (int i = 0; i < INPUTS; i++) {
-            word = with_byte(word, i, from[axis_offset(args->weights.feature, i)] ^ (WEIGHTS == U8 ? 0x80 : 0));
-        }
-        filters[tap][column] = word;
-        excess = dp4a(SRC, args->zero_word, I8, word, excess);
+        filters[tap][column] = from[tap * PANEL_WORDS];
+        excess = dp4a(SRC, zero_word, I8, from[tap * PANEL_WORDS], excess);
     }
     return excess;
 }
 
-// `count` of the run's features exist.
 INLINE Pack finish_run(const uint *sums, const Finish *finishes, const StemArgs *args, Source residual, uint feature) {
     const int count = args->features - feature;
     Pack addends = zero_pack();
@@ -86,7 +76,7 @@ INLINE void store_features(Target y, const StemArgs *args, uint feature, Pack do
 }
 
 kernel GROUP_OF(ITEMS) void conv_stem(
-    Source x, Source weights, Target y, EPILOGUE_PARAMETERS, SPECIALIZABLE(StemArgs, args)
+    Source x, global const uint *panels, Target y, EPILOGUE_PARAMETERS, SPECIALIZABLE(StemArgs, args)
 ) {
     SPECIALIZE_EPILOGUE;
     SPECIALIZE(StemArgs, args);
@@ -95,7 +85,10 @@ kernel GROUP_OF(ITEMS) void conv_stem(
     const uint item = get_local_id(0);
     uint tile = get_group_id(0);
     const uint first = take_digit(&tile, args.sets) * COLUMNS;
+    const bool keeps_column = item < COLUMNS && first + item / RUN * RUN < args.features;
+    const uint excess = keeps_column ? keep_filter(filters, item, panels + first * 2 * TAPS + item, args.zero_word) : 0;
     wait_for_earlier_kernels();
+    const Finish finish = finish_load(bias, bias_at, post, min(first + item, args.features - 1));
 
     uint taps[ROWS][TAPS];
     long in_y[ROWS], in_residual[ROWS];
@@ -107,11 +100,8 @@ kernel GROUP_OF(ITEMS) void conv_stem(
         in_y[r] = position_offset(&args.y, batch, 0, line, row);
         in_residual[r] = position_offset(&args.residual, batch, 0, line, row);
     }
-    if (item < COLUMNS && first + item / RUN * RUN < args.features) {
-        const uint feature = min(first + item, args.features - 1);
-        const Finish finish = finish_load(bias, bias_at, post, feature);
-        keep_finish(&all, item, finish, -keep_filter(filters, &args, weights, item, feature));
-    }
+    if (keeps_column) keep_finish(&all, item, finish, -excess);
+    keep_table(&all, post);
     barrier(CLK_LOCAL_MEM_FENCE);
     let_next_kernel_start();
 

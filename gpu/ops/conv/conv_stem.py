@@ -3,7 +3,7 @@
 from gpu.include.addressing import INDEX_LIMIT, divisor
 from gpu.include.epilogue import epilogue_of
 from gpu.ops.conv.conv_mma_operands import has_packs
-from gpu.ops.conv.conv_portable import ITEMS
+from gpu.ops.conv.conv_portable import ITEMS, Tile, Tiling
 from gpu.ops.conv.conv_volume import volume_struct
 from gpu.runtime.launch import (
     Input,
@@ -42,17 +42,16 @@ def _geometry(problem: Problem[Conv]) -> Geometry:
     return geometry
 
 
-def _launches(problem: Problem[Conv], traits: Traits, rows: int = 0, run: int = 0) -> list[Launch]:
-    geometry, epilogue = _geometry(problem), epilogue_of(problem)
+def _launches(problem: Problem[Conv], traits: Traits) -> list[Launch]:
+    geometry, epilogue = _geometry(problem), epilogue_of(problem, has_table=True)
     x, y, residual, windows = geometry.x, geometry.y, geometry.residual, geometry.windows[1:]
     positions, sets = y.count // y.shape[1], groups_for(y.written[1], _COLUMNS)
     sides = [y, residual] if residual else [y]
     is_narrow = y.shape[1] <= 4 or not traits.is_gpu
-    run = run or (4 if is_narrow else 16 if y.shape[1] > 8 and all(each.itemsize == 1 for each in sides) else 8)
-    rows = rows or (1 if traits.is_gpu and positions * sets < 8 * ITEMS * traits.compute_units else 2)
+    run = 4 if is_narrow else 16 if y.shape[1] > 8 and all(each.itemsize == 1 for each in sides) else 8
+    rows = 1 if traits.is_gpu and positions * sets < 16 * ITEMS * traits.compute_units else 2
     args = _ARGS(
         x=volume_struct(x),
-        weights=volume_struct(geometry.weights),
         y=volume_struct(y),
         residual=volume_struct(residual or y),
         sets=divisor(sets),
@@ -68,7 +67,6 @@ def _launches(problem: Problem[Conv], traits: Traits, rows: int = 0, run: int = 
     )
     defines = {
         "SRC": x.dtype.upper(),
-        "WEIGHTS": geometry.weights.dtype.upper(),
         "INPUTS": x.shape[1],
         "COLUMNS": _COLUMNS,
         "RUN": run,
@@ -78,7 +76,14 @@ def _launches(problem: Problem[Conv], traits: Traits, rows: int = 0, run: int = 
         "DP4A": int(traits.dot_product),
     }
     program, groups = Program.of("conv_stem.cl", defines | epilogue.defines), sets * groups_for(positions, rows * ITEMS)
-    return [Launch(program, "conv_stem", groups, [Input(0), Input(1), Output(0), *epilogue.arguments, args], ITEMS)]
+    arguments = [
+        Input(0),
+        Tiling(geometry, Tile("dot", 4, _COLUMNS, run)).panels(),
+        Output(0),
+        *epilogue.arguments,
+        args,
+    ]
+    return [Launch(program, "conv_stem", groups, arguments, ITEMS, reads_early=(1,))]
 
 
 STEMS = also_for_nvidia(Variant("stem", _launches, lacks_dot_product, only_for="conv"))

@@ -117,6 +117,11 @@ kernel GROUP_OF(ITEMS) void conv_strips(
 ) {
     SPECIALIZE_EPILOGUE;
     SPECIALIZE(StripArgs, args);
+#ifdef POST_TABLE_ENTRY
+    local float table[256];
+    post_fill_table(table, post);
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
     const uint item = get_local_id(0);
     uint batch = get_group_id(0);
     const uint own_tile =
@@ -147,6 +152,9 @@ kernel GROUP_OF(ITEMS) void conv_strips(
     UNROLL_ON_GPU for (int line = 0; line < TAPS; line++) load_filter_line(filter + line, panel + line * TAPS * WIDTH);
     Finish finishes[WIDTH];
     UNROLL for (int j = 0; j < WIDTH; j++) finishes[j] = finish_load(bias, bias_at, post, tile * WIDTH + j);
+#ifdef POST_TABLE_ENTRY
+    UNROLL for (int j = 0; j < WIDTH; j++) finishes[j].post.table = table;
+#endif
 #if INTEGER_SUM
     UNROLL for (int j = 0; j < WIDTH; j++) finishes[j].integer_bias -= sum_of_zero_points(args.zero_word, filter, j);
 #endif

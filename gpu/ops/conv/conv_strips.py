@@ -83,7 +83,7 @@ def _other_lengths(launcher: Callable[..., list[Launch]], problem: Problem[Conv]
 
 
 def _launches(problem: Problem[Conv], traits: Traits, strip: Strip) -> list[Launch]:
-    geometry, epilogue = Geometry(problem), epilogue_of(problem)
+    geometry, epilogue = Geometry(problem), epilogue_of(problem, has_table=True)
     x, y, residual, windows = geometry.x, geometry.y, geometry.residual, geometry.windows[1:]
     taps, stride, is_hopper = windows[0].kernel, windows[0].stride, geometry.arithmetic == "hopper"
     tiling = Tiling(geometry, Tile("strips", 1, strip.width, strip.width, is_depthwise=True))

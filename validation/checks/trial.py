@@ -10,6 +10,7 @@ import numpy as np
 import refimpl
 from gpu import DeviceTensor, GpuBackend
 from gpu.runtime.device import Device
+from gpu.runtime.launch import Packed
 from gpu.runtime.plan import GpuPlan
 from layouts import Layout, Tensor
 from layouts.dtypes import NUMPY, Array
@@ -88,15 +89,7 @@ class Trial:
         plan.run(sources, targets, allocate)
         for each in (*inputs, *outputs, *scratch):
             each.whole = each.download(device)
-        return next(self._faults(inputs, before, outputs, scratch), None)
-
-    def check_unpacking(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
-        """Prepared inputs that have given up their buffers for packed forms must still hold what they did."""
-        given = _tensors(self._device_inputs, self.problem.inputs)
-        prepared = [backend.prepare(tensor) for tensor in given]
-        plan.run(prepared, [backend.allocate(y) for y in self.problem.outputs])
-        faults = (difference(a.layout, a.raw(), b.raw()) for a, b in zip(given, prepared, strict=True))
-        return next((f"in a prepared input, {fault}" for fault in faults if fault), None)
+        return next(self._faults(inputs, before, outputs, scratch), None) or self._unpacking_fault(plan)
 
     def check_fresh(self, backend: GpuBackend, plan: GpuPlan) -> str | None:
         """Into recycled buffers, which must come back with zeros in their padding. A GPU has time for it twice."""
@@ -114,6 +107,18 @@ class Trial:
                 if fault := difference(target.layout, expected, target.raw()):
                     return f"in a fresh output, {fault}"
         return None
+
+    def _unpacking_fault(self, plan: Runnable) -> str | None:
+        """A prepared input that gives up its buffer for a packed form must still hold what it did."""
+        launches = plan.launches if isinstance(plan, GpuPlan) else ()
+        arguments = (argument for launch in launches for argument in launch.arguments)
+        if not any(isinstance(each, Packed) and each.unpacking for each in arguments):
+            return None
+        backend, given = GpuBackend(plan.device), _tensors(self._device_inputs, self.problem.inputs)
+        prepared = [backend.prepare(tensor) for tensor in given]
+        plan.run(prepared, [backend.allocate(y) for y in self.problem.outputs], plan.device.driver.allocate)
+        faults = (difference(a.layout, a.raw(), b.raw()) for a, b in zip(given, prepared, strict=True))
+        return next((f"in a prepared input, {fault}" for fault in faults if fault), None)
 
     @cached_property
     def _device_inputs(self) -> list[Guarded]:

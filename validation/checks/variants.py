@@ -74,11 +74,8 @@ def first_cases_by_place(op: str, seed: int) -> dict[tuple[int, int], Case]:
 
 def all_launches(choice: Choice) -> list[Launch]:
     """With those that repack an input."""
-    return [*(launch for each in _packed_forms(choice) for launch in each.launches), *choice.launches]
-
-
-def _packed_forms(choice: Choice) -> list[Packed]:
-    return [argument for launch in choice.launches for argument in launch.arguments if isinstance(argument, Packed)]
+    packed = (argument for launch in choice.launches for argument in launch.arguments if isinstance(argument, Packed))
+    return [*(launch for each in packed for launch in each.launches), *choice.launches]
 
 
 def judge(
@@ -106,8 +103,7 @@ def judge(
         except Declined:
             past_limits.add(choice.variant + choice.tile)
             return None
-        unpacks = any(each.unpacking for each in _packed_forms(choice))
-        return trial.check_plan(plan) or (trial.check_unpacking(backend, plan) if unpacks else None)
+        return trial.check_plan(plan)
 
     if only in (None, REFERENCE):
         yield Verdict(REFERENCE, fault_of(lambda: trial.check_reference(with_oracle=not is_huge)))

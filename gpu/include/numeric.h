@@ -8,9 +8,10 @@
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 
 // A GPU keeps an array in registers only if its loops are unrolled. A CPU's compiler just takes seconds longer over
-// them, so a program may define IS_GPU as 0.
+// them, so a program may define IS_GPU as 0. Arrays then stay in memory, where PoCL 3 mistakes one item's for another's
+// if vectorizing has changed their type (docs/validation.md).
 #if defined(IS_GPU) && !IS_GPU
-#define UNROLL_ON_GPU _Pragma("unroll 1")
+#define UNROLL_ON_GPU _Pragma("unroll 1") _Pragma("clang loop vectorize(disable)")
 #else
 #define UNROLL_ON_GPU _Pragma("unroll")
 #endif

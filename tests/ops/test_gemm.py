@@ -317,3 +317,13 @@ def test_prepared_codes_stay_read_only_beside_scales_that_change(ops):
     for scale in (1, 2):
         scales[...] = scale
         assert ops.matmul(a, weights, transpose_b=True).tolist() == [[32 * scale] * 4]
+
+
+@pytest.mark.parametrize("residual_at", [0, 1])
+def test_sums_that_wait_in_memory_survive_an_epilogue_that_could_be_vectorized(residual_at):
+    """PoCL 3 lost them."""
+    rng = np.random.default_rng(0)
+    a, b, residual = (rng.standard_normal(shape, np.float32) for shape in ((40, 36), (36, 40), (40, 40)))
+    options = {"residual": residual, "residual_at": residual_at, "post": Relu()}
+    tiled = gpu.on(gpu.backend.device, variants={"matmul": "fma_tiles"})
+    assert tiled.matmul(a, b, **options).tobytes() == refimpl.matmul(a, b, **options).tobytes()

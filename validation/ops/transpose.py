@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from opspec.ops.transpose import Transpose
 from validation.cases import draw
 from validation.cases.case import Case, Family
 from validation.cases.dice import Dice
+from validation.checks.oracle import Estimate
 
 
 def families(dice: Dice) -> list[Family]:
@@ -39,5 +41,6 @@ def _matrices_case(source: str, target: str, post: Sequence[str], dice: Dice) ->
     return Case(draw.with_post(dice, problem, post), (draw.data(dice),))
 
 
-def oracle(problem: Problem[Transpose], inputs: Sequence[Array]) -> list[Array]:
-    return [np.transpose(inputs[0], problem.op.axes)]
+def oracle(problem: Problem[Transpose], inputs: Sequence[Array]) -> list[Any]:
+    result = np.transpose(inputs[0], problem.op.axes)
+    return [Estimate(result.astype(np.float32)) if problem.post else result]

@@ -10,7 +10,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gpu.drivers.streaming_copy import StreamingCopy
 from layouts.dtypes import Array
+
+Copy = Callable[[Array, Array], None]
 
 _CHUNK = 1 << 21
 _CHUNKS = 32
@@ -41,6 +44,7 @@ class Staging:
     ) -> None:
         self._ring = allocate_pinned(_CHUNKS * _CHUNK)
         self._start_write, self._start_read = start_write, start_read
+        self._streaming_copy = StreamingCopy()
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "samebits-staging")
         self._copies: list[Future[None]] = []
@@ -51,7 +55,7 @@ class Staging:
         with self._lock:
             for lap in self._laps(data):
                 self._settle()
-                copies = [self._start_copies(pinned, part) for _, part, pinned in lap]
+                copies = [self._start_copies(self._streaming_copy, pinned, part) for _, part, pinned in lap]
                 for (start, _, pinned), own in zip(lap, copies, strict=True):
                     for copy in own:
                         copy.result()
@@ -66,21 +70,21 @@ class Staging:
                 self._last = events[-1]
                 for (_, part, pinned), event in zip(lap, events, strict=True):
                     event.wait()
-                    self._start_copies(part, pinned)
+                    self._start_copies(np.copyto, part, pinned)
             self._settle()
             return data
 
-    def _start_copies(self, target: Array, source: Array) -> list[Future[None]]:
+    def _start_copies(self, copy: Copy, target: Array, source: Array) -> list[Future[None]]:
         starts = range(0, source.size, _CHUNK)
         for start in starts:
-            self._copies.append(self._start_copy(target[start : start + _CHUNK], source[start : start + _CHUNK]))
+            self._copies.append(self._start_copy(copy, target[start : start + _CHUNK], source[start : start + _CHUNK]))
         return self._copies[-len(starts) :]
 
-    def _start_copy(self, target: Array, source: Array) -> Future[None]:
+    def _start_copy(self, copy: Copy, target: Array, source: Array) -> Future[None]:
         try:
-            return self._threads.submit(np.copyto, target, source)
+            return self._threads.submit(copy, target, source)
         except RuntimeError:  # pools close when the main thread ends, although other threads and exit handlers go on
-            np.copyto(target, source)
+            copy(target, source)
             done: Future[None] = Future()
             done.set_result(None)
             return done

@@ -16,6 +16,7 @@ import refimpl
 from gpu.arch import nvidia
 from gpu.drivers.opencl.driver import OpenclDriver
 from gpu.drivers.staging import Staging
+from gpu.drivers.streaming_copy import StreamingCopy
 from gpu.runtime.device import Device
 from gpu.runtime.launch import Launch, Program
 from gpu.runtime.selftest import run_checks
@@ -222,6 +223,15 @@ def test_staged_transfers_keep_every_byte_and_recycle_only_dropped_results(monke
     address = second.ctypes.data
     del second
     assert staging.download(buffer, data.size).ctypes.data == address
+
+
+@pytest.mark.parametrize("count", [0, 63, 64, 1000])
+@pytest.mark.parametrize("misalignment", [0, 8])
+def test_a_streaming_copy_writes_its_bytes_and_no_others(count, misalignment):
+    source, memory = np.random.default_rng(0).integers(1, 256, count + 3, np.uint8)[3:], np.zeros(2000, np.uint8)
+    start = 64 + -memory.ctypes.data % 64 + misalignment
+    StreamingCopy()(memory[start : start + count], source)
+    assert np.array_equal(memory[start : start + count], source) and np.count_nonzero(memory) == count
 
 
 def test_running_out_of_device_memory_is_a_clear_error():

@@ -147,9 +147,9 @@ def _peer_timers(
 ) -> dict[str, Timer]:
     timers: dict[str, Timer] = {}
     with torch.inference_mode():
-        if machine.is_gpu and "eager" in peers:
-            _autotune(peers["eager"], machine, alone)
         for name, call in peers.items():
+            if machine.is_gpu and name.startswith("eager"):
+                _autotune(call, machine, alone)
             try:
                 timers[name] = Captured(call, machine.calls).microseconds if machine.is_gpu else _cpu_timer(call)
             except NotCapturable as reason:

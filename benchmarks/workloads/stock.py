@@ -1,5 +1,6 @@
 """Stock exports of image and text models. The peer is the module that they were exported from."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -88,9 +89,11 @@ def _peers(run: _Run, machine: Machine) -> dict[str, Call]:
     x = machine.peer_tensor(run.stock.samples(run.batch, "f32" if is_f32 else "f16"))
     module = with_fused_attention(run.stock.module(machine.folder))
     module = module.to(x.device, torch.float32 if is_f32 else torch.float16)
+    # Without tensor cores, cuDNN may be faster on PyTorch's usual format.
+    plain = {"eager, plain": machine.peers(deepcopy(module), x, compiled=False)["eager"]} if is_f32 else {}
     if x.ndim == 4:
         x, module = x.contiguous(memory_format=torch.channels_last), module.to(memory_format=torch.channels_last)
-    return machine.peers(module, x, compiled=not is_f32)
+    return plain | machine.peers(module, x, compiled=not is_f32)
 
 
 def _prebuild(run: _Run, machine: Machine, ops: GpuBackend, share: int, shares: int) -> None:

@@ -40,10 +40,15 @@ def _reference_on_patch(dtype: str) -> bytes:
     return _load(dtype, "cpu").run(_image(dtype)[_PATCH])["logits"].tobytes()
 
 
-def _peers(machine: Machine, is_f32: bool = False) -> dict[str, Call]:
+def _f32_peers(machine: Machine) -> dict[str, Call]:
+    """Without tensor cores, cuDNN may be faster on PyTorch's usual format."""
+    return {"eager, plain": _peers(machine, True, channels_last=False)["eager"]} | _peers(machine, True)
+
+
+def _peers(machine: Machine, is_f32: bool = False, channels_last: bool = True) -> dict[str, Call]:
     def on_device(array: Any) -> Any:
         tensor = machine.peer_tensor(array).to(torch.float32 if is_f32 else torch.float16)
-        return tensor.contiguous(memory_format=torch.channels_last_3d) if tensor.ndim == 5 else tensor
+        return tensor.contiguous(memory_format=torch.channels_last_3d) if channels_last and tensor.ndim == 5 else tensor
 
     weights = {name: on_device(array) for name, array in _nnunet().weights.items()}
     return machine.peers(_nnunet().in_torch(weights), on_device(_image("f16")), compiled=not is_f32)
@@ -109,7 +114,7 @@ WORKLOADS = [
         cpu_speedup=None,
         with_portable=False,
         calls=2,
-        peer=SharedPeer("peer of E7-nnunet", partial(_peers, is_f32=True), 30),
+        peer=SharedPeer("peer of E7-nnunet", _f32_peers, 30),
         group="E7-nnunet",
         seconds=60,
     ),

@@ -112,6 +112,10 @@ class Driver(ABC):
     @abstractmethod
     def start_read(self, pinned: Array, buffer: Any, offset: int) -> Event: ...
 
+    def start_read_between_kernels(self, pinned: Array, buffer: Any) -> Event:
+        """For a few words, in a loop that would notice a gap of microseconds."""
+        return self.start_read(pinned, buffer, 0)
+
     @abstractmethod
     def build(self, source: Source) -> Any:
         """A program. A source that does not build raises DeviceError."""

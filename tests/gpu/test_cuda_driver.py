@@ -213,3 +213,13 @@ def test_large_transfers_go_on_after_python_has_closed_its_thread_pools(cupy):
     driver._staging._threads.shutdown()
     assert np.array_equal(driver.download(driver.upload(data), data.size), data)
     del driver._staging
+
+
+@pytest.mark.parametrize(("count", "kernels"), [(4, 1), (1024, 1), (6, 0), (1028, 0)])
+def test_a_few_words_reach_the_host_by_a_kernel(cupy, count, kernels):
+    ops, data = gpu.on("cuda:0"), np.random.default_rng(0).integers(0, 256, count, np.uint8)
+    tensor, pinned = ops.to_device(data), ops.device.driver.allocate_pinned(count + 4)
+    before = len(cupy.api.launches)
+    ops.device.driver.start_read_between_kernels(pinned[:count], tensor.buffer).wait()
+    assert pinned.tolist() == [*data, 0, 0, 0, 0]
+    assert len(cupy.api.launches) - before == kernels

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ from gpu.errors import DeviceError
 from layouts.dtypes import Array
 
 _FIRST_WITH_DEPENDENT_LAUNCH = 90
+_MOST_BYTES_BY_KERNEL = 1024
+_COPY_WORDS = """
+kernel void copy_words(global const uint *from, global uint *to, uint count) {
+    for (uint i = get_local_id(0); i < count; i += get_local_size(0)) to[i] = from[i];
+}
+"""
 
 
 class CudaDriver(Driver):
@@ -90,6 +97,17 @@ class CudaDriver(Driver):
     def start_read(self, pinned: Array, buffer: Buffer, offset: int) -> Event:
         with self._on_stream(buffer) as stream:
             check(self._api.cuMemcpyDtoHAsync(pinned.ctypes.data, buffer.int_ptr + offset, pinned.size, stream))
+            return Event(self._context, stream)
+
+    def start_read_between_kernels(self, pinned: Array, buffer: Buffer) -> Event:
+        """A kernel writes to the host's memory, since handing over to the copy engine and back takes about 10 us."""
+        if pinned.size % 4 or pinned.size > _MOST_BYTES_BY_KERNEL:
+            return self.start_read(pinned, buffer, 0)
+        with self._on_stream(buffer) as stream:
+            arguments = buffer, Buffer(pinned.ctypes.data, pinned.size), np.uint32(pinned.size // 4)
+            for position, argument in enumerate(arguments):
+                self._copy_words.set_arg(position, argument)
+            self._copy_words.launch(stream, is_capturing(stream))
             return Event(self._context, stream)
 
     def upload(self, array: Array) -> Buffer:
@@ -214,6 +232,10 @@ class CudaDriver(Driver):
         with self.lock, self._context.entered():
             if stream is not None and not is_capturing(stream):
                 self.order.precede(stream)
+
+    @cached_property
+    def _copy_words(self) -> CudaKernel:
+        return CudaKernel(self.build(Source(_COPY_WORDS)), "copy_words", (1,), 32, self.has_early_start)
 
     @contextmanager
     def _on_stream(self, *used: object) -> Iterator[int]:

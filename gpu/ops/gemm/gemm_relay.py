@@ -18,7 +18,8 @@ def _launches(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     require(call.depth % 16 == 0, "K is not a multiple of 16")
     a, (weights, qparams) = call.aligned_activations(), fragments.operand()
     groups, args = call.tiled_args(a, weights, _HEIGHT, BLOCK)
-    warps, turn_stages = (2, 1) if traits.is_emulated else (4, 2)
+    # A work-group that has a compute unit to itself hides more of its chain behind more warps.
+    warps, turn_stages = (2, 1) if traits.is_emulated else (8 if groups <= traits.compute_units else 4, 2)
     program = call.program(
         "gemm_relay.cl",
         ZERO_POINTS=fragments.zero_points,

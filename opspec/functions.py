@@ -25,6 +25,7 @@ from opspec.ops import reorder as _reorder
 from opspec.ops import resample as _resample
 from opspec.ops import rms_norm as _rms_norm
 from opspec.ops import rotate_and_cache as _rotate_and_cache
+from opspec.ops import route_token as _route_token
 from opspec.ops import scatter as _scatter
 from opspec.ops import softmax as _softmax
 from opspec.ops import sort_by_expert as _sort_by_expert
@@ -60,6 +61,7 @@ class Ops(Backend):
     resample = _resample.resample
     rms_norm = _rms_norm.rms_norm
     rotate_and_cache = _rotate_and_cache.rotate_and_cache
+    route_token = _route_token.route_token
     scatter = _scatter.scatter
     softmax = _softmax.softmax
     sort_by_expert = _sort_by_expert.sort_by_expert
@@ -99,6 +101,7 @@ if TYPE_CHECKING:  # what `functions_of` gives, for type checkers
     resample = _bound.resample
     rms_norm = _bound.rms_norm
     rotate_and_cache = _bound.rotate_and_cache
+    route_token = _bound.route_token
     scatter = _bound.scatter
     softmax = _bound.softmax
     sort_by_expert = _bound.sort_by_expert

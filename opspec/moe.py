@@ -16,6 +16,7 @@ from opspec.ops.elementwise import elementwise
 from opspec.ops.gather import gather
 from opspec.ops.grouped_gemm import grouped_gemm
 from opspec.ops.matmul import matmul
+from opspec.ops.route_token import MOST_EXPERTS, route_token
 from opspec.ops.softmax import softmax
 from opspec.ops.sort_by_expert import sort_by_expert
 from opspec.ops.topk import topk
@@ -69,12 +70,14 @@ def moe(
 
         routing = "fma" if accumulate == "int8" and not isinstance(router, CompressedWeights) else accumulate
         logits = matmul(backend, source, router, router_bias, transpose_b=True, accumulate=routing, dtype="f32")
-        best, indices = topk(backend, softmax(backend, logits) if form == "qwen3" else logits, top_k)
-        weights = best if form == "qwen3" else softmax(backend, best)
-        offsets, tokens, rows = sort_by_expert(backend, indices, experts)
-        both = grouped_gemm(
-            backend, gather(backend, source, tokens), gate_up, offsets, gate_up_bias, accumulate=accumulate
-        )
+        if form == "qwen3" and tensor.shape[0] == 1 and experts <= MOST_EXPERTS:
+            weights, offsets, rows, sorted_x = route_token(backend, logits, source, top_k)
+        else:
+            best, indices = topk(backend, softmax(backend, logits) if form == "qwen3" else logits, top_k)
+            weights = best if form == "qwen3" else softmax(backend, best)
+            offsets, tokens, rows = sort_by_expert(backend, indices, experts)
+            sorted_x = gather(backend, source, tokens)
+        both = grouped_gemm(backend, sorted_x, gate_up, offsets, gate_up_bias, accumulate=accumulate)
         gated = _gated(backend, backend.tensor(both), form)
         results = grouped_gemm(backend, gated, down, offsets, down_bias, accumulate=accumulate)
         options = {"format": format, "dtype": dtype, "padding": padding, "post": post, "out": out}

@@ -17,6 +17,7 @@ from opspec.ops.concat import Concat
 from opspec.ops.elementwise import Elementwise, expression_of
 from opspec.ops.gather import Gather
 from opspec.ops.reduce import Reduce
+from opspec.ops.route_token import RouteToken
 from opspec.ops.sort_by_expert import SortByExpert
 from opspec.ops.topk import Topk
 from opspec.selection import Selecting
@@ -85,6 +86,8 @@ class Ranges:
         if step and isinstance(step.op, SortByExpert):
             entries = step.inputs[0].layout.count
             return Range(0, (entries, step.inputs[0].shape[0] - 1, entries - 1)[step.outputs.index(value)])
+        if step and isinstance(step.op, RouteToken) and value.dtype == "i32":
+            return Range(0, step.op.top_k - (value is step.outputs[2]))
         return _stored(None, value.dtype)
 
     def _result(self, step: Step) -> Range | None:

@@ -125,3 +125,22 @@ def test_the_sort_is_stable_and_clamps_on_a_device():
 @pytest.mark.parametrize("op", ["sort_by_expert", "weighted_sum"])
 def test_the_small_ops_pass_validation(op):
     assert "general" in fuzz(op, 0, 12)
+
+
+@pytest.mark.parametrize("backend", [refimpl, gpu])
+@pytest.mark.parametrize("logits", [[1, 3, 3, -0.0, 0, 3], [0, -200, -300, 1, -np.inf, -200], [1, 2, np.nan, 4, 5, 6]])
+def test_a_lone_token_is_routed_as_by_the_four_ops(backend, logits):
+    logits, x = np.float32([logits]), np.arange(11, dtype=np.float16)[None]
+    weights, indices = refimpl.topk(refimpl.softmax(logits), 4)
+    offsets, tokens, rows = refimpl.sort_by_expert(indices, 6)
+    results = backend.route_token(logits, x, 4)
+    assert [each.tobytes() for each in results] == [each.tobytes() for each in (weights, offsets, rows, x[tokens])]
+
+
+@pytest.mark.parametrize(
+    ("logits", "x", "message"),
+    [((2, 6), (2, 8), "logits has shape"), ((1, 257), (1, 8), "E from 4 to 256"), ((1, 6), (8,), "x has shape")],
+)
+def test_route_token_names_a_bad_shape(logits, x, message):
+    with pytest.raises(ArgumentError, match=message):
+        gpu.route_token(np.zeros(logits, np.float32), np.zeros(x, np.float32), 4)

@@ -10,13 +10,13 @@
 //   DROPS_TINY         the store turns every quotient below 2^-100 into 0
 #include "addressing.h"
 #include "dependent_launch.h"
+#include "join_items.h"
 #include "post.h"
 #include "rounded_pack.h"
 #include "warp.h"
 
 #define RUNS (HELD / RUN)
 #define BATCH (RUN > 4 ? RUN : 4)  // elements that are skipped together where a row ends early
-#define FAN_IN 16
 
 typedef struct {
     Walk from, to;  // to a row's first element
@@ -27,6 +27,7 @@ typedef struct {
 } SoftmaxArgs;
 
 INLINE uint width_shift_of(const SoftmaxArgs *args) { return WIDTH ? 31 - clz((uint)WIDTH) : args->width_shift; }
+INLINE uint width_of(const SoftmaxArgs *args) { return 1 << width_shift_of(args); }
 
 // An item's k-th run starts at element first + k * stride, and exists if k * stride < left.
 typedef struct {
@@ -69,59 +70,6 @@ INLINE void load_share(float *values, Source x, const SoftmaxArgs *args, Share s
         from += share.stride * step * SIZE_OF(SRC);
     }
     UNROLL_ON_GPU for (int i = 0; i < HELD; i++) values[i] = to_float(SRC, pack_get(SRC, &runs[i / RUN], i % RUN));
-}
-
-// For the maximum, a NaN reaches the sum by itself, and the sign of a zero changes no exponential.
-INLINE float join(bool is_sum, float a, float b) { return is_sum ? a + b : fmax(a, b); }
-
-// The binary tree of n neighbours, a power of two up to 32. Loops would leave it to compilers to find the registers.
-#define JOIN_ALL(name, half_of, most)                                                          \
-    INLINE float name(bool is_sum, int n, const float *each) {                                 \
-        const float lower = half_of(is_sum, n, each);                                          \
-        return n < most ? lower : join(is_sum, lower, half_of(is_sum, most, each + most / 2)); \
-    }
-INLINE float join_1(bool is_sum, int n, const float *each) { return each[0]; }
-JOIN_ALL(join_2, join_1, 2)
-JOIN_ALL(join_4, join_2, 4)
-JOIN_ALL(join_8, join_4, 8)
-JOIN_ALL(join_16, join_8, 16)
-JOIN_ALL(join_all, join_16, 32)
-
-// The tree of the `count` neighbours that `slot` is among: a power of two up to FAN_IN.
-INLINE float join_slots(bool is_sum, local const float *slots, uint slot, uint count) {
-    if (count == 1) return slots[slot];
-    if (count == 2) return join(is_sum, slots[slot & ~1], slots[slot | 1]);
-    local const float4 *quads = (local const float4 *)slots + (slot & -count) / 4;
-#define QUAD(i) join(is_sum, join(is_sum, quads[i].x, quads[i].y), join(is_sum, quads[i].z, quads[i].w))
-    if (count == 4) return QUAD(0);
-    const float lower = join(is_sum, QUAD(0), QUAD(1));
-    return count == 8 ? lower : join(is_sum, lower, join(is_sum, QUAD(2), QUAD(3)));
-}
-
-typedef struct __attribute__((aligned(16))) {
-    float items[ITEMS], fans[FAN_IN];
-} Meeting;
-
-// The whole work-group calls this, and each item gets the result of its `width` neighbours.
-INLINE float join_items(bool is_sum, float own, const SoftmaxArgs *args, local Meeting *meeting) {
-    if (WIDTH == 1) return own;
-    const uint item = get_local_id(0), width = 1 << width_shift_of(args);
-#if PTX
-    UNROLL for (uint stride = 1; stride < min(WIDTH, WARP); stride *= 2) own =
-        join(is_sum, own, swap_float(own, stride));
-    if (WIDTH <= WARP) return own;
-    if (item % WARP == 0) meeting->fans[item / WARP] = own;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return join_slots(is_sum, meeting->fans, item / WARP, width / WARP);
-#else
-    meeting->items[item] = own;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    own = join_slots(is_sum, meeting->items, item, min(width, (uint)FAN_IN));
-    if (WIDTH && WIDTH <= FAN_IN) return own;
-    if (item % FAN_IN == 0) meeting->fans[item / FAN_IN] = own;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return width > FAN_IN ? join_slots(is_sum, meeting->fans, item / FAN_IN, width / FAN_IN) : own;
-#endif
 }
 
 // The bits of `exponential` for x <= 0 or NaN, in fewer steps.
@@ -206,8 +154,8 @@ kernel GROUP_OF(ITEMS) void softmax_rows(Source x, Target y, PostTable post, Sof
     float values[HELD];
     fetch_ahead(x, args.ahead);
     load_share(values, x, &args, share);
-    exponentials(values, join_items(false, join_all(false, HELD, values), &args, meetings), share);
-    const float total = join_items(true, subtree_sum(values, &args, turned), &args, meetings + 1);
+    exponentials(values, join_items(false, join_all(false, HELD, values), width_of(&args), meetings), share);
+    const float total = join_items(true, subtree_sum(values, &args, turned), width_of(&args), meetings + 1);
     store_share(values, total, y, post, &args, share);
 }
 
@@ -219,7 +167,7 @@ INLINE float join_parts(
 ) {
     const uint part = get_local_id(0), parts = args->parts.value;
     const float own = part < parts ? results[row * parts + part] : is_sum ? 0.0f : -INFINITY;
-    return join_items(is_sum, own, args, meeting);
+    return join_items(is_sum, own, width_of(args), meeting);
 }
 
 kernel GROUP_OF(ITEMS) void softmax_maxima(Source x, global float *maxima, SoftmaxArgs args) {
@@ -227,7 +175,7 @@ kernel GROUP_OF(ITEMS) void softmax_maxima(Source x, global float *maxima, Softm
     float values[HELD];
     fetch_ahead(x, args.ahead);
     load_share(values, x, &args, share_of(&args));
-    const float greatest = join_items(false, join_all(false, HELD, values), &args, &meeting);
+    const float greatest = join_items(false, join_all(false, HELD, values), width_of(&args), &meeting);
     if (get_local_id(0) == 0) maxima[get_group_id(0)] = greatest;
 }
 
@@ -238,7 +186,7 @@ kernel GROUP_OF(ITEMS) void softmax_sums(Source x, global const float *maxima, g
     float values[HELD];
     load_share(values, x, &args, share);
     exponentials(values, join_parts(false, maxima, &args, share.row, meetings), share);
-    const float sum = join_items(true, subtree_sum(values, &args, turned), &args, meetings + 1);
+    const float sum = join_items(true, subtree_sum(values, &args, turned), width_of(&args), meetings + 1);
     if (get_local_id(0) == 0) sums[get_group_id(0)] = sum;
 }
 

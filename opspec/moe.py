@@ -22,7 +22,9 @@ from opspec.ops.sort_by_expert import sort_by_expert
 from opspec.ops.topk import topk
 from opspec.ops.weighted_sum import MOST_SLOTS, weighted_sum
 
-INTERFACES["moe"] = Interface(("x", "router", "gate_up", "down", "router_bias", "gate_up_bias", "down_bias"))
+INTERFACES["moe"] = Interface(
+    ("x", "router", "gate_up", "down", "router_bias", "gate_up_bias", "down_bias", "residual")
+)
 
 _ACTIVATIONS = {
     "qwen3": "x0 * sigmoid(x0) * x1",
@@ -42,6 +44,7 @@ def moe(
     router_bias: Any = None,
     gate_up_bias: Any = None,
     down_bias: Any = None,
+    residual: Any = None,
     accumulate: str = "fma",
     format: str | None = None,
     dtype: Any = None,
@@ -53,6 +56,7 @@ def moe(
 
     `router` is [E, H], `gate_up` [E, 2 W, H] and `down` [E, H, W]; each may be compressed. Routing is in f32, and both
     GEMMs and the activation round to the dtype of x. From s = 0, the slots give s = fma(weight, result, s), best first.
+    `residual` [T, H] is added to the finished sum, in f32 and before `post`.
 
     "qwen3": softmax, then TopK; s is divided by the sum of the weights, taken in slot order. `gate_up` holds all of g,
     then all of u, and the activation is g * sigmoid(g) * u.
@@ -81,7 +85,7 @@ def moe(
         gated = _gated(backend, backend.tensor(both), form)
         results = grouped_gemm(backend, gated, down, offsets, down_bias, accumulate=accumulate)
         options = {"format": format, "dtype": dtype, "padding": padding, "post": post, "out": out}
-        y = weighted_sum(backend, results, rows, weights, normalize=form == "qwen3", **options)
+        y = weighted_sum(backend, results, rows, weights, normalize=form == "qwen3", residual=residual, **options)
     except (ArgumentError, ArgumentTypeError) as error:
         raise type(error)(f"moe: {error}") from None
     is_prepared = tensor.packed is not None  # and so has no say in the kind of the result

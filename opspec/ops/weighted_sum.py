@@ -18,12 +18,13 @@ class WeightedSum(Op):
     """From s = 0, y[t, h] takes s = fma(weights[t, j], x[rows[t, j], h], s) for each slot j in ascending order.
 
     With `normalize`, s is then divided by the sum of the token's weights, taken in the same order from the first.
+    Last, residual[t, h] is added, if there is one.
     A negative row counts from the end; on a device, it is then clamped into range.
     """
 
     name = "weighted_sum"
     implementation = "moe.weighted_sum"
-    input_names = ("x", "rows", "weights")
+    input_names = ("x", "rows", "weights", "residual")
     host_inputs = ("rows",)
     normalize: bool = False
 
@@ -31,7 +32,7 @@ class WeightedSum(Op):
         self._store(normalize=flag(self.normalize, "normalize"))
 
     def results(self, inputs: Sequence[Layout]) -> tuple[Result, ...]:
-        x, rows, weights = inputs
+        x, rows, weights, *residual = inputs
         require_dtype(x, FLOATS, "x")
         require_dtype(rows, ("i32", "i64"), "rows")
         require_dtype(weights, FLOATS, "weights")
@@ -42,7 +43,12 @@ class WeightedSum(Op):
             )
         if x.shape[0] == 0 and rows.count and x.shape[1]:
             raise ArgumentError("x has no rows, so no index is in range; give it some")
-        return (Result((rows.shape[0], x.shape[1]), x.dtype),)
+        shape = rows.shape[0], x.shape[1]
+        for each in residual:
+            require_dtype(each, FLOATS, "residual")
+            if each.shape != shape:
+                raise ArgumentError(f"residual has shape {list(each.shape)}; give the result's, {list(shape)}")
+        return (Result(shape, x.dtype),)
 
 
 def weighted_sum(
@@ -52,6 +58,7 @@ def weighted_sum(
     weights: Any,
     *,
     normalize: bool = False,
+    residual: Any = None,
     format: str | None = None,
     dtype: Any = None,
     padding: Padding = None,
@@ -62,4 +69,5 @@ def weighted_sum(
     shape = (x if hasattr(x, "shape") else backend.tensor(x, "weighted_sum: x")).shape
     if len(shape) == 2 and shape[0]:  # the call reports any other
         require_indices(rows, -shape[0], shape[0], "weighted_sum: rows")
-    return backend.call(WeightedSum, (normalize,), (x, rows, weights), format, dtype, padding, post, out)
+    operands = (x, rows, weights) if residual is None else (x, rows, weights, residual)
+    return backend.call(WeightedSum, (normalize,), operands, format, dtype, padding, post, out)

@@ -4,6 +4,7 @@ Each op treats a token's row by itself, and attention sees only the token's own 
 tokens alone. The residual stream and the logits are f32; all other tensors have the weights' dtype.
 """
 
+from functools import partial
 from typing import Any
 
 from opspec import Affine
@@ -99,8 +100,11 @@ class Decoder:
         ops, config = self._ops, self._config
         if layer.router is not None:
             experts = layer.router, layer.gate_up.matrix, layer.down.matrix
-            y = ops.moe(h, *experts, top_k=config.experts_per_token, accumulate=self._layer_mode, dtype="f32")
-            return ops.elementwise(f"x0 + x1 * {config.residual_scale!r}", x, y)
+            moe = partial(
+                ops.moe, h, *experts, top_k=config.experts_per_token, accumulate=self._layer_mode, dtype="f32"
+            )
+            scale = config.residual_scale
+            return moe(residual=x) if scale == 1 else ops.elementwise(f"x0 + x1 * {scale!r}", x, moe())
         both, width = self._linear(h, layer.gate_up), config.mlp_width
         gate, up = ops.view(both, 1, 0, width), ops.view(both, 1, width, 2 * width)
         return self._add_linear(x, ops.elementwise("x0 * sigmoid(x0) * x1", gate, up, dtype=h.dtype), layer.down)

@@ -144,3 +144,14 @@ def test_a_lone_token_is_routed_as_by_the_four_ops(backend, logits):
 def test_route_token_names_a_bad_shape(logits, x, message):
     with pytest.raises(ArgumentError, match=message):
         gpu.route_token(np.zeros(logits, np.float32), np.zeros(x, np.float32), 4)
+
+
+@pytest.mark.parametrize("backend", [refimpl, gpu])
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_a_residual_is_added_to_the_unrounded_sum(backend, tokens):
+    x, weights = block("qwen3", "f16", tokens)
+    residual = np.random.default_rng(2).standard_normal(x.shape, np.float32)
+    expected = (refimpl.moe(x, **weights, top_k=TOP_K, dtype="f32") + residual).astype(np.float16)
+    assert backend.moe(x, **weights, top_k=TOP_K, residual=residual).tobytes() == expected.tobytes()
+    with pytest.raises(ArgumentError, match="residual has shape"):
+        backend.moe(x, **weights, top_k=TOP_K, residual=residual[:, 1:])

@@ -9,13 +9,16 @@ typedef struct {
 INLINE long row_among(long given, long height) { return clamp(given < 0 ? given + height : given, 0l, height - 1); }
 
 kernel GROUP_OF(GROUP) void weighted_sum(
-    Source x, Source rows, Source weights, Target y, PostTable post, Rows in_x, Rows in_rows, Rows in_weights,
-    Rows in_y, long height, long width, long tokens, int slots, int normalize
+    Source x, Source rows, Source weights, Source residual, Target y, PostTable post, Rows in_x, Rows in_rows,
+    Rows in_weights, Rows in_residual, Rows in_y, long height, long width, long tokens, int slots, int normalize
 ) {
     const long runs = (width + RUN - 1) / RUN, token = get_global_id(0) / runs;
     if (token >= tokens) return;
     const long column = (get_global_id(0) - token * runs) * RUN;
     const int count = min(width - column, (long)RUN);
+    Pack addends = zero_pack();
+    if (ADDS_RESIDUAL)
+        addends = load_pack(RESIDUAL_TYPE, RUN, residual, in_residual.base + token * in_residual.step + column, count);
     float sums[RUN], total = -0.0f;  // which leaves even a first weight of -0 as it is
     UNROLL for (int i = 0; i < RUN; i++) sums[i] = 0.0f;
     const bool is_whole = count == RUN && is_aligned(SRC, RUN, (in_x.base + column) | in_x.step);
@@ -43,7 +46,8 @@ kernel GROUP_OF(GROUP) void weighted_sum(
     }
     Pack done = zero_pack();
     UNROLL for (int i = 0; i < RUN; i++) {
-        const float sum = normalize ? divide(sums[i], total) : sums[i];
+        float sum = normalize ? divide(sums[i], total) : sums[i];
+        if (ADDS_RESIDUAL) sum += to_float(RESIDUAL_TYPE, pack_get(RESIDUAL_TYPE, &addends, i));
         pack_put(DST, &done, i, post_finish(DST, sum, post_load(post, column + i)));
     }
     store_pack(DST, RUN, y, in_y.base + token * in_y.step + column, count, done);

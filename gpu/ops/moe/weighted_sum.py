@@ -12,14 +12,16 @@ _ROWS = Struct("weighted_sum.cl", "Rows")
 
 
 def _general(problem: Problem[WeightedSum], _: Traits) -> list[Launch]:
-    (x, rows, weights), y, post = problem.inputs, problem.output, post_code(problem)
+    (x, rows, weights, *given), y, post = problem.inputs, problem.output, post_code(problem)
+    residual = given[0] if given else y
     run = 16 // max(x.itemsize, y.itemsize)
-    places = [_ROWS(base=each.offset((0, 0)), step=each.axes[0].stride) for each in (x, rows, weights, y)]
+    places = [_ROWS(base=each.offset((0, 0)), step=each.axes[0].stride) for each in (x, rows, weights, residual, y)]
     sizes = *map(np.int64, (*x.shape, rows.shape[0])), np.int32(rows.shape[1]), np.int32(problem.op.normalize)
-    dtypes = {"SRC": x, "ROW_TYPE": rows, "WEIGHT_TYPE": weights, "DST": y}
+    dtypes = {"SRC": x, "ROW_TYPE": rows, "WEIGHT_TYPE": weights, "RESIDUAL_TYPE": residual, "DST": y}
     defines = {name: each.dtype.upper() for name, each in dtypes.items()} | post.defines | {"RUN": run}
     defines["AHEAD"] = 8 if rows.shape[1] > 4 else 4
-    arguments = [*map(Input, range(3)), Output(0), post.table, *places, *sizes]
+    defines["ADDS_RESIDUAL"] = bool(given)
+    arguments = [*map(Input, range(3)), Input(3) if given else None, Output(0), post.table, *places, *sizes]
     groups = groups_for(y.shape[0] * groups_for(y.shape[1], run))
     return [Launch(Program.of("weighted_sum.cl", defines), "weighted_sum", groups, arguments)]
 

@@ -11,5 +11,5 @@ def build(problem: Problem[WeightedSum]) -> Compute:
     slots = range(problem.inputs[1].shape[1])
     steps = "s = 0.0; " + "".join(f"s = fma(x2[i0, {j}], x0[x1[i0, {j}], i1], s); " for j in slots)
     last = f"s / ({' + '.join(f'x2[i0, {j}]' for j in slots)})" if problem.op.normalize else "s"
-    op = Elementwise(steps + last, problem.output.shape)
+    op = Elementwise(steps + last + " + x3" * (len(problem.inputs) > 3), problem.output.shape)
     return elementwise.build(Problem(op, problem.inputs, problem.outputs, problem.post))

@@ -19,7 +19,6 @@ BLOCK = 32  # columns
 _STAGE_BYTES = 128  # of a row of activations
 _DEEP_RING = 226 * 1024  # the bytes of local memory that the large tiles need
 _SHORT_RING = 96 * 1024  # and what they need with mma.sync
-_SHORT_CHAIN = 12  # stages that one warp can have in flight all at once
 
 
 class Tile(NamedTuple):
@@ -129,10 +128,7 @@ def _decode(problem: Problem[Gemm], traits: Traits) -> list[Launch]:
     is_sparse = not traits.is_emulated and height == 8 and call.tiles(height, 4 * BLOCK) < 2 * traits.compute_units
     has_room = _is_roomy(traits) or _has_large_warp_tiles(traits)
     tile = Tile((height,), 4, 5) if has_room and not is_sparse else Tile((min(height, 16),), 2, 7)
-    fragments = Fragments(call, traits)
-    if is_sparse and fragments.dequantizes and fragments.stages <= _SHORT_CHAIN:
-        tile = Tile((height,), 1, _SHORT_CHAIN)
-    return fragments.launches(tile, traits)
+    return Fragments(call, traits).launches(tile, traits)
 
 
 def _prefill(problem: Problem[Gemm], traits: Traits) -> list[Launch]:

@@ -17,8 +17,8 @@ Copy = Callable[[Array, Array], None]
 
 _CHUNK = 1 << 21
 _CHUNKS = 32
-_CHUNKS_AT_ONCE = 4  # in a transfer; each call of the driver hands the GIL back and forth among the threads
-_THREADS = 10  # one thread copies at a fraction of the rate of PCIe
+_CHUNKS_AT_ONCE = 2  # in a transfer; each call of the driver hands the GIL back and forth among the threads
+_THREADS = 6  # one thread copies at a fraction of the rate of PCIe
 _SPARE_RESULTS = 4
 _LARGEST_SPARE = 1 << 27
 

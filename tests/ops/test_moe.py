@@ -4,6 +4,7 @@ from scipy.special import expit, softmax
 
 import gpu
 import refimpl
+import samebits
 from layouts import ArgumentError, Tensor
 from layouts.dtypes import NUMPY
 from opspec import CompressedWeights, compress_weights
@@ -155,3 +156,13 @@ def test_a_residual_is_added_to_the_unrounded_sum(backend, tokens):
     assert backend.moe(x, **weights, top_k=TOP_K, residual=residual).tobytes() == expected.tobytes()
     with pytest.raises(ArgumentError, match="residual has shape"):
         backend.moe(x, **weights, top_k=TOP_K, residual=residual[:, 1:])
+
+
+@pytest.mark.parametrize("precision", [None, "f16"])
+def test_a_lone_token_keeps_its_bits_in_a_graph(precision):
+    x, weights = block("qwen3", "f32", 3)
+    graph = samebits.Graph()
+    tokens = graph.input("x", ("tokens", HIDDEN))
+    graph.output("y", graph.moe(tokens, **weights, top_k=TOP_K, residual=tokens))
+    model = samebits.load(graph, backend="gpu", precision=precision)
+    assert model.run({"x": x[1:2]})["y"].tobytes() == model.run({"x": x})["y"][1:2].tobytes()

@@ -112,8 +112,8 @@ class Driver(ABC):
     @abstractmethod
     def start_read(self, pinned: Array, buffer: Any, offset: int) -> Event: ...
 
-    def start_read_between_kernels(self, pinned: Array, buffer: Any) -> Event:
-        """For a few words, in a loop that would notice a gap of microseconds."""
+    def start_small_read(self, pinned: Array, buffer: Any) -> Event:
+        """For a few words, between kernels that should follow each other closely."""
         return self.start_read(pinned, buffer, 0)
 
     @abstractmethod

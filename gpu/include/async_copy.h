@@ -59,14 +59,15 @@ INLINE void commit_copies(void) {
 #endif
 }
 
-// Waits until at most `pending` of the item's groups, up to 4, are unfinished. Other items need a barrier as well.
+// Waits until at most `pending` of the item's groups are unfinished. Other items need a barrier as well.
 INLINE void wait_copies(int pending) {
 #if PTX >= 80
     if (pending <= 0) __asm__ volatile("cp.async.wait_group 0;" ::: "memory");
     else if (pending == 1) __asm__ volatile("cp.async.wait_group 1;" ::: "memory");
     else if (pending == 2) __asm__ volatile("cp.async.wait_group 2;" ::: "memory");
     else if (pending == 3) __asm__ volatile("cp.async.wait_group 3;" ::: "memory");
-    else __asm__ volatile("cp.async.wait_group 4;" ::: "memory");
+    else if (pending < 6) __asm__ volatile("cp.async.wait_group 4;" ::: "memory");
+    else __asm__ volatile("cp.async.wait_group 6;" ::: "memory");
 #endif
 }
 

@@ -30,7 +30,7 @@ class Watches:
         self._pending: deque[tuple[_Watch, Event]] = deque()
         self._in_graphs: weakref.WeakSet[_Watch] = weakref.WeakSet()  # each replay of a caller's graph writes them anew
 
-    def add(self, buffer: Any, nbytes: int, judge: Judge, is_in_loop: bool = False) -> Callable[[], None]:
+    def add(self, buffer: Any, nbytes: int, judge: Judge) -> Callable[[], None]:
         """`judge` will get the bytes that the buffer holds after the work submitted so far.
 
         Outside a capture, the function that is returned waits for that, and for no later work.
@@ -41,10 +41,7 @@ class Watches:
                 free += list(self._driver.allocate_pinned(_SLOTS_AT_ONCE * nbytes).reshape(_SLOTS_AT_ONCE, nbytes))
             watch = _Watch(free.pop(), judge)
             watch.slot.fill(_UNWRITTEN)
-            if is_in_loop:
-                event = self._driver.start_read_between_kernels(watch.slot, buffer)
-            else:
-                event = self._driver.start_read(watch.slot, buffer, 0)
+            event = self._driver.start_small_read(watch.slot, buffer)
             if self._driver.keep_with_capture(watch):
                 self._in_graphs.add(watch)
                 weakref.finalize(watch, free.append, watch.slot)

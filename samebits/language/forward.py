@@ -85,7 +85,7 @@ class ForwardPass:
         tokens, logprobs = sample(recorder, logits, self._sampling, self._states, self._starts)
         recorder.store(logits, self._logits)
         recorder.store(logprobs, self._logprobs)
-        recorder.store(recorder.elementwise("x0", recorder.reshape(tokens, self._tokens.shape)), self._tokens)
+        recorder.store(tokens, self._target.ops.reshape(self._tokens, tokens.shape))
         recorder.store(recorder.elementwise("x0", decoder.ends), self._starts)
         return recorder.executable(self._pool)
 

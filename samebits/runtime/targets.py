@@ -237,7 +237,7 @@ class GpuTarget(Target):
 
     def fetch(self, tensor: BaseTensor) -> Callable[[], Array]:
         arrived: list[Array] = []
-        wait = self.ops.device.watches.add(tensor.buffer, tensor.layout.nbytes, arrived.append, is_in_loop=True)
+        wait = self.ops.device.watches.add(tensor.buffer, tensor.layout.nbytes, arrived.append)
 
         def result() -> Array:
             wait()

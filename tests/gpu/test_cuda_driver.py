@@ -220,6 +220,6 @@ def test_a_few_words_reach_the_host_by_a_kernel(cupy, count, kernels):
     ops, data = gpu.on("cuda:0"), np.random.default_rng(0).integers(0, 256, count, np.uint8)
     tensor, pinned = ops.to_device(data), ops.device.driver.allocate_pinned(count + 4)
     before = len(cupy.api.launches)
-    ops.device.driver.start_read_between_kernels(pinned[:count], tensor.buffer).wait()
+    ops.device.driver.start_small_read(pinned[:count], tensor.buffer).wait()
     assert pinned.tolist() == [*data, 0, 0, 0, 0]
     assert len(cupy.api.launches) - before == kernels

@@ -9,7 +9,7 @@ from gpu.drivers.poses import posed
 from gpu.drivers.ptx import with_dynamic_tile
 from gpu.ops.attention import attention_tensor
 from gpu.ops.conv.conv_strips import TENSOR_STRIPS
-from gpu.ops.gemm.gemm_relay import RELAY
+from gpu.ops.gemm.gemm_chain import CHAIN
 from gpu.ops.gemm.gemm_tensor import PREFILL
 from gpu.runtime.choice import Choice, choose, launches_of, why_unsupported
 from gpu.runtime.plan import GpuPlan
@@ -42,7 +42,7 @@ def test_only_blackwell_joins_hopper_in_its_rule(name, capability, is_native):
 @pytest.mark.parametrize(("capability", "is_supported"), [(80, False), (86, False), (90, True), (120, True)])
 def test_validation_expects_the_float_variants_only_where_they_can_run(capability, is_supported):
     traits = H100._replace(arch=nvidia(capability))
-    variants = [attention_tensor.SINGLE, attention_tensor.DECODE, attention_tensor.PREFILL, TENSOR_STRIPS, RELAY]
+    variants = [attention_tensor.SINGLE, attention_tensor.DECODE, attention_tensor.PREFILL, TENSOR_STRIPS, CHAIN]
     assert {why_unsupported(variant, traits) is None for variant in variants} == {is_supported}
 
 

@@ -150,7 +150,7 @@ def test_prepared_codes_with_other_scales_are_packed_again():
 @pytest.mark.parametrize(
     ("rows", "accumulate", "sm", "variant"),
     [
-        (8, "hopper", 90, "tensor_relay"),
+        (8, "hopper", 90, "tensor_chain"),
         (64, "hopper", 90, "tensor_decode"),
         (32768, "hopper", 90, "pipelined"),
         (256, "fma", 90, "streamed"),

@@ -48,7 +48,9 @@ def test_zeros_are_equal_and_every_nan_is_above_infinity(variant, largest, sort,
     if variant == "ranks" and sort != "value":
         pytest.skip("it only sorts by value")
     ops = gpu.on(variants={"topk": variant}) if variant else refimpl
-    values, indices = ops.topk(x, 6, largest=largest, sort=sort)
+    if variant == "best":
+        expected = [2 if largest else 4]
+    values, indices = ops.topk(x, len(expected), largest=largest, sort=sort)
     assert indices.tolist() == expected
     assert values.tobytes() == x[expected].tobytes()
 
@@ -116,6 +118,7 @@ def test_i32_indices_are_refused_where_they_would_wrap():
     [
         ((32768, 128), 8, "short", 1),
         ((64, 1000), 1, "short", 1),
+        ((1, 151_936), 1, "best", 2),
         ((1, 8400), 300, "radix", 1),
         ((32, 24_000), 300, "radix", 1),
         ((1, 672_000), 300, "pyramid", 2),
@@ -135,7 +138,7 @@ def test_the_choice_on_a_large_gpu_and_its_scratch(shape, k, variant, launches):
 @pytest.mark.parametrize("kind", ["normal", "ties", "constant"])
 @pytest.mark.parametrize(
     ("length", "k", "variant"),
-    [(2_500_001, 700, "pyramid"), (40_003, 40_003, "large_k"), (300_000, 270_001, "general")],
+    [(2_500_001, 700, "pyramid"), (4_500_001, 1, "best"), (40_003, 40_003, "large_k"), (300_000, 270_001, "general")],
 )
 def test_several_levels_and_several_merges(kind, length, k, variant):
     assert variant in assert_valid(Case(describe(Topk(k), [Layout((length,), "f16")]), (Data(kind, 1),)))

@@ -62,6 +62,7 @@ def _case(dtype: str, few: range, dice: Dice) -> Case:
 def huge(dice: Dice) -> list[Case]:
     problems = [
         describe(Topk(5000, index_dtype="i64"), [Layout((2**31 + 12_345,), "i8")]),
+        describe(Topk(1), [Layout((3, 2**30 - 7), "u8")]),
         describe(Topk(3), [Layout((530_000, 4096), "u8")]),
         describe(Topk(300, largest=False), [Layout((3, 2**30 - 7), "f16")]),
     ]

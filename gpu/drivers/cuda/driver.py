@@ -99,7 +99,7 @@ class CudaDriver(Driver):
             check(self._api.cuMemcpyDtoHAsync(pinned.ctypes.data, buffer.int_ptr + offset, pinned.size, stream))
             return Event(self._context, stream)
 
-    def start_read_between_kernels(self, pinned: Array, buffer: Buffer) -> Event:
+    def start_small_read(self, pinned: Array, buffer: Buffer) -> Event:
         """A kernel writes to the host's memory, since handing over to the copy engine and back takes about 10 us."""
         if pinned.size % 4 or pinned.size > _MOST_BYTES_BY_KERNEL:
             return self.start_read(pinned, buffer, 0)

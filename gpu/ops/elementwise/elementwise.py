@@ -102,8 +102,10 @@ def aligned(problem: Problem[Elementwise], traits: Traits) -> list[Launch]:
     _, *strides = zip(*(digit.strides for digit in digits[:3]), strict=True)
     moved = [0, *(number for number, step in enumerate(slots, 2) if step.function == "operand" and strides[number][0])]
     layouts = y, *(problem.inputs[slots[number - 2].detail] for number in moved[1:])
-    run = min(2 if has_room else 8, 16 // max(each.itemsize for each in layouts))
-    require(strides[0][0] == 1 and all(own[0] <= 1 for own in strides[2:]), "an operand's neighbours lie apart")
+    longest = 1 if traits.is_gpu and y.count <= GROUP else 2 if has_room else 8
+    run = min(longest, 16 // max(each.itemsize for each in layouts))
+    are_neighbours = strides[0][0] == 1 and all(own[0] <= 1 for own in strides[2:])
+    require(run == 1 or are_neighbours, "an operand's neighbours lie apart")
     starts = [start for number in moved for start in (bases[number], *strides[number][1:])]
     require(math.gcd(run, digits[0].size, *starts) == run, f"not every run of {run} is whole and aligned")
 

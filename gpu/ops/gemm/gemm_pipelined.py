@@ -140,7 +140,7 @@ def _other_tiles(problem: Problem[Gemm], traits: Traits) -> dict[str, Launcher]:
 
 
 def _dequantizes_for_few_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
-    """There `tensor_relay` or `tensor_decode` is faster, with several work-groups on each multiprocessor."""
+    """There `tensor_chain` or `tensor_decode` is faster, with several work-groups on each multiprocessor."""
     call = GemmCall(problem)
     is_narrow = not call.offsets and call.rows > 8 and call.tiles(32, 64) <= 2 * traits.compute_units
     is_slow = call.code_bits and not is_narrow and not has_many_rows(problem, traits)

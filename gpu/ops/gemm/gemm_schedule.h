@@ -27,15 +27,6 @@ INLINE Schedule first_of_schedule(void) {
 
 INLINE uint from_lane(uint value, uint lane) { return PTX ? shuffle_from(value, lane, 0) : value; }
 
-// The maximum or the sum over this lane and those before it.
-INLINE uint running(bool is_maximum, uint value, uint lane) {
-    UNROLL for (int distance = 1; distance < WINDOW; distance *= 2) {
-        const uint other = from_lane(value, lane - distance);
-        if (lane >= distance) value = is_maximum ? max(value, other) : value + other;
-    }
-    return value;
-}
-
 INLINE uint count_lanes(bool is_counted) {
     uint lanes = is_counted;
 #if PTX
@@ -50,10 +41,9 @@ INLINE bool find_expert(Owner *owner, Schedule *at, const GemmArgs *args, Source
     ROLLED for (; at->expert <= args->offsets.count; at->expert += WINDOW) {
         const uint expert = at->expert + lane;
         const long given = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : args->rows;
-        const uint end = running(true, clamp(given, (long)at->row, (long)args->rows), lane);
+        const uint end = scan_lanes(true, clamp(given, (long)at->row, (long)args->rows));
         const uint end_before = from_lane(end, lane - 1), start = lane ? end_before : at->row;
-        const uint own = (end - start + HEIGHT - 1) / HEIGHT * args->column_tiles.value,
-                   tiles = running(false, own, lane);
+        const uint own = (end - start + HEIGHT - 1) / HEIGHT * args->column_tiles.value, tiles = scan_lanes(false, own);
         const uint found = count_lanes(tiles <= at->number);
         if (found < WINDOW) {
             owner->batch = at->expert + found, owner->number = at->number - from_lane(tiles - own, found);

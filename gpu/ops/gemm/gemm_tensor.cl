@@ -33,6 +33,10 @@
 #include "gemm_store.h"
 #include "gemm_sums.h"
 
+#if WARPS < 2
+#error "each round of copies must cover the eight rows of the swizzle"
+#endif
+
 #define ITEMS (WARPS * WARP)
 #define STEP_DEPTH (STAGE_DEPTH / 4)
 #define ROWS_BYTES (HEIGHT * 128)

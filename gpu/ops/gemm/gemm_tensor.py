@@ -109,7 +109,7 @@ class Fragments:
             HEIGHT=height,
             LOWER_HEIGHTS=" ".join(f"MULTIPLY_UP_TO({lower})" for lower in tile.heights[:-1]),
             WARPS=tile.warps,
-            STAGES=min(tile.stages, _room(traits) // slot),
+            STAGES=min(tile.stages, ring_room(traits) // slot),
             **({"WGMMA": 0} if tile.warps < 4 else {}),  # it needs four warps
         )
         buffers = call.buffers(a, weights)
@@ -147,17 +147,17 @@ def has_many_rows(problem: Problem[Gemm], traits: Traits) -> str | None:
     return "has enough rows for large tiles" if is_large else None
 
 
-def _room(traits: Traits) -> int:
+def ring_room(traits: Traits) -> int:
     """The local memory for the ring, which leaves some for its alignment and for the portable bodies."""
     return (traits.arch.local_memory or traits.local_memory) - (8192 if traits.is_emulated else 1024)
 
 
 def _has_large_warp_tiles(traits: Traits) -> bool:
-    return not traits.is_emulated and Feature.WGMMA not in traits.arch.features and _room(traits) >= _SHORT_RING
+    return not traits.is_emulated and Feature.WGMMA not in traits.arch.features and ring_room(traits) >= _SHORT_RING
 
 
 def _is_roomy(traits: Traits) -> bool:
-    return _room(traits) >= _DEEP_RING
+    return ring_room(traits) >= _DEEP_RING
 
 
 def lacks_room(traits: Traits) -> str | None:

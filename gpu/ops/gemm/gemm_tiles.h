@@ -62,6 +62,10 @@ INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number)
     tile->rows = number < parts ? min(each, end - tile->row) : 0;
 }
 
+INLINE uint end_of(const GemmArgs *args, Source offsets, uint expert) {
+    return expert < args->offsets.count ? clamp(offset_at(offsets, args->offsets, expert), 0l, (long)args->rows) : 0;
+}
+
 // Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
 // many as any offsets could need, and those left over find no rows. The whole work-group of `items` must call this,
 // with twice that many `words`.
@@ -73,16 +77,19 @@ INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int widt
     number = take_digit(&batch, args->row_tiles);
 
     local uint *found = words + items + items / 16;
+    const int each = items < 128 ? 2 : 1;  // experts for an item, so that the usual numbers take one round of loads
     uint first = 0;
     do {  // PoCL compiles all that follows twice after a loop with barriers that may be skipped
-        const uint expert = first + get_local_id(0);
-        const long given = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : 0;
-        const uint bounded = clamp(given, 0l, (long)args->rows);
-        const uint start = scan_before(true, items, bounded, &last_end, words);
-        const uint end = max(start, bounded), own = (end - start + height - 1) / height;
-        const uint before = scan_before(false, items, own, &tiles, words);
-        if (number - before < own) found[0] = expert, found[1] = start, found[2] = end, found[3] = number - before;
-    } while ((first += items) < args->offsets.count);
+        if (PTX && !offsets) break;
+        const uint expert = first + each * get_local_id(0);
+        const uint given = end_of(args, offsets, expert), last = each > 1 ? end_of(args, offsets, expert + 1) : 0;
+        const uint start = scan_before(true, items, max(given, last), &last_end, words);
+        const uint middle = max(start, given), end = max(middle, last);
+        const uint lower = (middle - start + height - 1) / height, own = lower + (end - middle + height - 1) / height;
+        const uint within = number - scan_before(false, items, own, &tiles, words);
+        if (within < lower) found[0] = expert, found[1] = start, found[2] = middle, found[3] = within;
+        else if (within < own) found[0] = expert + 1, found[1] = middle, found[2] = end, found[3] = within - lower;
+    } while ((first += each * items) < args->offsets.count);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (number < tiles) batch = found[0], take_rows(&tile, height, found[1], found[2], found[3]);
     else take_rows(&tile, height, last_end, args->rows, number - tiles);

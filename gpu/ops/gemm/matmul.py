@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpu.include.addressing import placement_struct, shape_struct
-from gpu.ops.gemm import gemm_dot, gemm_fma, gemm_pipelined, gemm_relay, gemm_tensor, gemm_warps
+from gpu.ops.gemm import gemm_chain, gemm_dot, gemm_fma, gemm_pipelined, gemm_tensor, gemm_warps
 from gpu.ops.gemm.gemm import GemmCall, Operand
 from gpu.ops.gemm.gemm_int8 import INT8_VARIANTS
 from gpu.runtime.launch import GROUP, Constant, Launch, Traits, Variant, looping_groups, require
@@ -66,7 +66,7 @@ def _fills_tiles(problem: Problem[Gemm], traits: Traits) -> str | None:
 
 VARIANTS = (
     gemm_pipelined.PIPELINED,
-    gemm_relay.RELAY,
+    gemm_chain.CHAIN,
     gemm_tensor.DECODE,
     gemm_warps.WARP_TILES,
     gemm_tensor.PREFILL,

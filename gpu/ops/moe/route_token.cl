@@ -1,4 +1,5 @@
-// One work-group routes the token. Item e takes expert e, and finds its slot by counting the experts that beat it.
+// The first work-group routes the token: item e takes expert e, and finds its slot by counting the experts that beat
+// it. Each of the others makes one copy of x.
 //
 //   DTYPE   of x
 #define ITEMS GROUP
@@ -7,21 +8,32 @@
 #include "join_items.h"
 
 #define RUN (16 / SIZE_OF(DTYPE))
+#define BATCH 16  // keys
 
 typedef struct {
     long first_logit, first_x, hidden;
     uint experts, slots;
 } RouteArgs;
 
-// Lane by lane, since Oclgrind counts a true lane of a vector comparison as 255.
+INLINE void copy_token(Source x, Target copies, uint row, const RouteArgs *args) {
+    for (long first = get_local_id(0) * RUN; first < args->hidden; first += GROUP * RUN) {
+        const int count = min(args->hidden - first, (long)RUN);
+        const Pack run = load_pack(DTYPE, RUN, x, args->first_x + first, count);
+        store_pack(DTYPE, RUN, copies, row * args->hidden + first, count, run);
+    }
+}
+
+// A tie goes to the lower expert. Keys have 31 bits, so the sign of a difference compares them in two instructions.
 INLINE uint count_better(local const uint *keys, uint count, uint own) {
     const uint key = keys[own];
     uint better = 0;
-    for (uint i = 0; i < count; i += 4) {
-        const uint4 four = *(local const uint4 *)(keys + i);
-        better += (four.x + (i < own) > key) + (four.y + (i + 1 < own) > key);
-        better += (four.z + (i + 2 < own) > key) + (four.w + (i + 3 < own) > key);
+    ROLLED for (uint first = 0; first < count; first += BATCH) {
+        UNROLL for (uint i = first; i < first + BATCH; i += 4) {
+            const uint4 signs = (key - (i + 3 < own) - *(local const uint4 *)(keys + i)) >> 31;
+            better += signs.x + signs.y + signs.z + signs.w;
+        }
     }
+    UNROLL for (uint i = 0; i < 3; i++) better += i < own % 4 && keys[own / 4 * 4 + i] == key;
     return better;
 }
 
@@ -31,16 +43,11 @@ kernel GROUP_OF(GROUP) void route_token(
 ) {
     local Meeting meetings[2];
     local uint keys[GROUP] __attribute__((aligned(16))), chosen[GROUP];
-    const uint expert = get_local_id(0);
+    const uint expert = get_local_id(0), group = get_group_id(0);
+    if (group) copy_token(x, copies, group - 1, &args);
+    if (PTX && group) return;
     const bool exists = expert < args.experts;
     const float logit = exists ? logits[args.first_logit + expert] : -INFINITY;
-    for (long first = expert * RUN; first < args.hidden; first += GROUP * RUN) {
-        const int count = min(args.hidden - first, (long)RUN);
-        const Pack run = load_pack(DTYPE, RUN, x, args.first_x + first, count);
-        for (uint row = 0; row < args.slots; row++)
-            store_pack(DTYPE, RUN, copies, row * args.hidden + first, count, run);
-    }
-
     const float greatest = join_items(false, logit, GROUP, meetings);
     const float power = exists ? exponential(logit - greatest) : 0.0f;
     // No weight is negative and all NaNs are stored alike, so the bits have TopK's order.
@@ -52,6 +59,7 @@ kernel GROUP_OF(GROUP) void route_token(
     if (slot < args.slots) chosen[slot] = expert;
     barrier(CLK_LOCAL_MEM_FENCE);
 
+    if (group) return;
     uint row = 0;
     for (uint i = 0; i < args.slots; i++) row += chosen[i] < expert;
     if (slot < args.slots) weights[slot] = weight, rows[slot] = row;

@@ -1,6 +1,6 @@
 """The routing of one token. Its tensors have rank 2, so their rows are always runs."""
 
-from gpu.runtime.launch import Input, Launch, Output, Program, Traits, Variant
+from gpu.runtime.launch import Input, Launch, Output, Program, Traits, Variant, also_for_nvidia
 from gpu.runtime.structs import Struct
 from opspec.op import Problem
 from opspec.ops.route_token import RouteToken
@@ -18,7 +18,8 @@ def _general(problem: Problem[RouteToken], _: Traits) -> list[Launch]:
         slots=problem.op.top_k,
     )
     program = Program.of("route_token.cl", {"DTYPE": x.dtype.upper()})
-    return [Launch(program, "route_token", 1, [Input(0), Input(1), *map(Output, range(4)), args])]
+    arguments = Input(0), Input(1), *map(Output, range(4)), args
+    return [Launch(program, "route_token", 1 + problem.op.top_k, arguments)]
 
 
-VARIANTS = (Variant("general", _general),)
+VARIANTS = also_for_nvidia(Variant("general", _general))

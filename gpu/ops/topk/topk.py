@@ -33,6 +33,7 @@ _SORT_BYTES = 1 << 14  # the local memory of the histograms, which the sort take
 _CHUNK_SHIFTS = (4, 5, 6)
 _LAUNCH_COST = 24_000  # elements that one work-group selects from in the time of a launch
 _LEAST_RANKED = 16  # topk_ranks.cl's BATCH
+_MOST_PACKS_IN_TURN = 8
 _LONGEST_RUN = 1024
 _LEAST_PART = 4096  # elements
 _CUT_BYTES, _TALLY_BYTES = 32, 16  # at their widest
@@ -83,6 +84,28 @@ class Selection:
     def ranks_is_slow(self) -> str | None:
         pairs = self.rows * max(_LEAST_RANKED, self.length) ** 2
         return "the rows are many" if pairs > self.k * self.traits.compute_units << 14 else None
+
+    def best(self) -> list[Launch]:
+        require(self.k == 1, "k is above 1")
+        self._require_narrow_indices()
+        # The parts fill the device several times over before any item takes a second pack.
+        packs = groups_for(self.rows * self.length, 16 * self.traits.compute_units * GROUP * self.pack)
+        part = min(packs, _MOST_PACKS_IN_TURN) * GROUP * self.pack
+        parts = groups_for(self.length, part)
+        require(self.rows * parts < INDEX_LIMIT, "a part's number needs more than 31 bits")
+        program = self._program("topk_best.cl", 32, IS_GPU=self.traits.is_gpu)
+        bests = Scratch(self.rows * parts * self._entry_bytes(32))
+        first = Input(0), bests, self.source, self.order, divisor(parts), np.uint32(part)
+        last = *self.operands, bests, self.source, self.results, self.order, np.uint32(parts)
+        return [
+            Launch(program, "topk_best_of_part", self.rows * parts, first),
+            Launch(program, "topk_best_of_row", self.rows, last),
+        ]
+
+    def best_is_slow(self) -> str | None:
+        if not self._is_contiguous:
+            return "a row's elements lie apart"
+        return "the rows are short" if self.length < _LAUNCH_COST else None
 
     def short(self) -> list[Launch]:
         depth = 1 if self.k == 1 else max(4, power_of_two_above(self.k))
@@ -242,6 +265,7 @@ def _variant(
 
 VARIANTS = (
     _variant(Selection.ranks, Selection.ranks_is_slow),
+    _variant(Selection.best, Selection.best_is_slow),
     _variant(Selection.short, Selection.short_is_slow),
     _variant(Selection.radix, Selection.radix_is_slow),
     _variant(Selection.pyramid),

@@ -148,9 +148,23 @@ def test_prepared_codes_with_other_scales_are_packed_again():
 
 
 @pytest.mark.parametrize(
+    ("code_type", "group", "rows", "tiles_per_unit"), [("u4", 16, 8, 1), ("i8", 48, 1, 4), ("i4", 48, 3, 7)]
+)
+def test_long_chains_go_round_rings_of_every_depth(code_type, group, rows, tiles_per_unit):
+    ops, random = gpu.on(variants={"matmul": "tensor_chain"}), np.random.default_rng(0)
+    if ops.device.traits.is_gpu and ops.device.traits.arch.accumulate != "hopper":
+        pytest.skip("the tensor cores follow another rule")
+    columns, depth = 32 * tiles_per_unit * ops.device.traits.compute_units - 5, 48 * 51
+    a, weights = (random.standard_normal((count, depth), np.float32).astype(np.float16) for count in (rows, columns))
+    operands, options = (a, compress_weights(weights, code_type, group)), {"transpose_b": True, "accumulate": "hopper"}
+    assert ops.matmul(*operands, **options).tobytes() == refimpl.matmul(*operands, **options).tobytes()
+
+
+@pytest.mark.parametrize(
     ("rows", "accumulate", "sm", "variant"),
     [
         (8, "hopper", 90, "tensor_chain"),
+        (16, "hopper", 90, "tensor_chain"),
         (64, "hopper", 90, "tensor_decode"),
         (32768, "hopper", 90, "pipelined"),
         (256, "fma", 90, "streamed"),

@@ -1,6 +1,6 @@
-// Up to 8 rows of floats times compressed weights, on tensor cores. A sum is one chain of steps, and each step waits 24
-// cycles for the one before it. In that time a warp can dequantize one strip of 16 columns, if it does nothing else.
-// So a work-group takes a block of columns with a consumer warp for each strip, and a third warp fills a ring buffer:
+// Up to 8 rows of floats times compressed weights, on tensor cores. A sum is one chain of steps, so the time is that of
+// one warp's instructions. A work-group takes a block of columns, and each of two consumer warps does nothing but
+// dequantize and multiply its strip of 16. A third warp fills a ring buffer:
 //
 //      producer, to local memory     | 0 .. SLOTS - 2 | SLOTS - 1 | SLOTS | ...
 //      consumers, by mma.sync            |     0      |     1     |   2   | ... | epilogue
@@ -84,7 +84,7 @@ kernel GROUP_OF(ITEMS) void gemm_chain(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, arg
     SPECIALIZE(Matrix, qparams);
     local uchar ring[SLOTS * SLOT_BYTES] __attribute__((aligned(128)));
     local uint exchange[EXCHANGE_WORDS(ITEMS)];
-    if (offsets) wait_for_earlier_kernels();
+    if (offsets) begin_reading();
     const Tile tile = find_tile(&args, offsets, 8, BLOCK, ITEMS, (local uint *)ring);
     if (tile.is_spare) zero_tile(&args, &tile, BLOCK, y);
     if (PTX && tile.is_spare) return;

@@ -62,8 +62,14 @@ INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number)
     tile->rows = number < parts ? min(each, end - tile->row) : 0;
 }
 
-INLINE uint end_of(const GemmArgs *args, Source offsets, uint expert) {
-    return expert < args->offsets.count ? clamp(offset_at(offsets, args->offsets, expert), 0l, (long)args->rows) : 0;
+// Where two neighbouring experts end, or 0 past the last. No branch comes between the loads.
+INLINE uint2 ends_of(const GemmArgs *args, Source offsets, uint expert) {
+    const uint count = args->offsets.count;
+    if (!count) return 0;
+    const long first = offset_at(offsets, args->offsets, min(expert, count - 1));
+    const long second = offset_at(offsets, args->offsets, min(expert + 1, count - 1));
+    const long rows = args->rows;
+    return (uint2)(expert < count ? clamp(first, 0l, rows) : 0, expert + 1 < count ? clamp(second, 0l, rows) : 0);
 }
 
 // Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
@@ -82,7 +88,8 @@ INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int widt
     do {  // PoCL compiles all that follows twice after a loop with barriers that may be skipped
         if (PTX && !offsets) break;
         const uint expert = first + each * get_local_id(0);
-        const uint given = end_of(args, offsets, expert), last = each > 1 ? end_of(args, offsets, expert + 1) : 0;
+        const uint2 ends = ends_of(args, offsets, expert);
+        const uint given = ends.x, last = each > 1 ? ends.y : 0;
         const uint start = scan_before(true, items, max(given, last), &last_end, words);
         const uint middle = max(start, given), end = max(middle, last);
         const uint lower = (middle - start + height - 1) / height, own = lower + (end - middle + height - 1) / height;

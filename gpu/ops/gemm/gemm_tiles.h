@@ -89,7 +89,9 @@ INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int widt
         if (PTX && !offsets) break;
         const uint expert = first + each * get_local_id(0);
         const uint2 ends = ends_of(args, offsets, expert);
-        const uint given = ends.x, last = each > 1 ? ends.y : 0;
+        // With ends_of here, NVIDIA's compiler makes gemm_fma.cl 4% slower.
+        const long alone = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : 0;
+        const uint given = PTX || each > 1 ? ends.x : clamp(alone, 0l, (long)args->rows), last = each > 1 ? ends.y : 0;
         const uint start = scan_before(true, items, max(given, last), &last_end, words);
         const uint middle = max(start, given), end = max(middle, last);
         const uint lower = (middle - start + height - 1) / height, own = lower + (end - middle + height - 1) / height;

@@ -23,6 +23,16 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_to_sections_name_a_heading(page):
+    def anchors(file):
+        headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
+
+
 def test_the_volume_example(tmp_path):
     np.save(tmp_path / "volume.npy", np.random.default_rng(0).integers(0, 256, (20, 30, 41), np.uint8))
     command = [sys.executable, ROOT / "examples" / "normalize_volume.py", tmp_path / "volume.npy"]

@@ -50,16 +50,14 @@ INLINE void load_weights(local uchar *ring, uint chunk, const Loader *from, cons
         copy_async(to + at, codes + at, start + at / BLOCK_BYTES * STAGE_DEPTH < args->depth ? 16 : 0);
 }
 
+// A lane copies 8 elements of each row, so a chunk is at most 256 deep.
 INLINE void load_rows(local uchar *ring, uint chunk, const Loader *from, const GemmArgs *args) {
     const uint own = get_local_id(0) % WARP * 8, k = chunk * CHUNK_DEPTH + own;
+    if (CHUNK_DEPTH < 8 * WARP && own >= CHUNK_DEPTH) return;
     local uchar *to = slot_of(ring, chunk) + ROWS_START + 2 * own;
     global const uchar *first = from->rows + 2ul * k;
-    ROLLED for (uint row = 0; row < from->row_count; row++, to += ROW_PITCH, first += 2 * args->a.row) {
-        UNROLL for (int at = 0; at < CHUNK_DEPTH; at += 8 * WARP) {
-            if (at + 8 * WARP <= CHUNK_DEPTH || own < CHUNK_DEPTH)
-                copy_async(to + 2 * at, first + 2 * at, 2 * clamp((int)(args->depth - k - at), 0, 8));
-        }
-    }
+    ROLLED for (uint row = 0; row < from->row_count; row++, to += ROW_PITCH, first += 2 * args->a.row)
+        copy_async(to, first, 2 * clamp((int)(args->depth - k), 0, 8));
 }
 
 // Two k-steps of the lane's strip. `row` is the one that it names to ldmatrix.
@@ -98,8 +96,10 @@ kernel GROUP_OF(ITEMS) void gemm_chain(GEMM_BUFFERS, SPECIALIZABLE(GemmArgs, arg
     };
     const bool is_producer = warp == STRIPS;
     const uint ahead = is_producer ? min(chunks, SLOTS - 1u) : 0;
-    ROLLED for (uint chunk = 0; chunk < ahead && !offsets; chunk++) load_weights(ring, chunk, &loader, &args);
-    begin_reading();
+    if (!offsets) {  // the weights do not depend on an earlier kernel
+        ROLLED for (uint chunk = 0; chunk < ahead; chunk++) load_weights(ring, chunk, &loader, &args);
+        begin_reading();
+    }
 
     // Half of the lanes swap strips, which halves the bank conflicts. Lanes past the last row repeat it.
     const uint strip = (warp ^ lane / 8) % 2, row = min(lane % 8, tile.rows - 1);

@@ -62,14 +62,15 @@ INLINE void take_rows(Tile *tile, int height, uint start, uint end, uint number)
     tile->rows = number < parts ? min(each, end - tile->row) : 0;
 }
 
-// Where two neighbouring experts end, or 0 past the last. No branch comes between the loads.
+// Where an expert ends, and the next one; the last stands in for its own next. No branch comes between the loads.
 INLINE uint2 ends_of(const GemmArgs *args, Source offsets, uint expert) {
     const uint count = args->offsets.count;
-    if (!count) return 0;
-    const long first = offset_at(offsets, args->offsets, min(expert, count - 1));
-    const long second = offset_at(offsets, args->offsets, min(expert + 1, count - 1));
-    const long rows = args->rows;
-    return (uint2)(expert < count ? clamp(first, 0l, rows) : 0, expert + 1 < count ? clamp(second, 0l, rows) : 0);
+    long own = 0, next = 0;
+    if (expert < count) {
+        own = offset_at(offsets, args->offsets, expert);
+        next = offset_at(offsets, args->offsets, min(expert + 1, count - 1));
+    }
+    return (uint2)(clamp(own, 0l, (long)args->rows), clamp(next, 0l, (long)args->rows));
 }
 
 // Work-groups take the tiles of a row of tiles, then the next rows of the expert or batch. A grouped GEMM launches as
@@ -89,9 +90,7 @@ INLINE Tile find_tile(const GemmArgs *args, Source offsets, int height, int widt
         if (PTX && !offsets) break;
         const uint expert = first + each * get_local_id(0);
         const uint2 ends = ends_of(args, offsets, expert);
-        // With ends_of here, NVIDIA's compiler makes gemm_fma.cl 4% slower.
-        const long alone = expert < args->offsets.count ? offset_at(offsets, args->offsets, expert) : 0;
-        const uint given = PTX || each > 1 ? ends.x : clamp(alone, 0l, (long)args->rows), last = each > 1 ? ends.y : 0;
+        const uint given = ends.x, last = each > 1 ? ends.y : 0;
         const uint start = scan_before(true, items, max(given, last), &last_end, words);
         const uint middle = max(start, given), end = max(middle, last);
         const uint lower = (middle - start + height - 1) / height, own = lower + (end - middle + height - 1) / height;
